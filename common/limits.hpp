@@ -1,0 +1,24 @@
+// Sizes that the coordinator, the protocol and the kernels agree on.
+#pragma once
+
+namespace tandem {
+
+inline constexpr int kPageTokens = 64;       ///< Tokens in a KV page.
+inline constexpr int kMaxRoundRows = 64;     ///< Sequences times the widest one's rows, in a decode round.
+inline constexpr int kMaxSequenceRows = 16;  ///< One sequence's anchor and drafts in a round.
+inline constexpr int kMaxMtpDrafts = 7;
+inline constexpr int kMaxSlots = 8;
+inline constexpr int kMaxRanks = 4;
+inline constexpr int kMaxTopLogprobs = 20;
+
+template <typename Int>
+constexpr Int ceil_div(Int value, Int divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename Int>
+constexpr Int round_up(Int value, Int multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+}  // namespace tandem

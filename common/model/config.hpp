@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tandem {
+
+// Every dense Qwen3.5, 3.6 and 3.8 shares these, so the kernels are built for them and the readers refuse others.
+inline constexpr int kHeadDim = 256;     ///< Of an attention head.
+inline constexpr int kRotaryDim = 64;    ///< The leading part of an attention head that RoPE turns.
+inline constexpr int kGdnHeadDim = 128;  ///< Of a Gated DeltaNet (GDN) key or value head.
+inline constexpr int kConvTaps = 4;
+
+enum class LayerKind : std::uint8_t { kGdn, kAttention };
+
+/// The geometry of the text model.
+struct ModelConfig {
+  int hidden_size = 0;
+  int mlp_size = 0;
+  int vocab_rows = 0;  ///< Rows of the embedding and the head, padding included.
+  int query_heads = 0;
+  int kv_heads = 0;
+  int gdn_key_heads = 0;
+  int gdn_value_heads = 0;
+  int max_positions = 0;
+  float rms_epsilon = 0;
+  float rope_theta = 0;
+  bool tied_embeddings = false;  ///< There is no `lm_head.weight`; the embedding serves as the head.
+  bool has_mtp = false;          ///< The multi-token prediction layer's tensors are present.
+  std::vector<LayerKind> layers;
+};
+
+}  // namespace tandem

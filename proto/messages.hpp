@@ -1,0 +1,160 @@
+// What the coordinator and the workers say to each other. Every command goes to all ranks, and each answers once.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/sampling.hpp"
+
+namespace tandem::proto {
+
+// ---- Start-up: Hello; Measure and Footprint; Load, any number of Progress, and Ready. ----
+
+struct Hello {
+  int rank = 0;
+  std::string metrics_url;
+};
+
+/// Asks what a model would cost. Nothing is loaded yet.
+struct Measure {
+  std::string model_path;
+  std::string mtp_path;    ///< A separate file with the MTP layer, or empty.
+  std::string kv_dtype;    ///< "f16" or "int8".
+  std::string collective;  ///< "auto", "mailbox", "nccl" or "host".
+  int vocab_size = 0;      ///< Ids from here on are padding and are never sampled.
+  /// The tokens that the MTP layer may draft, ascending. Empty leaves that layer unloaded.
+  std::vector<int> draft_vocabulary;
+  /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
+  bool speculative = false;
+};
+
+/// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.
+struct Footprint {
+  std::string device_name;
+  std::uint64_t free = 0;  ///< On the device, or the host for a CPU rank, with every rank's context created.
+  std::uint64_t weights = 0;
+  std::uint64_t fixed = 0;
+  std::uint64_t per_chunk_token = 0;
+  std::uint64_t per_slot = 0;
+  std::uint64_t per_page = 0;
+};
+
+struct Load {
+  int max_context = 0;
+  int pages = 0;
+  int slots = 0;
+  int prefill_chunk = 0;
+  bool cuda_graphs = true;
+};
+
+struct Progress {
+  double fraction = 0;  ///< Of this rank's weights.
+};
+
+struct Ready {
+  std::string collective;  ///< "none", "shared-memory", "mailbox", "nccl" or "host".
+  std::string probe;       ///< What the start-up probe found, for the log.
+  std::string kernels;     ///< "cpu", "volta" or "native".
+};
+
+// ---- Steps, each answered by a StepResult. ----
+
+/// Starts a sequence in `slot`: no pages, zero state, nothing generated.
+struct Open {
+  int slot = 0;
+  SamplingSettings sampling;
+  int top_logprobs = 0;  ///< Alternatives to report with each Sample.
+};
+
+/// Reads a chunk of one sequence's prompt.
+struct Prefill {
+  int slot = 0;
+  int position = 0;  ///< Of the first token: the tokens that the slot has read so far.
+  std::vector<int> tokens;
+  /// Appended to the slot's pages, which then cover the chunk and the token that follows it, if one does.
+  std::vector<int> new_pages;
+  int next_token = -1;  ///< The prompt's token after this chunk, or -1 at the prompt's end.
+  bool score = false;   ///< Report a Sample for the prompt token that follows each token of the chunk.
+  bool sample = false;  ///< At the prompt's end, draw the first generated token; it comes after any scores.
+};
+
+struct RoundEntry {
+  int slot = 0;
+  /// Rows of this slot's last round to commit: its anchor and the drafts that were kept. 0 after any other step.
+  int keep = 0;
+  int position = 0;         ///< Of the anchor: the tokens that the slot holds once `keep` is applied.
+  int anchor = 0;           ///< The latest generated token.
+  int mtp_drafts = 0;       ///< Tokens for the MTP layer to draft, or else
+  std::vector<int> drafts;  ///< the coordinator's own.
+  /// Appended to the slot's pages, which then cover the anchor, the drafts and one more token.
+  std::vector<int> new_pages;
+};
+
+/// Commits, drafts, then samples a token after the anchor and after each draft. Plain decoding has no drafts.
+struct Round {
+  std::vector<RoundEntry> entries;
+};
+
+/// Commits `keep` rows, then copies the sequence to host memory under `ticket`. Its slot and pages are then free.
+struct SwapOut {
+  int slot = 0;
+  int keep = 0;
+  std::uint64_t ticket = 0;
+};
+
+/// Puts a swapped sequence, with its settings, into a slot and as many pages as it had. Ends the ticket.
+struct SwapIn {
+  int slot = 0;
+  std::uint64_t ticket = 0;
+  std::vector<int> pages;
+};
+
+/// Forgets a swapped sequence.
+struct Discard {
+  std::uint64_t ticket = 0;
+};
+
+struct TokenLogprob {
+  int token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+/// A token with its log-probability under the raw model, before any sampling setting.
+struct Sample {
+  int token = 0;  ///< -1 if the logits were not finite.
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  ///< Most likely first.
+
+  bool operator==(const Sample&) const = default;
+};
+
+struct SequenceResult {
+  std::vector<int> drafts;      ///< As they ran, of either kind.
+  std::vector<Sample> samples;  ///< In a round, one more than the drafts.
+};
+
+struct StepResult {
+  std::vector<SequenceResult> sequences;  ///< One for a Prefill, one for each entry of a Round, otherwise none.
+  std::uint64_t digest = 0;               ///< Of the tokens above. Ranks that disagree are a fault.
+};
+
+/// Answers any command that could not be carried out. The worker then exits.
+struct Failure {
+  std::string message;
+};
+
+struct Command {
+  std::uint64_t step = 0;  ///< Counts from 1 without gaps.
+  std::variant<Measure, Load, Open, Prefill, Round, SwapOut, SwapIn, Discard> body;
+};
+
+struct Reply {
+  std::uint64_t step = 0;  ///< Of the command it answers; 0 for Hello.
+  std::variant<Hello, Footprint, Progress, Ready, StepResult, Failure> body;
+};
+
+}  // namespace tandem::proto

@@ -1,0 +1,8 @@
+option(TANDEM_CUDA "Build the CUDA backend" ON)
+if(TANDEM_CUDA)
+  set(CMAKE_CUDA_ARCHITECTURES 70-real 90-real)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+endif()
