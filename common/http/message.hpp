@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+namespace tandem::http {
+
+using Headers = std::map<std::string, std::string, std::less<>>;
+
+struct Request {
+  std::string method;
+  std::string path;  ///< Without the query string.
+  Headers headers;   ///< Names are in lower case.
+  std::string body;
+};
+
+struct Response {
+  int status = 200;
+  std::string body;
+  std::string content_type = "application/json";
+  Headers headers = {};
+};
+
+/// Answers one request: either `send`, or `begin_stream`, any number of `write` and `end_stream`.
+/// Any thread may call it, and no call blocks. Calls after the client has left do nothing.
+class Responder {
+ public:
+  virtual ~Responder() = default;
+
+  virtual void send(Response response) = 0;
+
+  /// Sends the header of a stream of server-sent events.
+  virtual void begin_stream() = 0;
+  /// Queues whole events. A client that falls too far behind is dropped, and counts as departed.
+  virtual void write(std::string events) = 0;
+  virtual void end_stream() = 0;
+
+  /// `notice` runs once, on the server's I/O thread, if the client leaves or has left before the answer is complete.
+  /// A client that closes only its sending side has left too.
+  virtual void on_departure(std::function<void()> notice) = 0;
+};
+
+}  // namespace tandem::http

@@ -1,0 +1,40 @@
+#include "common/metrics/metrics.hpp"
+
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+namespace tandem::metrics {
+namespace {
+
+prometheus::Registry& registry() {
+  static prometheus::Registry instance;
+  return instance;
+}
+
+}  // namespace
+
+prometheus::Counter& counter(const std::string& name, const std::string& help, const prometheus::Labels& labels) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry()).Add(labels);
+}
+
+prometheus::Gauge& gauge(const std::string& name, const std::string& help, const prometheus::Labels& labels) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry()).Add(labels);
+}
+
+prometheus::Histogram& histogram(const std::string& name, const std::string& help, const std::vector<double>& bounds) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry()).Add({}, bounds);
+}
+
+http::Response scrape() {
+  return {.body = prometheus::TextSerializer().Serialize(registry().Collect()),
+          .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+std::unique_ptr<http::Server> serve(const std::string& host, int port) {
+  auto server = std::make_unique<http::Server>(host, port, http::Limits{.body_bytes = 0, .connections = 32});
+  const auto answer = [](const http::Request&, const auto& responder) { responder->send(scrape()); };
+  server->start({.routes = {{"GET", "/metrics", answer}}});
+  return server;
+}
+
+}  // namespace tandem::metrics
