@@ -1,0 +1,66 @@
+// The worker processes as one unit: they start together, take the same steps, and are killed together.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/cluster/memory_plan.hpp"
+#include "coordinator/cluster/placement.hpp"
+#include "proto/messages.hpp"
+
+namespace tandem::cluster {
+
+using CommandBody = decltype(proto::Command::body);
+
+struct ClusterOptions {
+  Placement placement;
+  /// The model, --kv-dtype and --collective. engine::plan_speculation gives the two fields about drafts.
+  proto::Measure model;
+  int model_max_context = 0;  ///< ModelConfig::max_positions.
+  MemoryOptions memory;
+  std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
+  bool cuda_graphs = true;
+  int worker_metrics_port = 0;                            ///< Rank r listens on this + r; 0 means any free port.
+  std::optional<std::chrono::milliseconds> step_timeout;  ///< Unset follows the step's size.
+  std::filesystem::path worker_program = default_worker_program();
+};
+
+struct WorkerStatus {
+  int rank = 0;
+  int pid = 0;
+  std::string metrics_url;
+};
+
+struct ClusterStatus {
+  MemoryPlan memory;
+  std::string collective;  ///< As in proto::Ready, like `kernels`.
+  std::string kernels;
+  std::vector<WorkerStatus> workers;
+};
+
+/// A fault is a worker that exits, fails, misses its deadline or disagrees with another. The call that finds one kills
+/// every rank and throws Error with the cause, and the cluster takes no more steps. Destroying it kills them too.
+class Cluster {
+ public:
+  virtual ~Cluster() = default;
+
+  /// Any thread may call these two; the rest belong to the step thread.
+  [[nodiscard]] virtual const ClusterStatus& status() const = 0;
+  /// Ends the current wait() or else the next one.
+  virtual void wake() = 0;
+
+  /// Starts a step on all ranks. One step is under way at a time.
+  virtual void send(CommandBody command) = 0;
+  /// Returns the step's result, or nothing if wake() came first. With no step under way it only watches the workers.
+  virtual std::optional<proto::StepResult> wait() = 0;
+};
+
+/// Starts the workers, logs the memory plan and the load's progress, and returns when they are ready. Throws Error if
+/// they cannot be. Call it on the main thread: a worker dies with the thread that started it.
+std::unique_ptr<Cluster> start_cluster(const ClusterOptions& options);
+
+}  // namespace tandem::cluster

@@ -1,0 +1,47 @@
+// How the ranks' memory is divided among weights, scratch, sequence slots and KV pages.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/cluster/placement.hpp"
+#include "proto/messages.hpp"
+
+namespace tandem::cluster {
+
+/// What is unset is chosen to fit.
+struct MemoryOptions {
+  std::optional<int> max_context;    ///< --max-context
+  std::optional<int> kv_capacity;    ///< --kv-capacity, in tokens.
+  std::optional<int> slots;          ///< --max-concurrency
+  std::optional<int> prefill_chunk;  ///< --prefill-chunk
+};
+
+/// Bytes.
+struct RankMemory {
+  std::string device_name;
+  std::uint64_t free = 0;  ///< Before loading; ranks on one device share it.
+  std::uint64_t weights = 0;
+  std::uint64_t scratch = 0;  ///< Fixed buffers and those of a prefill chunk.
+  std::uint64_t slots = 0;
+  std::uint64_t kv = 0;
+};
+
+struct MemoryPlan {
+  int max_context = 0;  ///< Prompt and reply together. One sequence of this length fits in the pages.
+  int pages = 0;        ///< The KV capacity is pages * kPageTokens.
+  int slots = 0;
+  int prefill_chunk = 0;
+  std::vector<RankMemory> ranks;
+};
+
+/// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.
+MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
+                       const std::vector<proto::Footprint>& footprints);
+
+/// Lines for the log.
+std::vector<std::string> describe(const MemoryPlan& plan);
+
+}  // namespace tandem::cluster

@@ -1,0 +1,57 @@
+// Runs requests on a cluster, from a thread of its own.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/request.hpp"
+#include "coordinator/engine/speculation.hpp"
+
+namespace tandem::metrics {
+class Registry;
+}
+
+namespace tandem::engine {
+
+struct Vocabulary {
+  std::vector<std::string> token_bytes;  ///< By id: what each token adds to a reply's text.
+  std::vector<int> stop_tokens;
+};
+
+struct EngineOptions {
+  Vocabulary vocabulary;
+  Speculation speculation;
+  int max_pending_requests = 64;  ///< Beyond those that the slots can hold.
+  /// Runs once, on the engine's thread, after a fault of the cluster has failed every open request. The engine serves
+  /// no more, so the server should exit with 1. The cause is already logged.
+  std::function<void(const std::string& cause)> on_fault;
+};
+
+/// Any thread may call any function.
+class Engine {
+ public:
+  /// The cluster and the registry must outlive the engine.
+  Engine(cluster::Cluster& cluster, EngineOptions options, metrics::Registry& registry);
+  /// Fails the requests that are still open, without waiting for the step under way.
+  ~Engine();
+
+  /// Throws Refusal. Events may reach `sink` before this returns.
+  RequestId submit(Request request, EventSink sink);
+  /// Frees what the request holds and drops its sink, soon; a few events may still arrive. Unknown ids are ignored.
+  void cancel(RequestId id);
+
+  /// False after a fault and once drain() has been called.
+  [[nodiscard]] bool accepting() const;
+  /// Refuses new requests from now on, and waits at most `patience` for the open ones. Returns whether none is left.
+  bool drain(std::chrono::milliseconds patience);
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace tandem::engine

@@ -1,0 +1,80 @@
+// What every protocol adapter asks of the engine, and what it hears back.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/error.hpp"
+#include "common/sampling.hpp"
+#include "proto/messages.hpp"
+
+namespace tandem::engine {
+
+using RequestId = std::uint64_t;
+using proto::Sample;
+using proto::TokenLogprob;
+
+struct Request {
+  std::vector<int> prompt;
+  SamplingSettings sampling;      ///< The adapter draws a seed if the client gave none.
+  std::optional<int> max_tokens;  ///< May be 0. The room left in the context caps it, and stands in when it is unset.
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+  int top_logprobs = 0;       ///< Alternatives in each Sample. A token's own log-probability always comes.
+  bool score_prompt = false;  ///< Report PromptScores.
+};
+
+/// Samples for the next prompt tokens, from the second token on. They all come before any Output.
+struct PromptScores {
+  std::vector<Sample> tokens;
+};
+
+/// What one round produced.
+struct Output {
+  std::vector<Sample> tokens;  ///< A stop token is included, but adds no text.
+  /// Whole UTF-8 characters. It lags behind `tokens` while it may be the start of a stop string, which is left out.
+  std::string text;
+};
+
+enum class FinishReason : std::uint8_t { kStopToken, kStopString, kLength };
+
+struct Finish {
+  FinishReason reason = FinishReason::kLength;
+  std::string stop_string;  ///< The one that matched.
+  int prompt_tokens = 0;
+  int completion_tokens = 0;
+  int drafted_tokens = 0;
+  int accepted_drafts = 0;
+  double prompt_ms = 0;      ///< From getting a slot to the end of the prompt, which gives the first token.
+  double completion_ms = 0;  ///< From there to the last token.
+};
+
+/// The server could not finish the request.
+struct Failure {
+  std::string message;
+};
+
+/// A request ends with one Finish or one Failure, unless it is cancelled.
+using Event = std::variant<PromptScores, Output, Finish, Failure>;
+
+/// Runs on the engine's thread, so it must neither block nor throw. It may call Engine::submit and Engine::cancel.
+using EventSink = std::function<void(Event)>;
+
+/// Why a request was not accepted.
+class Refusal : public Error {
+ public:
+  enum class Reason : std::uint8_t { kInvalid, kContextTooLong, kQueueFull, kUnavailable };
+
+  Refusal(Reason reason, const std::string& message) : Error(message), reason_(reason) {}
+
+  [[nodiscard]] Reason reason() const { return reason_; }
+
+ private:
+  Reason reason_;
+};
+
+}  // namespace tandem::engine
