@@ -1,0 +1,41 @@
+// A chat, whatever protocol it arrived in.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tandem {
+
+enum class Role : std::uint8_t { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string name;
+  std::string arguments;  ///< JSON text. Anything but an object counts as no arguments.
+};
+
+struct Message {
+  Role role = Role::kUser;
+  std::string content;                     ///< Text parts are joined with nothing between them.
+  std::optional<std::string> reasoning{};  ///< An assistant's `reasoning_content`.
+  std::vector<ToolCall> tool_calls{};
+};
+
+struct Conversation {
+  std::vector<Message> messages;
+  /// Each tool's whole definition, `{"type": "function", "function": {...}}`, as JSON text in the client's key order.
+  std::vector<std::string> tools{};
+};
+
+enum class ReasoningEffort : std::uint8_t { kLow, kMedium, kXhigh };
+
+/// The template's variables. One that is not set takes the template's own default.
+struct TemplateOptions {
+  std::optional<bool> enable_thinking{};
+  std::optional<bool> preserve_thinking{};            ///< Qwen3.6 and 3.8 have it.
+  std::optional<ReasoningEffort> reasoning_effort{};  ///< Qwen3.8 has it.
+  bool add_generation_prompt = true;
+};
+
+}  // namespace tandem
