@@ -11,10 +11,6 @@
 #include "coordinator/engine/request.hpp"
 #include "coordinator/engine/speculation.hpp"
 
-namespace tandem::metrics {
-class Registry;
-}
-
 namespace tandem::engine {
 
 struct Vocabulary {
@@ -34,8 +30,8 @@ struct EngineOptions {
 /// Any thread may call any function.
 class Engine {
  public:
-  /// The cluster and the registry must outlive the engine.
-  Engine(cluster::Cluster& cluster, EngineOptions options, metrics::Registry& registry);
+  /// The cluster must outlive the engine.
+  Engine(cluster::Cluster& cluster, EngineOptions options);
   /// Fails the requests that are still open, without waiting for the step under way.
   ~Engine();
 
