@@ -7,7 +7,8 @@
 #include "common/half.hpp"
 
 // The CPU backend spends much of its time here. Each inner loop has a fixed length and unit stride, so that the
-// compiler vectorizes it, once for AVX2 and once for any x86-64.
+// compiler vectorizes it, once for AVX2 and once for any x86-64. `unroll 1` keeps a short loop whole, or else the loop
+// around it would be vectorized, by shuffles.
 #if defined(__x86_64__) && !defined(__clang__)
 #define TANDEM_VECTORIZED __attribute__((target_clones("avx2", "default"), flatten))
 #else
@@ -21,44 +22,59 @@ static_assert(std::endian::native == std::endian::little, "Model files are littl
 
 constexpr std::size_t kGroup = 32;  ///< Values that share a scale in Q8_0, Q4_K and Q5_K.
 
+/// A number at any address. Blocks are made of these and of bytes, so they are read where they lie.
+template <typename T>
+struct Unaligned {
+  std::array<std::byte, sizeof(T)> bytes;
+
+  [[nodiscard]] T get() const {
+    T value;
+    std::memcpy(&value, bytes.data(), sizeof(T));
+    return value;
+  }
+};
+
 /// The 6-bit scales and minimums of a K-quant's eight groups, in units of `scale` and `minimum`.
 struct GroupScales {
-  Half scale;
-  Half minimum;
+  Unaligned<Half> scale;
+  Unaligned<Half> minimum;
   std::array<std::uint8_t, 12> packed;
 
   /// Weight = step * code - offset.
   [[nodiscard]] float step(std::size_t group) const {
     const int units = group < 4 ? packed[group] & 63 : (packed[group + 4] & 15) | (packed[group - 4] >> 6 << 4);
-    return to_float(scale) * static_cast<float>(units);
+    return to_float(scale.get()) * static_cast<float>(units);
   }
   [[nodiscard]] float offset(std::size_t group) const {
     const int units = group < 4 ? packed[group + 4] & 63 : (packed[group + 4] >> 4) | (packed[group] >> 6 << 4);
-    return to_float(minimum) * static_cast<float>(units);
+    return to_float(minimum.get()) * static_cast<float>(units);
   }
 };
 
 struct F32Block {
-  float value;
-  void decode(float* out) const { *out = value; }
+  Unaligned<float> value;
+  void decode(float* __restrict out) const { *out = value.get(); }
 };
 
 struct F16Block {
-  Half value;
-  void decode(float* out) const { *out = to_float(value); }
+  Unaligned<Half> value;
+  void decode(float* __restrict out) const { *out = to_float(value.get()); }
 };
 
 struct BF16Block {
-  std::uint16_t high_bits;
-  void decode(float* out) const { *out = std::bit_cast<float>(static_cast<std::uint32_t>(high_bits) << 16U); }
+  Unaligned<std::uint16_t> high_bits;
+  void decode(float* __restrict out) const {
+    *out = std::bit_cast<float>(static_cast<std::uint32_t>(high_bits.get()) << 16U);
+  }
 };
 
 struct Q8Block {
-  Half scale;
+  Unaligned<Half> scale;
   std::array<std::int8_t, kGroup> codes;
 
-  void decode(float* out) const {
-    const float step = to_float(scale);
+  void decode(float* __restrict out) const {
+    const float step = to_float(scale.get());
+#pragma GCC unroll 1
     for (std::size_t i = 0; i < kGroup; ++i) out[i] = step * static_cast<float>(codes[i]);
   }
 };
@@ -67,7 +83,7 @@ struct Q4KBlock {
   GroupScales scales;
   std::array<std::uint8_t, 128> nibbles;  ///< Each run of 32 bytes holds an even group low and an odd group high.
 
-  void decode(float* out) const {
+  void decode(float* __restrict out) const {
 #pragma GCC unroll 8
     for (std::size_t group = 0; group < 8; ++group) {
       const float step = scales.step(group);
@@ -85,7 +101,7 @@ struct Q5KBlock {
   std::array<std::uint8_t, kGroup> high_bits;  ///< Bit g of each byte belongs to group g.
   std::array<std::uint8_t, 128> nibbles;       ///< As in Q4_K.
 
-  void decode(float* out) const {
+  void decode(float* __restrict out) const {
 #pragma GCC unroll 8
     for (std::size_t group = 0; group < 8; ++group) {
       const float step = scales.step(group);
@@ -104,9 +120,9 @@ struct Q6KBlock {
   std::array<std::uint8_t, 128> nibbles;
   std::array<std::uint8_t, 64> bit_pairs;
   std::array<std::int8_t, 16> group_scales;  ///< One per 16 values.
-  Half scale;
+  Unaligned<Half> scale;
 
-  void decode(float* out) const {
+  void decode(float* __restrict out) const {
     std::array<std::int8_t, 256> codes;
 #pragma GCC unroll 8
     for (std::size_t run = 0; run < 8; ++run) {
@@ -117,10 +133,10 @@ struct Q6KBlock {
         codes[run * 32 + i] = static_cast<std::int8_t>((low | high << 4) - 32);
       }
     }
-    const float unit = to_float(scale);
+    const float unit = to_float(scale.get());
     for (std::size_t group = 0; group < 16; ++group) {
       const float step = unit * static_cast<float>(group_scales[group]);
-#pragma GCC unroll 1  // Unrolled, it would be vectorized across groups, by shuffles.
+#pragma GCC unroll 1
       for (std::size_t i = 0; i < 16; ++i) out[group * 16 + i] = step * static_cast<float>(codes[group * 16 + i]);
     }
   }
@@ -130,11 +146,8 @@ template <BlockType kType, typename Block>
 void decode_all(const std::byte* blocks, std::span<float> values) {
   constexpr std::size_t kValues = block_info(kType).values;
   static_assert(sizeof(Block) == block_info(kType).bytes);
-  for (std::size_t i = 0; i < values.size() / kValues; ++i) {
-    Block block;  // A copy is aligned, and cannot alias the output.
-    std::memcpy(&block, blocks + i * sizeof(Block), sizeof(Block));
-    block.decode(values.data() + i * kValues);
-  }
+  const auto* stored = reinterpret_cast<const Block*>(blocks);
+  for (std::size_t i = 0; i < values.size() / kValues; ++i) stored[i].decode(values.data() + i * kValues);
 }
 
 }  // namespace
