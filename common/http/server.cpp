@@ -1,0 +1,130 @@
+#include "common/http/server.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/post.hpp>
+#include <thread>
+
+#include "common/error.hpp"
+#include "common/http/connection.hpp"
+
+namespace tandem::http {
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using boost::system::error_code;
+
+namespace {
+
+constexpr std::chrono::milliseconds kAcceptRetry{100};
+
+/// Keeps child processes from holding the socket open.
+void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
+
+/// Prefers IPv4, which is what clients try first for a name such as "localhost".
+tcp::endpoint resolve(asio::io_context& io, const std::string& host, int port) {
+  const auto results = tcp::resolver(io).resolve(host, std::to_string(port), tcp::resolver::numeric_service);
+  for (const auto& result : results) {
+    if (result.endpoint().address().is_v4()) return result.endpoint();
+  }
+  return results.begin()->endpoint();
+}
+
+tcp::acceptor listen(asio::io_context& io, const std::string& host, int port) {
+  try {
+    tcp::acceptor acceptor(io, resolve(io, host, port));
+    close_on_exec(acceptor.native_handle());
+    return acceptor;
+  } catch (const boost::system::system_error& error) {
+    throw Error(fmt::format("cannot listen on {} port {}: {}", host, port, error.code().message()));
+  }
+}
+
+}  // namespace
+
+class Server::Impl {
+ public:
+  Impl(const std::string& host, int port, const Limits& limits)
+      : acceptor_(listen(context_->io, host, port)), endpoint_(acceptor_.local_endpoint()) {
+    context_->limits = limits;
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    stop_listening_and(&Connection::close);
+    io_work_.reset();
+    if (io_thread_.joinable()) io_thread_.join();
+    handler_work_.reset();
+    for (std::thread& thread : handler_threads_) thread.join();
+  }
+
+  void start(Site site, int handler_threads) {
+    context_->site = std::move(site);
+    accept();
+    io_thread_ = std::thread([this] { context_->io.run(); });
+    for (int i = 0; i < handler_threads; ++i) handler_threads_.emplace_back([this] { context_->handlers.run(); });
+  }
+
+  void stop_listening_and(void (Connection::*action)()) {
+    asio::post(context_->io, [this, action] {
+      error_code ignored;
+      std::ignore = acceptor_.close(ignored);
+      const auto connections = context_->connections;
+      for (const auto& connection : connections) std::invoke(action, *connection);
+    });
+  }
+
+  [[nodiscard]] int open_connections() const { return context_->open_connections; }
+  [[nodiscard]] const tcp::endpoint& endpoint() const { return endpoint_; }
+
+ private:
+  using Work = asio::executor_work_guard<asio::io_context::executor_type>;
+
+  void accept() {
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      if (!acceptor_.is_open()) return;
+      if (error) {  // Most likely out of file descriptors, which a closing connection will mend.
+        retry_timer_.expires_after(kAcceptRetry);
+        retry_timer_.async_wait([this](error_code) { accept(); });
+        return;
+      }
+      close_on_exec(socket.native_handle());
+      std::ignore = socket.set_option(tcp::no_delay(true), error);
+      std::make_shared<Connection>(*context_, std::move(socket))->start();
+      accept();
+    });
+  }
+
+  std::shared_ptr<Context> context_ = std::make_shared<Context>();
+  tcp::acceptor acceptor_;
+  tcp::endpoint endpoint_;
+  asio::steady_timer retry_timer_{context_->io};
+  Work io_work_{context_->io.get_executor()};
+  Work handler_work_{context_->handlers.get_executor()};
+  std::thread io_thread_;
+  std::vector<std::thread> handler_threads_;
+};
+
+Server::Server(const std::string& host, int port, const Limits& limits)
+    : impl_(std::make_unique<Impl>(host, port, limits)) {}
+
+Server::~Server() = default;
+
+void Server::start(Site site, int handler_threads) { impl_->start(std::move(site), handler_threads); }
+
+void Server::drain() { impl_->stop_listening_and(&Connection::drain); }
+
+int Server::open_connections() const { return impl_->open_connections(); }
+
+int Server::port() const { return impl_->endpoint().port(); }
+
+std::string Server::url() const {
+  const asio::ip::address address = impl_->endpoint().address();
+  if (address.is_v6())
+    return fmt::format("http://[{}]:{}", address.is_unspecified() ? "::1" : address.to_string(), port());
+  return fmt::format("http://{}:{}", address.is_unspecified() ? "127.0.0.1" : address.to_string(), port());
+}
+
+}  // namespace tandem::http

@@ -1,0 +1,1 @@
+tandem_library(tandem_metrics SOURCES *.cpp LINKS tandem_http prometheus-cpp::core)
