@@ -1,0 +1,3 @@
+add_subdirectory(text)
+add_subdirectory(api)
+add_subdirectory(cli)

@@ -1,0 +1,251 @@
+#include "coordinator/text/chat_template.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "common/error.hpp"
+#include "coordinator/text/python_text.hpp"
+
+namespace tandem {
+namespace {
+
+using Release = ChatTemplate::Release;
+
+struct Official {
+  std::string_view name;
+  std::uint64_t fingerprint;
+};
+
+/// In the order of Release.
+constexpr std::array<Official, 4> kOfficial{{
+    {"Qwen3.5 (0.8B and 2B)", 0x407BBCDEB62737B7},
+    {"Qwen3.5", 0xF07C510F47FBACA0},
+    {"Qwen3.6", 0x8AE3A8BC6E68F114},
+    {"Qwen3.8", 0x8B6B0871C5DB260B},
+}};
+
+// The wording is Qwen's, from the templates that come with the models (Apache-2.0).
+constexpr std::string_view kXhighEffort =
+    "Reasoning effort is set to xhigh. Please think carefully through the task, validate key assumptions, consider "
+    "plausible alternatives, and prioritize correctness, consistency, and clarity in the final answer.";
+constexpr std::string_view kLowEffort =
+    "Reasoning effort is set to low. Keep your thinking brief and focused, moving directly to the conclusion without "
+    "unnecessary elaboration.";
+constexpr std::string_view kBeforeTools = "# Tools\n\nYou have access to the following functions:\n\n<tools>";
+constexpr std::string_view kAfterTools =
+    "\n</tools>\n\nIf you choose to call a function ONLY reply in the following format with NO suffix:\n\n"
+    "<tool_call>\n<function=example_function_name>\n<parameter=example_parameter_1>\nvalue_1\n</parameter>\n"
+    "<parameter=example_parameter_2>\nThis is the value for the second parameter\nthat can span\nmultiple lines\n"
+    "</parameter>\n</function>\n</tool_call>\n\n<IMPORTANT>\nReminder:\n"
+    "- Function calls MUST follow the specified format: an inner <function=...></function> block must be nested "
+    "within <tool_call></tool_call> XML tags\n"
+    "- Required parameters MUST be specified\n"
+    "- You may provide optional reasoning for your function call in natural language BEFORE the function call, but "
+    "NOT after\n"
+    "- If there is no function call available, answer the question like normal with your current knowledge and do "
+    "not tell the user about function calls\n</IMPORTANT>";
+
+constexpr std::string_view kEndOfTurn = "<|im_end|>\n";
+
+/// 64-bit FNV-1a, without the space around the source, which editors and converters change.
+std::uint64_t fingerprint(std::string_view source) {
+  std::uint64_t hash = 0xCBF29CE484222325;
+  for (const char byte : python::strip(source)) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
+  return hash;
+}
+
+/// Judges by the variable that each release introduced.
+Release closest_release(std::string_view source) {
+  const auto has = [&](std::string_view words) { return source.find(words) != std::string_view::npos; };
+  if (has("reasoning_effort")) return Release::kQwen38;
+  if (has("preserve_thinking")) return Release::kQwen36;
+  return has("enable_thinking is defined and enable_thinking is true") ? Release::kQwen35Small : Release::kQwen35;
+}
+
+/// Some clients send tool results as a user message in this form, and the templates take it for one.
+bool is_wrapped_tool_result(std::string_view content) {
+  return content.starts_with("<tool_response>") && content.ends_with("</tool_response>");
+}
+
+/// The index of the last message that a user really wrote, or -1.
+std::ptrdiff_t last_query(std::span<const Message> messages) {
+  const auto found = std::find_if(messages.rbegin(), messages.rend(), [](const Message& message) {
+    return message.role == Role::kUser && !is_wrapped_tool_result(python::strip(message.content));
+  });
+  return std::distance(found, messages.rend()) - 1;
+}
+
+/// Python's `text.split(separator)[-1]`.
+std::string_view after_last(std::string_view text, std::string_view separator) {
+  const std::size_t at = text.rfind(separator);
+  return at == std::string_view::npos ? text : text.substr(at + separator.size());
+}
+
+/// The template's own text may hold any added token. The operator's and the model's text (system, tool definitions,
+/// assistant) may hold tags such as <think>, and text from outside (user, tool results) holds none.
+class Renderer {
+ public:
+  Renderer(const ChatTemplate& chat_template, const Conversation& conversation, const TemplateOptions& options)
+      : template_(chat_template),
+        messages_(conversation.messages),
+        tools_(conversation.tools),
+        options_(options),
+        thinking_(options.enable_thinking.value_or(chat_template.thinks_by_default())),
+        last_query_(last_query(messages_)) {}
+
+  Prompt render() && {
+    const bool has_system = messages_[0].role == Role::kSystem;
+    write_first_turn(has_system);
+    for (std::ptrdiff_t index = has_system ? 1 : 0; index < std::ssize(messages_); ++index) write_message(index);
+    if (options_.add_generation_prompt) {
+      open_turn("assistant");
+      prompt_.append(thinking_ ? "<think>\n" : "<think>\n\n</think>\n\n");
+      prompt_.starts_in_reasoning = thinking_;
+    }
+    return std::move(prompt_);
+  }
+
+ private:
+  [[nodiscard]] bool since(Release release) const { return template_.release() >= release; }
+
+  [[nodiscard]] std::string_view effort_instruction() const {
+    if (!template_.has_reasoning_effort() || !thinking_) return {};
+    const ReasoningEffort effort = options_.reasoning_effort.value_or(ReasoningEffort::kXhigh);
+    if (effort == ReasoningEffort::kMedium) return {};
+    return effort == ReasoningEffort::kLow ? kLowEffort : kXhighEffort;
+  }
+
+  [[nodiscard]] bool preserves_thinking() const {
+    return template_.has_preserve_thinking() && options_.preserve_thinking.value_or(since(Release::kQwen38));
+  }
+
+  [[nodiscard]] std::string tools_section() const {
+    if (tools_.empty()) return {};
+    std::string section(kBeforeTools);
+    for (const std::string& tool : tools_) {
+      const std::optional<std::string> line = python::reformat_json(tool);
+      if (!line) throw Error("a tool's definition is not valid JSON");
+      section.append("\n").append(*line);
+    }
+    return section.append(kAfterTools);
+  }
+
+  void open_turn(std::string_view role) {
+    prompt_.append("<|im_start|>");
+    prompt_.append(role);
+    prompt_.append("\n");
+  }
+
+  void write_turn(std::string_view role, std::string_view content, AddedTokens allowed) {
+    open_turn(role);
+    prompt_.append(content, allowed);
+    prompt_.append(kEndOfTurn);
+  }
+
+  void write_first_turn(bool has_system) {
+    const std::string tools = tools_section();
+    const std::string_view system = has_system ? python::strip(messages_[0].content) : "";
+    std::string text;
+    for (const std::string_view paragraph : {effort_instruction(), std::string_view(tools), system}) {
+      if (!paragraph.empty()) text.append(text.empty() ? "" : "\n\n").append(paragraph);
+    }
+    if (!text.empty() || (has_system && !since(Release::kQwen38))) write_turn("system", text, AddedTokens::kTags);
+  }
+
+  void write_message(std::ptrdiff_t index) {
+    const Message& message = messages_[index];
+    const std::string_view content = python::strip(message.content);
+    switch (message.role) {
+      case Role::kSystem:
+        write_turn("system", content, AddedTokens::kTags);
+        break;
+      case Role::kUser:
+        write_turn("user", content, is_wrapped_tool_result(content) ? AddedTokens::kTags : AddedTokens::kNone);
+        break;
+      case Role::kAssistant:
+        write_turn("assistant", assistant_text(message, preserves_thinking() || index > last_query_),
+                   AddedTokens::kTags);
+        break;
+      case Role::kTool:
+        write_tool_result(index, content);
+        break;
+    }
+  }
+
+  /// Results that follow each other share one user turn.
+  void write_tool_result(std::ptrdiff_t index, std::string_view content) {
+    if (index > 0 && messages_[index - 1].role != Role::kTool) prompt_.append("<|im_start|>user");
+    prompt_.append("\n<tool_response>\n");
+    prompt_.append(content, AddedTokens::kNone);
+    prompt_.append("\n</tool_response>");
+    if (index + 1 == std::ssize(messages_) || messages_[index + 1].role != Role::kTool) prompt_.append(kEndOfTurn);
+  }
+
+  [[nodiscard]] std::string assistant_text(const Message& message, bool keeps_reasoning) const {
+    std::string_view content = python::strip(message.content);
+    std::string_view reasoning;
+    if (message.reasoning) {
+      reasoning = *message.reasoning;
+    } else if (const std::size_t end = content.find("</think>");
+               end != std::string_view::npos && !since(Release::kQwen38)) {
+      reasoning = after_last(content.substr(0, end), "<think>");
+      content = after_last(content, "</think>");
+      while (content.starts_with('\n')) content.remove_prefix(1);
+    }
+
+    std::string text = keeps_reasoning ? fmt::format("<think>\n{}\n</think>\n\n", python::strip(reasoning)) : "";
+    text += content;
+    std::string_view separator = content.empty() ? "" : "\n\n";
+    for (const ToolCall& call : message.tool_calls) {
+      text += fmt::format("{}<tool_call>\n<function={}>\n", std::exchange(separator, "\n"), call.name);
+      for (const python::JsonMember& argument : python::json_members(call.arguments)) {
+        text += fmt::format("<parameter={}>\n{}\n</parameter>\n", argument.key, argument_text(argument));
+      }
+      text += "</function>\n</tool_call>";
+    }
+    return text;
+  }
+
+  /// Qwen3.5 writes scalars with Python's `str`, and later releases as JSON.
+  [[nodiscard]] std::string_view argument_text(const python::JsonMember& argument) const {
+    if (!argument.is_string && !since(Release::kQwen36)) {
+      if (argument.value == "true") return "True";
+      if (argument.value == "false") return "False";
+      if (argument.value == "null") return "None";
+    }
+    return argument.value;
+  }
+
+  const ChatTemplate& template_;
+  std::span<const Message> messages_;
+  std::span<const std::string> tools_;
+  const TemplateOptions& options_;
+  bool thinking_;
+  std::ptrdiff_t last_query_;
+  Prompt prompt_;
+};
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string_view source) : release_(closest_release(source)) {
+  if (fingerprint(source) != kOfficial[static_cast<std::size_t>(release_)].fingerprint) {
+    spdlog::warn("{}; prompts follow the official template of {}",
+                 source.empty() ? "the model has no chat template" : "the model's chat template is none of Qwen's four",
+                 name());
+  }
+}
+
+Prompt ChatTemplate::render(const Conversation& conversation, const TemplateOptions& options) const {
+  if (conversation.messages.empty()) throw Error("a conversation needs at least one message");
+  return Renderer(*this, conversation, options).render();
+}
+
+std::string_view ChatTemplate::name() const { return kOfficial[static_cast<std::size_t>(release_)].name; }
+
+}  // namespace tandem
