@@ -1,3 +1,4 @@
 add_subdirectory(text)
 add_subdirectory(api)
 add_subdirectory(cli)
+add_subdirectory(hub)

@@ -1,0 +1,102 @@
+#include "coordinator/api/generation.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <mutex>
+#include <utility>
+#include <variant>
+
+namespace tandem::api {
+namespace {
+
+std::string describe(const engine::Finish& finish) {
+  std::string line = fmt::format("{} prompt tokens at {:.0f}/s, {} generated at {:.1f}/s", finish.prompt_tokens,
+                                 per_second(finish.prompt_tokens, finish.prompt_ms), finish.completion_tokens,
+                                 generated_per_second(finish));
+  if (finish.drafted_tokens > 0)
+    line += fmt::format(", {} of {} drafts kept", finish.accepted_drafts, finish.drafted_tokens);
+  return line + (finish.reason == engine::FinishReason::kLength ? ", cut at the limit" : "");
+}
+
+/// Owned by the engine's sink. Only `open` is also called from another thread.
+class Relay {
+ public:
+  Relay(std::unique_ptr<ReplyFormat> format, std::shared_ptr<http::Responder> responder)
+      : format_(std::move(format)), responder_(std::move(responder)) {}
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+
+  ~Relay() {
+    if (unfinished_) spdlog::info("{}: cancelled, because its connection closed", format_->id());
+  }
+
+  /// The request is accepted. Its first event may come before `submit` returns, so both report that.
+  void open() {
+    std::call_once(opened_, [this] {
+      unfinished_ = true;
+      if (format_->streamed()) responder_->begin_stream();
+      stream_news();
+    });
+  }
+
+  void operator()(const engine::PromptScores& scores) {
+    format_->add_scores(scores);
+    stream_news();
+  }
+
+  void operator()(const engine::Output& output) {
+    format_->add_output(output);
+    stream_news();
+  }
+
+  void operator()(const engine::Finish& finish) {
+    close(200, format_->finish(finish));
+    spdlog::info("{}: {}", format_->id(), describe(finish));
+  }
+
+  void operator()(const engine::Failure& failure) {
+    close(500, format_->fail(failure.message));
+    spdlog::error("{}: {}", format_->id(), failure.message);
+  }
+
+ private:
+  void stream_news() {
+    if (format_->streamed()) responder_->write(format_->take_events());
+  }
+
+  void close(int status, std::string last) {
+    unfinished_ = false;
+    if (format_->streamed()) {
+      responder_->write(std::move(last));
+      responder_->end_stream();
+    } else {
+      responder_->send({.status = status, .body = std::move(last)});
+    }
+  }
+
+  std::unique_ptr<ReplyFormat> format_;
+  std::shared_ptr<http::Responder> responder_;
+  std::once_flag opened_;
+  bool unfinished_ = false;
+};
+
+}  // namespace
+
+void generate(const EngineLink& engine, engine::Request request, std::unique_ptr<ReplyFormat> format,
+              const std::shared_ptr<http::Responder>& responder) {
+  const auto relay = std::make_shared<Relay>(std::move(format), responder);
+  const engine::RequestId id = engine.submit(std::move(request), [relay](const engine::Event& event) {
+    relay->open();
+    std::visit(*relay, event);
+  });
+  relay->open();
+  responder->on_departure([cancel = engine.cancel, id] { cancel(id); });
+}
+
+double per_second(int count, double milliseconds) { return milliseconds > 0 ? 1000 * count / milliseconds : 0; }
+
+double generated_per_second(const engine::Finish& finish) {
+  return per_second(std::max(finish.completion_tokens - 1, 0), finish.completion_ms);
+}
+
+}  // namespace tandem::api

@@ -1,0 +1,153 @@
+#include "coordinator/api/json.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "coordinator/api/errors.hpp"
+
+namespace tandem::api {
+namespace {
+
+constexpr std::size_t kMaxDepth = 128;  ///< Copying and printing a value recurse.
+constexpr int kMaxMembers = 4096;       ///< Adding a member to an ordered object looks at all the others.
+constexpr std::size_t kEscapeSize = 6;  ///< \uXXXX
+constexpr const char* kBody = "the request's body";
+
+enum class Surrogate : std::uint8_t { kNone, kHigh, kLow };
+
+Surrogate surrogate_at(std::string_view text, std::size_t at) {
+  if (at + kEscapeSize > text.size() || text.substr(at, 2) != "\\u") return Surrogate::kNone;
+  unsigned unit = 0;
+  std::from_chars(text.data() + at + 2, text.data() + at + kEscapeSize, unit, 16);
+  if (unit < 0xD800 || unit > 0xDFFF) return Surrogate::kNone;
+  return unit < 0xDC00 ? Surrogate::kHigh : Surrogate::kLow;
+}
+
+/// Mends the string that opens at `at`, and returns where it closes. Clients that cut text in UTF-16 leave lone
+/// surrogates, and replay them in every later request.
+std::size_t mend_string(std::string& text, std::size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) {
+    if (text[at] != '\\') continue;
+    const Surrogate first = surrogate_at(text, at);
+    if (first == Surrogate::kHigh && surrogate_at(text, at + kEscapeSize) == Surrogate::kLow) {
+      at += kEscapeSize;
+    } else if (first != Surrogate::kNone) {
+      text.replace(at, kEscapeSize, "\\uFFFD");
+    }
+    ++at;
+  }
+  return at;
+}
+
+void mend_and_bound(std::string& text) {
+  std::vector<int> members;  // Of each object or array that is open.
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') at = mend_string(text, at);
+    if (c == '{' || c == '[') members.push_back(0);
+    if (members.size() > kMaxDepth) throw BadRequest(kBody, fmt::format("nests deeper than {} levels", kMaxDepth));
+    if (members.empty()) continue;
+    if (c == ':' && ++members.back() > kMaxMembers) {
+      throw BadRequest(kBody, fmt::format("has an object with more than {} members", kMaxMembers));
+    }
+    if (c == '}' || c == ']') members.pop_back();
+  }
+}
+
+bool is_whole(const Json& value) { return value.is_number() && std::floor(value.get<double>()) == value.get<double>(); }
+
+bool within(const Json& number, double least, double most) {
+  return number.get<double>() >= least && number.get<double>() <= most;
+}
+
+}  // namespace
+
+Json parse_body(std::string body) {
+  mend_and_bound(body);
+  try {
+    Json value = Json::parse(body);
+    if (!value.is_object()) throw BadRequest(kBody, "must be a JSON object");
+    return value;
+  } catch (const Json::exception& error) {
+    // The library's text is "[its own id] the cause; last read: a token of any length".
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find(' ') + 1);
+    throw BadRequest(kBody, fmt::format("is not valid JSON: {:.200}", cause.substr(0, cause.find("; last read"))));
+  }
+}
+
+std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Field Field::operator[](std::string_view key) const {
+  static const Json absent;
+  if (present() && !value_->is_object()) refuse("must be an object");
+  const auto member = value_->find(key);
+  return {member == value_->end() ? absent : *member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+}
+
+std::vector<Field> Field::items() const {
+  if (present() && !value_->is_array()) refuse("must be an array");
+  std::vector<Field> items;
+  items.reserve(value_->size());
+  for (const Json& item : *value_) items.push_back({item, fmt::format("{}[{}]", path_, items.size())});
+  return items;
+}
+
+std::optional<bool> Field::boolean() const {
+  if (!present()) return std::nullopt;
+  if (!value_->is_boolean()) refuse("must be true or false");
+  return value_->get<bool>();
+}
+
+std::optional<std::string> Field::string() const {
+  if (!present()) return std::nullopt;
+  return required_string();
+}
+
+std::string Field::required_string() const {
+  if (!value_->is_string()) refuse("must be a string");
+  return value_->get<std::string>();
+}
+
+std::optional<float> Field::number(double least, double most) const {
+  if (!present()) return std::nullopt;
+  if (!value_->is_number() || !within(*value_, least, most)) {
+    refuse(fmt::format("must be a number from {} to {}", least, most));
+  }
+  return value_->get<float>();
+}
+
+std::optional<int> Field::integer(int least, int most) const {
+  if (!present()) return std::nullopt;
+  if (!is_whole(*value_) || !within(*value_, least, most)) {
+    refuse(fmt::format("must be a whole number from {} to {}", least, most));
+  }
+  return value_->get<int>();
+}
+
+std::optional<int> Field::saturated_integer(int least) const {
+  if (!present()) return std::nullopt;
+  if (!is_whole(*value_) || value_->get<double>() < least) {
+    refuse(fmt::format("must be a whole number of at least {}", least));
+  }
+  return static_cast<int>(std::min<double>(value_->get<double>(), std::numeric_limits<int>::max()));
+}
+
+std::vector<int> Field::token_ids(int vocabulary_size) const {
+  const std::string problem = fmt::format("must be an array of token ids from 0 to {}", vocabulary_size - 1);
+  if (!value_->is_array()) refuse(problem);
+  std::vector<int> ids;
+  ids.reserve(value_->size());
+  for (const Json& id : *value_) {
+    if (!is_whole(id) || !within(id, 0, vocabulary_size - 1)) refuse(problem);
+    ids.push_back(id.get<int>());
+  }
+  return ids;
+}
+
+void Field::refuse(const std::string& problem) const { throw BadRequest(path_, problem); }
+
+}  // namespace tandem::api

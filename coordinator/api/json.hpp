@@ -1,0 +1,54 @@
+// Reading a request's JSON so that every complaint names its field.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tandem::api {
+
+/// Keeps the client's key order, which shows in the prompt's tool definitions.
+using Json = nlohmann::ordered_json;
+
+/// Throws BadRequest unless `body` is a JSON object of bounded depth and width. Lone surrogates become U+FFFD.
+Json parse_body(std::string body);
+
+/// Compact, with U+FFFD for invalid UTF-8.
+std::string to_text(const Json& value);
+
+/// A value inside a request's body. Null counts as absent, and so does any member of an absent object.
+/// The typed readers give nothing for an absent value, and throw BadRequest for one of another type or out of range.
+class Field {
+ public:
+  explicit Field(const Json& body) : value_(&body) {}
+
+  Field operator[](std::string_view key) const;
+  [[nodiscard]] std::vector<Field> items() const;
+
+  [[nodiscard]] bool present() const { return !value_->is_null(); }
+  [[nodiscard]] const Json& json() const { return *value_; }
+
+  [[nodiscard]] std::optional<bool> boolean() const;
+  [[nodiscard]] std::optional<std::string> string() const;
+  [[nodiscard]] std::string required_string() const;
+  [[nodiscard]] std::optional<float> number(double least, double most) const;
+  [[nodiscard]] std::optional<int> integer(int least, int most) const;
+  /// Any whole number from `least` on; those beyond an int become the largest one.
+  [[nodiscard]] std::optional<int> saturated_integer(int least) const;
+  /// Required.
+  [[nodiscard]] std::vector<int> token_ids(int vocabulary_size) const;
+
+  /// Throws BadRequest. `problem` reads on from the field's name.
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+ private:
+  Field(const Json& value, std::string path) : value_(&value), path_(std::move(path)) {}
+
+  const Json* value_;
+  std::string path_;
+};
+
+}  // namespace tandem::api

@@ -1,0 +1,24 @@
+#include "coordinator/api/sampling_defaults.hpp"
+
+namespace tandem::api {
+
+SamplingSettings SamplingChoices::over(const SamplingSettings& base) const {
+  return {.presence_penalty = presence_penalty.value_or(base.presence_penalty),
+          .frequency_penalty = frequency_penalty.value_or(base.frequency_penalty),
+          .temperature = temperature.value_or(base.temperature),
+          .top_k = top_k.value_or(base.top_k),
+          .top_p = top_p.value_or(base.top_p),
+          .min_p = min_p.value_or(base.min_p),
+          .seed = seed.value_or(base.seed)};
+}
+
+SamplingSettings chat_preset(ChatTemplate::Release release, bool thinking) {
+  if (release == ChatTemplate::Release::kQwen35Small) {
+    if (thinking) return {.presence_penalty = 1.5F, .temperature = 1, .top_k = 20, .top_p = 0.95F};
+    return {.presence_penalty = 2, .temperature = 1, .top_k = 20, .top_p = 1};
+  }
+  if (thinking) return kPlainPreset;
+  return {.presence_penalty = 1.5F, .temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
+}
+
+}  // namespace tandem::api

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "common/sampling.hpp"
+#include "coordinator/text/chat_template.hpp"
+
+namespace tandem::api {
+
+/// The bounds of the settings, for flags and requests alike. The others run from 0, and probabilities to 1.
+inline constexpr double kMaxPenalty = 2;
+inline constexpr double kMaxTemperature = 1e6;
+
+/// The settings that the flags or a request name.
+struct SamplingChoices {
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<std::uint64_t> seed;
+
+  [[nodiscard]] SamplingSettings over(const SamplingSettings& base) const;
+};
+
+/// What Qwen's model cards recommend for a chat. The seed is left at 0.
+SamplingSettings chat_preset(ChatTemplate::Release release, bool thinking);
+
+/// Qwen's generation_config.json, which has no penalties.
+inline constexpr SamplingSettings kPlainPreset{.temperature = 1, .top_k = 20, .top_p = 0.95F};
+
+}  // namespace tandem::api

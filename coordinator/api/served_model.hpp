@@ -1,0 +1,42 @@
+// What the protocol adapters work with.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "coordinator/api/sampling_defaults.hpp"
+#include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/request.hpp"
+#include "coordinator/text/chat_template.hpp"
+#include "coordinator/text/tokenizer.hpp"
+
+namespace tandem::api {
+
+/// The server's answer to what a request leaves open.
+struct RequestDefaults {
+  SamplingChoices sampling;
+  bool greedy = false;  ///< Unlike the rest, this overrides the request.
+  TemplateOptions template_options;
+  std::optional<int> max_tokens;  ///< Unset is the room left in the context.
+};
+
+/// The functions of engine::Engine that have these names.
+struct EngineLink {
+  std::function<engine::RequestId(engine::Request, engine::EventSink)> submit;
+  std::function<void(engine::RequestId)> cancel;
+  std::function<bool()> accepting;
+};
+
+/// Everything it refers to must outlive the HTTP server. The tokenizer must also outlive the engine.
+struct ServedModel {
+  std::string id;
+  const Tokenizer& tokenizer;
+  ChatTemplate chat_template;
+  RequestDefaults defaults;
+  const cluster::ClusterStatus& cluster;
+  EngineLink engine;
+};
+
+}  // namespace tandem::api

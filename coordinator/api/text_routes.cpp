@@ -1,0 +1,34 @@
+#include "coordinator/api/chat_prompt.hpp"
+#include "coordinator/api/routes.hpp"
+#include "coordinator/text/utf8.hpp"
+
+namespace tandem::api {
+namespace {
+
+/// Its text, or its bytes as numbers if they are not whole characters.
+Json piece(std::string_view bytes) {
+  if (to_valid_utf8(bytes) == bytes) return bytes;
+  return std::vector<std::uint8_t>(bytes.begin(), bytes.end());
+}
+
+}  // namespace
+
+Json tokenize(const Field& body, const ServedModel& model) {
+  const AddedTokens allowed = body["parse_special"].boolean().value_or(true) ? AddedTokens::kAll : AddedTokens::kTags;
+  const bool with_pieces = body["with_pieces"].boolean().value_or(false);
+  Json tokens = Json::array();
+  for (const int id : model.tokenizer.encode(body["content"].required_string(), allowed)) {
+    tokens.push_back(with_pieces ? Json{{"id", id}, {"piece", piece(model.tokenizer.token_bytes(id))}} : Json(id));
+  }
+  return {{"tokens", std::move(tokens)}};
+}
+
+Json detokenize(const Field& body, const ServedModel& model) {
+  return {{"content", model.tokenizer.decode(body["tokens"].token_ids(model.tokenizer.size()))}};
+}
+
+Json apply_template(const Field& body, const ServedModel& model) {
+  return {{"prompt", read_chat_prompt(body, model).text}};
+}
+
+}  // namespace tandem::api

@@ -1,0 +1,6 @@
+tandem_library(tandem_cli SOURCES flags.cpp serve.cpp stop_request.cpp
+               LINKS tandem_api tandem_cluster tandem_engine tandem_hub CLI11::CLI11)
+target_compile_definitions(tandem_cli PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
+
+add_executable(tandem main.cpp)
+target_link_libraries(tandem PRIVATE tandem_cli)

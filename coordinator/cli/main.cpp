@@ -1,0 +1,26 @@
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+#include <exception>
+#include <iostream>
+
+#include "common/log.hpp"
+#include "coordinator/cli/flags.hpp"
+#include "coordinator/cli/serve.hpp"
+
+int main(int argc, char** argv) {
+  using namespace tandem;
+  try {
+    set_up_logging("tandem");
+    std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not end the server.
+    const auto parsed = cli::parse_command_line({argv, static_cast<std::size_t>(argc)});
+    if (const auto* early = std::get_if<cli::EarlyExit>(&parsed)) {
+      (early->code == 0 ? std::cout : std::cerr) << early->text;
+      return early->code;
+    }
+    return cli::serve(std::get<cli::ServeOptions>(parsed));
+  } catch (const std::exception& error) {
+    spdlog::error("{}", error.what());
+    return cli::kExitFailure;
+  }
+}

@@ -1,0 +1,138 @@
+#include "coordinator/cli/serve.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "common/model/model_file.hpp"
+#include "coordinator/api/service.hpp"
+#include "coordinator/cli/stop_request.hpp"
+#include "coordinator/engine/engine.hpp"
+#include "coordinator/hub/resolve.hpp"
+
+namespace tandem::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kHandlerThreads = 4;
+constexpr std::chrono::seconds kGracePeriod{30};  ///< For open requests to finish.
+constexpr std::chrono::seconds kFlushPeriod{3};   ///< For their last bytes to reach the clients.
+
+/// The free memory that each rank has to itself.
+std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement) {
+  std::vector<std::uint64_t> bytes;
+  bytes.reserve(placement.devices.size());
+  for (const cluster::Device& device : placement.devices) {
+    bytes.push_back(device.free_bytes / std::ranges::count(placement.devices, device.index, &cluster::Device::index));
+  }
+  return bytes;
+}
+
+engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets& text) {
+  engine::Vocabulary vocabulary{.token_bytes = {}, .stop_tokens = text.stop_tokens};
+  vocabulary.token_bytes.reserve(tokenizer.size());
+  for (int id = 0; id < tokenizer.size(); ++id) {
+    vocabulary.token_bytes.emplace_back(tokenizer.is_special(id) ? "" : tokenizer.token_bytes(id));
+  }
+  return vocabulary;
+}
+
+api::EngineLink link_to(engine::Engine& engine) {
+  return {.submit = std::bind_front(&engine::Engine::submit, &engine),
+          .cancel = std::bind_front(&engine::Engine::cancel, &engine),
+          .accepting = std::bind_front(&engine::Engine::accepting, &engine)};
+}
+
+class Coordinator {
+ public:
+  /// Takes the port before the long load, so that a taken one fails at once.
+  explicit Coordinator(ServeOptions options)
+      : options_(std::move(options)), service_(options_.api_key), server_(options_.host, options_.port) {
+    server_.start(service_.site(), kHandlerThreads);
+  }
+
+  void load() {
+    const Clock::time_point start = Clock::now();
+    cluster::ClusterOptions& cluster = options_.cluster;
+    cluster.placement = cluster::find_placement(options_.placement);
+    cluster.model.model_path = hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement));
+    const std::unique_ptr<ModelFile> file = open_model(cluster.model.model_path, cluster.model.mtp_path);
+    const TextAssets text = file->text_assets();
+    const Tokenizer& tokenizer = tokenizer_.emplace(text);
+    const ChatTemplate chat_template(text.chat_template);
+    if (options_.defaults.template_options.preserve_thinking && !chat_template.has_preserve_thinking()) {
+      spdlog::warn("--preserve-thinking has no effect: the {} template lacks that switch", chat_template.name());
+    }
+
+    engine::Engine& engine = start_engine(file->config(), text, tokenizer);
+    const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
+    service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine)});
+    log_summary(id, Clock::now() - start);
+  }
+
+  /// Returns the exit code.
+  int shut_down() {
+    if (!faulted_) spdlog::info("stopping; open requests have {} s, or signal again to quit", kGracePeriod.count());
+    server_.drain();
+    if (engine_->drain(kGracePeriod)) {
+      const Clock::time_point deadline = Clock::now() + kFlushPeriod;
+      while (server_.open_connections() > 0 && Clock::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
+    } else {
+      spdlog::warn("dropping the requests that are still open");
+    }
+    return faulted_ ? kExitFailure : 0;
+  }
+
+ private:
+  engine::Engine& start_engine(const ModelConfig& config, const TextAssets& text, const Tokenizer& tokenizer) {
+    engine::EngineOptions options{.vocabulary = reply_vocabulary(tokenizer, text),
+                                  .speculation = engine::plan_speculation(options_.speculation, config.has_mtp, text),
+                                  .max_pending_requests = options_.max_pending_requests,
+                                  .on_fault = [this](const std::string& /*cause*/) {
+                                    faulted_ = true;
+                                    request_stop();
+                                  }};
+    cluster::ClusterOptions& cluster = options_.cluster;
+    cluster.model.vocab_size = tokenizer.size();
+    cluster.model.draft_vocabulary = options.speculation.draft_vocabulary;
+    cluster.model.speculative = options.speculation.any();
+    cluster.model_max_context = config.max_positions;
+    cluster_ = cluster::start_cluster(cluster);
+    catch_stop_signals();  // Until here there is nothing to finish, so a signal just ends the process.
+    engine_ = std::make_unique<engine::Engine>(*cluster_, std::move(options));
+    return *engine_;
+  }
+
+  void log_summary(const std::string& id, std::chrono::duration<double> load_time) const {
+    const cluster::ClusterStatus& status = cluster_->status();
+    spdlog::info("{} loaded in {:.1f} s: ranks {}, kernels {}, collective {}", id, load_time.count(),
+                 status.workers.size(), status.kernels, status.collective);
+    spdlog::info("context {} tokens, requests at once {}", status.memory.max_context, status.memory.slots);
+    spdlog::info("ready at {}/v1, {}", server_.url(), options_.api_key.empty() ? "with no API key" : "with an API key");
+  }
+
+  // Each member uses those above it.
+  ServeOptions options_;
+  std::atomic<bool> faulted_ = false;
+  std::optional<Tokenizer> tokenizer_;
+  std::unique_ptr<cluster::Cluster> cluster_;
+  std::unique_ptr<engine::Engine> engine_;
+  api::Service service_;
+  http::Server server_;
+};
+
+}  // namespace
+
+int serve(ServeOptions options) {
+  Coordinator coordinator(std::move(options));
+  coordinator.load();
+  wait_for_stop_request();
+  return coordinator.shut_down();
+}
+
+}  // namespace tandem::cli

@@ -1,0 +1,1 @@
+tandem_test(http_test SOURCES *.cpp LINKS tandem_metrics)

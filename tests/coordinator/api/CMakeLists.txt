@@ -1,0 +1,1 @@
+tandem_test(api_test SOURCES *.cpp LINKS tandem_api)

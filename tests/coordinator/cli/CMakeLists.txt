@@ -1,0 +1,1 @@
+tandem_test(cli_test SOURCES *.cpp LINKS tandem_cli)
