@@ -1,0 +1,71 @@
+// Where the model runs. The forward pass is written once against this interface; each op's header is its contract.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "kernels/attention.hpp"
+#include "kernels/gdn.hpp"
+#include "kernels/linear.hpp"
+#include "kernels/norm.hpp"
+#include "kernels/sampling.hpp"
+
+namespace tandem::kernels {
+
+/// Memory of a backend, 256-byte aligned.
+using Memory = std::unique_ptr<std::byte[], void (*)(std::byte*)>;
+
+/// Copies and ops take effect in the order of their calls, but may return before they have.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::string device_name() const = 0;
+  [[nodiscard]] virtual std::size_t free_bytes() const = 0;
+
+  /// Zeroed. Throws Error if there is no room.
+  [[nodiscard]] virtual Memory allocate(std::size_t bytes) = 0;
+  virtual void zero(void* data, std::size_t bytes) = 0;
+  /// `from` may be reused on return.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for all earlier work. `to` is filled on return.
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+
+  /// A download of up to kMaxResultBytes in two halves, so that more work can be queued before the wait.
+  /// The bytes that finish_download() returns are valid until the next one begins.
+  virtual void begin_download(const void* from, std::size_t bytes) = 0;
+  virtual std::span<const std::byte> finish_download() = 0;
+  static constexpr std::size_t kMaxResultBytes = std::size_t{16} << 10U;
+
+  /// Values clamped when narrowed to FP16, up to the last download.
+  [[nodiscard]] virtual std::uint64_t saturations() const = 0;
+
+  [[nodiscard]] virtual std::unique_ptr<Weights> load(const WeightSource& source) = 0;
+  /// The memory that load() would keep.
+  [[nodiscard]] virtual std::size_t weight_bytes(const WeightSource& source) const = 0;
+  /// The memory, shared by all matrices, that the backend takes for itself if this is the largest one it loads.
+  [[nodiscard]] virtual std::size_t weight_scratch_bytes(const WeightSource& source) const = 0;
+  /// For up to `rows` rows. Grows linearly with them from kMaxRoundRows on.
+  [[nodiscard]] virtual std::size_t attention_scratch_bytes(int query_heads, int kv_heads, int rows) const = 0;
+
+  virtual Partials embed(const Embed& op) = 0;
+  virtual Partials linear(const Linear& op) = 0;
+  virtual void gated_linear(const GatedLinear& op) = 0;
+  virtual void add_norm(const AddNorm& op) = 0;
+  virtual void norm(const Norm& op) = 0;
+  virtual void copy_rows(const CopyRows& op) = 0;
+  virtual void attention(const Attention& op) = 0;
+  virtual void gdn(const Gdn& op) = 0;
+  virtual void count_tokens(const CountTokens& op) = 0;
+  virtual void find_cutoffs(const FindCutoffs& op) = 0;
+  virtual void summarize(const Summarize& op) = 0;
+  virtual void pick(const Pick& op) = 0;
+};
+
+/// `threads` includes the caller's.
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace tandem::kernels
