@@ -1,10 +1,9 @@
 #include "coordinator/hub/cache.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <fstream>
 #include <functional>
+#include <random>
 #include <utility>
 
 #include "common/error.hpp"
@@ -18,8 +17,7 @@ namespace fs = std::filesystem;
 /// Replaces `path` in one step, so that another process never sees it half made.
 void replace(const fs::path& path, const std::function<void(const fs::path&)>& create) {
   fs::create_directories(path.parent_path());
-  const fs::path temporary = path.string() + "." + std::to_string(getpid()) + ".tmp";
-  fs::remove(temporary);
+  const fs::path temporary = path.string() + "." + std::to_string(std::random_device()()) + ".tmp";
   create(temporary);
   fs::rename(temporary, path);
 }

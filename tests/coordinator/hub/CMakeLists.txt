@@ -1,0 +1,1 @@
+tandem_test(hub_test SOURCES *.cpp LINKS tandem_hub)
