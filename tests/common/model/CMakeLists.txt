@@ -1,0 +1,1 @@
+tandem_test(model_test SOURCES *.cpp LINKS tandem_common)

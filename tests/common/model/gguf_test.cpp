@@ -1,0 +1,307 @@
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "common/limits.hpp"
+#include "tests/common/model/files.hpp"
+
+namespace tandem {
+namespace {
+
+constexpr int kHidden = 4;
+constexpr int kKeyHeads = 2;
+constexpr int kValueHeads = 6;
+constexpr int kQkRows = 2 * kKeyHeads * kGdnHeadDim;
+constexpr int kValueRows = kValueHeads * kGdnHeadDim;
+const std::vector<int> kStoredHeads = {0, 2, 4, 1, 3, 5};  ///< Where each value head is stored.
+
+std::string counted(const std::string& text) { return bytes_of<std::uint64_t>(text.size()) + text; }
+
+// Values, with their type ids.
+std::string integer(std::uint32_t value) { return bytes_of(4) + bytes_of(value); }
+std::string real(float value) { return bytes_of(6) + bytes_of(value); }
+std::string text(const std::string& value) { return bytes_of(8) + counted(value); }
+std::string integers(const std::vector<int>& values) {
+  return bytes_of(9) + bytes_of(5) + bytes_of<std::uint64_t>(values.size()) + bytes_of(values);
+}
+std::string texts(const std::vector<std::string>& values) {
+  std::string bytes = bytes_of(9) + bytes_of(8) + bytes_of<std::uint64_t>(values.size());
+  for (const std::string& value : values) bytes += counted(value);
+  return bytes;
+}
+
+struct Gguf {
+  struct Tensor {
+    std::uint64_t rows = 0;
+    std::uint64_t columns = 0;
+    std::string data;
+    int type_id = 0;
+  };
+
+  std::map<std::string, std::string> keys;
+  std::map<std::string, Tensor> tensors;
+  std::size_t alignment = 32;
+
+  /// Adds a tensor whose values, once the value heads are back in order, count up from 0.
+  void add_tiled(const std::string& name, int leading_rows, int rows_per_head, int columns) {
+    const int rows = leading_rows + kValueHeads * rows_per_head;
+    const int start = leading_rows * columns;
+    const int per_head = rows_per_head * columns;
+    std::vector<float> values = counting(start + kValueHeads * per_head);
+    for (int i = 0; i < kValueHeads * per_head; ++i) {
+      values[start + kStoredHeads[i / per_head] * per_head + i % per_head] = static_cast<float>(start + i);
+    }
+    add(name, rows, values);
+  }
+
+  void add(const std::string& name, std::size_t rows, const std::vector<float>& values) {
+    tensors[name] = {rows, values.size() / rows, bytes_of(values)};
+  }
+
+  [[nodiscard]] std::string bytes() const {
+    std::string header = "GGUF" + bytes_of(3) + bytes_of<std::uint64_t>(tensors.size());
+    header += bytes_of<std::uint64_t>(keys.size());
+    for (const auto& [key, value] : keys) header += counted(key) + value;
+    std::string data;
+    for (const auto& [name, tensor] : tensors) {
+      data.resize(round_up(data.size(), alignment));
+      header += counted(name) + bytes_of(2) + bytes_of(tensor.columns) + bytes_of(tensor.rows);
+      header += bytes_of(tensor.type_id) + bytes_of<std::uint64_t>(data.size());
+      data += tensor.data;
+    }
+    header.resize(round_up(header.size(), alignment));
+    return header + data;
+  }
+};
+
+/// A GDN layer and an attention layer, with only the tensors that these tests read.
+Gguf small_model() {
+  Gguf file;
+  for (const auto& [key, value] : std::map<std::string, int>{{"block_count", 2},
+                                                             {"context_length", 4096},
+                                                             {"embedding_length", kHidden},
+                                                             {"feed_forward_length", 16},
+                                                             {"attention.head_count", 12},
+                                                             {"attention.head_count_kv", 2},
+                                                             {"attention.key_length", 256},
+                                                             {"rope.dimension_count", 64},
+                                                             {"ssm.conv_kernel", 4},
+                                                             {"ssm.state_size", 128},
+                                                             {"ssm.group_count", kKeyHeads},
+                                                             {"ssm.time_step_rank", kValueHeads},
+                                                             {"ssm.inner_size", kValueRows}}) {
+    file.keys["qwen35." + key] = integer(value);
+  }
+  file.keys["qwen35.attention.layer_norm_rms_epsilon"] = real(1e-6F);
+  file.keys["qwen35.rope.freq_base"] = real(1e7F);
+  file.keys["general.architecture"] = text("qwen35");
+  file.keys["general.name"] = text("Small");
+  file.keys["tokenizer.ggml.tokens"] = texts({"a", "b", "ab", "<|endoftext|>", "<|im_end|>", "<think>", "[PAD6]"});
+  file.keys["tokenizer.ggml.token_type"] = integers({1, 1, 1, 3, 3, 4, 5});
+  file.keys["tokenizer.ggml.merges"] = texts({"a b"});
+  file.keys["tokenizer.ggml.eos_token_id"] = integer(4);
+  file.keys["tokenizer.chat_template"] = text("{{ messages }}");
+
+  file.add("token_embd.weight", 8, counting(32));
+  file.add("output_norm.weight", 1, {1, 2, 0.5, 1});
+  file.add("blk.0.ssm_norm.weight", 1, {1, 2});
+  file.add("blk.0.ssm_a", 1, {-1, -4, -2, -5, -3, -6});
+  file.add("blk.0.ssm_out.weight", 1, counting(kValueRows));
+  file.add_tiled("blk.0.attn_qkv.weight", kQkRows, kGdnHeadDim, 1);
+  file.add_tiled("blk.0.attn_gate.weight", 0, kGdnHeadDim, 1);
+  file.add_tiled("blk.0.ssm_alpha.weight", 0, 1, 1);
+  file.add_tiled("blk.0.ssm_dt.bias", 0, 1, 1);
+  file.add_tiled("blk.0.ssm_conv1d.weight", kQkRows, kGdnHeadDim, kConvTaps);
+  file.add("blk.1.attn_q.weight", 2, counting(8));
+  return file;
+}
+
+void add_mtp_layer(Gguf& file) {
+  file.keys["qwen35.block_count"] = integer(3);
+  file.keys["qwen35.nextn_predict_layers"] = integer(1);
+  file.add("blk.2.nextn.eh_proj.weight", 1, {7, 8});
+  file.add("blk.2.nextn.hnorm.weight", 1, {3});
+  file.add("blk.2.attn_q.weight", 1, {9});
+}
+
+void check_mtp_layer(const ModelFile& model) {
+  CHECK(model.config().has_mtp);
+  CHECK(model.config().layers.size() == 2);
+  CHECK(decoded_row(model.matrix("mtp.fc.weight", 1, 2), 0) == std::vector<float>{7, 8});
+  CHECK(model.values("mtp.pre_fc_norm_hidden.weight", 1)[0] == 2);
+  CHECK(decoded_row(model.matrix("mtp.layers.0.self_attn.q_proj.weight", 1, 1), 0)[0] == 9);
+}
+
+struct GgufFixture {
+  ModelFolder folder;
+  Gguf file = small_model();
+
+  [[nodiscard]] std::filesystem::path write() const { return folder.write("model.gguf", file.bytes()); }
+};
+
+TEST_CASE_FIXTURE(GgufFixture, "a GGUF file gives its geometry") {
+  const auto model = open_model(write());
+  const ModelConfig& config = model->config();
+  CHECK(model->name() == "Small");
+  CHECK(config.layers == std::vector{LayerKind::kGdn, LayerKind::kAttention});
+  CHECK(std::vector{config.hidden_size, config.mlp_size, config.vocab_rows, config.max_positions} ==
+        std::vector{kHidden, 16, 8, 4096});
+  CHECK(std::vector{config.query_heads, config.kv_heads, config.gdn_key_heads, config.gdn_value_heads} ==
+        std::vector{12, 2, kKeyHeads, kValueHeads});
+  CHECK(config.rms_epsilon == 1e-6F);
+  CHECK(config.rope_theta == 1e7F);
+  CHECK(config.tied_embeddings);
+  CHECK_FALSE(config.has_mtp);
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "a GGUF file gives its tokens without the padding") {
+  const TextAssets assets = open_model(write())->text_assets();
+  CHECK(assets.tokens.size() == 6);
+  REQUIRE(assets.added.size() == 3);
+  CHECK(assets.added[1].special);
+  CHECK(assets.added[2].id == 5);
+  CHECK_FALSE(assets.added[2].special);
+  CHECK(assets.merges == decltype(assets.merges){{"a", "b"}});
+  CHECK(assets.stop_tokens == std::vector{3, 4});
+  CHECK(assets.chat_template == "{{ messages }}");
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "GGUF's changes to norms and A_log are undone") {
+  const auto model = open_model(write());
+  CHECK(model->values("norm.weight", kHidden) == std::vector<float>{0, 1, -0.5, 0});
+  CHECK(model->values("layers.0.linear_attn.norm.weight", 2) == std::vector<float>{1, 2});
+  const std::vector<float> a_log = model->values("layers.0.linear_attn.A_log", kValueHeads);
+  for (int head = 0; head < kValueHeads; ++head) CHECK(std::exp(a_log[head]) == doctest::Approx(head + 1));
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "GGUF's tiled value heads come back in order") {
+  const auto model = open_model(write());
+  const std::string gdn = "layers.0.linear_attn.";
+  for (const auto& [name, rows] : std::map<std::string, int>{
+           {"in_proj_qkv", kQkRows + kValueRows}, {"in_proj_z", kValueRows}, {"in_proj_a", kValueHeads}}) {
+    const StoredMatrix matrix = model->matrix(gdn + name + ".weight", rows, 1);
+    for (int row = 0; row < rows; ++row) REQUIRE(decoded_row(matrix, row)[0] == row);
+  }
+  constexpr int kConvValues = (kQkRows + kValueRows) * kConvTaps;
+  CHECK(model->values(gdn + "conv1d.weight", kConvValues) == counting(kConvValues));
+  CHECK(model->values(gdn + "dt_bias", kValueHeads) == counting(kValueHeads));
+  CHECK(model->matrix(gdn + "out_proj.weight", 1, kValueRows).column_heads == std::vector{0, 3, 1, 4, 2, 5});
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "each GGUF type id is recognised, at the file's own alignment") {
+  using enum BlockType;
+  file.alignment = 256;
+  file.keys["general.alignment"] = integer(256);
+  for (const auto& [id, type] :
+       std::map<int, BlockType>{{0, kF32}, {1, kF16}, {8, kQ8_0}, {12, kQ4_K}, {13, kQ5_K}, {14, kQ6_K}, {30, kBF16}}) {
+    file.tensors["output.weight"] = {2, 256, std::string(stored_bytes(type, 256), 'a'), id};
+    file.tensors["output.weight"].data.resize(stored_bytes(type, 512), 'b');
+    const auto model = open_model(write());
+    const StoredMatrix head = model->matrix("lm_head.weight", 2, 256);
+    CHECK_FALSE(model->config().tied_embeddings);
+    CHECK(head.type == type);
+    CHECK(std::string(reinterpret_cast<const char*>(head.row(1)) - 1, 2) == "ab");
+  }
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "the MTP layer is read from the model's file") {
+  add_mtp_layer(file);
+  check_mtp_layer(*open_model(write()));
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "the MTP layer is read from a file of its own") {
+  Gguf side = file;
+  side.tensors.clear();
+  side.add("token_embd.weight", 8, std::vector<float>(32, -1));
+  add_mtp_layer(side);
+  const auto side_path = folder.write("mtp-model.gguf", side.bytes());
+
+  const auto model = open_model(write(), side_path);
+  check_mtp_layer(*model);
+  CHECK(decoded_row(model->matrix("embed_tokens.weight", 8, kHidden), 0) == counting(kHidden));
+  check_refused(side_path, "only the MTP layer");
+
+  side.keys["qwen35.embedding_length"] = integer(2 * kHidden);
+  const auto other_path = folder.write("mtp-other.gguf", side.bytes());
+  check_error([&] { return open_model(folder.path() / "model.gguf", other_path); }, "has no MTP layer for");
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "a split GGUF file opens from any part, once all are there") {
+  Gguf second;
+  second.tensors.insert(file.tensors.extract("output_norm.weight"));
+  file.keys["split.count"] = second.keys["split.count"] = bytes_of(2) + bytes_of<std::uint16_t>(2);
+  const auto first_path = folder.write("a b-00001-of-00002.gguf", file.bytes());
+  check_refused(first_path, "a b-00002-of-00002.gguf is missing");
+  check_refused(write(), "Keep the parts' names");
+
+  const auto second_path = folder.write("a b-00002-of-00002.gguf", second.bytes());
+  for (const auto& path : {first_path, second_path}) CHECK(open_model(path)->values("norm.weight", kHidden)[1] == 1);
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "an unusable GGUF file is refused with the cause") {
+  const auto check_key = [&](const std::string& key, const std::string& value, const char* mention) {
+    file = small_model();
+    file.keys[key] = value;
+    check_refused(write(), mention);
+  };
+  check_key("general.architecture", text("gemma3"), "gemma3");
+  check_key("general.architecture", text("clip"), "--mmproj");
+  check_key("general.alignment", integer(0), "alignment");
+  check_key("qwen35.attention.key_length", integer(128), "head size of 128");
+  check_key("qwen35.attention.head_count_kv", integer(0), "head count");
+  check_key("qwen35.attention.head_count_kv", integer(5), "equal groups");
+  check_key("qwen35.block_count", integer(3), "layer 2 is missing");
+  check_key("qwen35.embedding_length", text("4"), "qwen35.embedding_length has the wrong type");
+  check_key("qwen35.rope.scaling.type", text("yarn"), "yarn");
+  check_key("tokenizer.ggml.token_type", integers({1}), "tokens and their types");
+
+  file = small_model();
+  file.tensors["output.weight"] = {1, 256, std::string(136, 0), 23};
+  check_refused(write(), "output.weight as IQ4_XS");
+  file.tensors["output.weight"] = {1, 100, std::string(144, 0), 12};
+  check_refused(write(), "not whole blocks");
+  file.tensors["output.weight"] = {1ULL << 32, 1ULL << 32, ""};
+  check_refused(write(), "impossible shape");
+
+  check_refused(folder.write("pointer.gguf", "version https://git-lfs.github.com/spec/v1\n"), "LFS");
+  check_refused(folder.write("page.gguf", "<html>"), "not a GGUF file");
+  check_refused(folder.path() / "absent.gguf", "No such file");
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "a tensor that is missing or of another shape is named") {
+  const auto model = open_model(write());
+  check_error([&] { return model->matrix("layers.1.mlp.up_proj.weight", 16, 4); }, "blk.1.ffn_up.weight");
+  check_error([&] { return model->matrix("embed_tokens.weight", 4, 8); }, "is 8 x 4, not 4 x 8");
+  check_error([&] { return model->values("norm.weight", 5); }, "4 values, not 5");
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "a GGUF file that is cut anywhere is reported as truncated") {
+  const auto path = write();
+  for (auto size = std::filesystem::file_size(path); size > 0;) {
+    size -= 1 + size / 100;
+    std::filesystem::resize_file(path, size);
+    check_refused(path, "truncated");
+  }
+}
+
+TEST_CASE_FIXTURE(GgufFixture, "a GGUF header with a wrong byte either opens or gives an Error") {
+  const std::string intact = file.bytes();
+  std::mt19937 random(1);
+  int refused = 0;
+  for (std::size_t position = 0; position < intact.find("token_embd.weight") + 50; ++position) {
+    std::string bytes = intact;
+    bytes[position] = static_cast<char>(random());
+    try {
+      const TextAssets assets = open_model(folder.write("model.gguf", bytes))->text_assets();
+      CHECK_FALSE(assets.tokens.empty());
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > 0);
+}
+
+}  // namespace
+}  // namespace tandem
