@@ -1,3 +1,6 @@
+# Tests spend more time in the compiler than they do running.
+string(REPLACE -O3 -O1 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
 add_library(tandem_test_main STATIC main.cpp)
 target_link_libraries(tandem_test_main PUBLIC doctest::doctest)
 

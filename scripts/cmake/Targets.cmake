@@ -1,3 +1,15 @@
+option(TANDEM_WARNINGS_AS_ERRORS "Treat warnings in the libraries and programs as errors" ON)
+
+function(tandem_enable_warnings target)
+  set(cxx -Wall -Wextra)
+  set(cuda -Xcompiler=-Wall,-Wextra)
+  if(TANDEM_WARNINGS_AS_ERRORS)
+    list(APPEND cxx -Werror)
+    list(APPEND cuda -Werror=all-warnings)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cxx}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda}>")
+endfunction()
+
 # tandem_library(NAME SOURCES glob... [LINKS target...]): a static library of the matching files.
 function(tandem_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
@@ -5,16 +17,22 @@ function(tandem_library name)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Werror>)
+  tandem_enable_warnings(${name})
 endfunction()
 
 # tandem_test(NAME SOURCES glob... LINKS target...): a doctest program of the matching files.
+# A program that cannot run on this machine exits with 77, which CTest reports as skipped.
 function(tandem_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE tandem_test_main ${ARG_LINKS})
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
 endfunction()
 
 enable_testing()
+
+add_custom_target(tandem_check_layers ALL VERBATIM
+                  COMMAND ${CMAKE_COMMAND} -D root=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_LIST_DIR}/CheckLayers.cmake
+                  COMMENT "Checking what each folder includes")

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Runs every linter, and fails at the end if any had findings.
+#
+# Usage: scripts/lint.sh [FILE or FOLDER...]
+set -euo pipefail
+# shellcheck source=scripts/lib/build.sh
+source "$(dirname "$(realpath "$0")")/lib/build.sh"
+
+mapfile -t scope < <(realpath "${@:-$root}")
+cd "$root"
+require_programs git:git
+all_files=$(git ls-files --cached --others --exclude-standard -- "${scope[@]}")
+[[ -n $all_files ]] || die "Git knows no files in ${scope[*]}."
+failed=()
+
+# check REGEX COMMAND...: runs the command on the files whose paths match.
+check() {
+  local file files=()
+  while read -r file; do
+    if [[ $file =~ $1 && -f $file ]]; then files+=("$file"); fi
+  done <<<"$all_files"
+  ((${#files[@]} > 0)) || return 0
+  say "$2: ${#files[@]} files"
+  "${@:2}" "${files[@]}" || failed+=("$2")
+}
+
+# Checks the files that this build compiles, and through them the headers.
+tidy() {
+  local file
+  for file; do
+    if grep -qF "\"$root/$file\"" "$build_dir/compile_commands.json"; then echo "$file"; fi
+  done | xargs --no-run-if-empty --delimiter '\n' --max-args 1 --max-procs "$(job_count)" \
+    clang-tidy -p "$build_dir" --quiet "${tidy_flags[@]}"
+}
+
+use_build_tools
+(
+  lock "$build_dir/lock"
+  configure
+  cmake --build "$build_dir" --target build.ninja # Brings compile_commands.json up to date.
+)
+# GCC has already judged the warnings. Clang must be told where the pinned GCC keeps its C library.
+tidy_flags=(--extra-arg=-w)
+[[ -z $prefix ]] || tidy_flags+=("--extra-arg=--sysroot=$prefix/x86_64-conda-linux-gnu/sysroot")
+
+use_environment lint
+require_programs clang-format:clang-format clang-tidy:clang-tidy ruff:ruff mypy:mypy shellcheck:shellcheck
+
+check '\.(cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
+check '\.sh$|^\.ci/run$' shellcheck --external-sources
+check '\.py$' ruff format --diff --quiet
+check '\.py$' ruff check --quiet
+check '\.py$' mypy
+check '\.cpp$' tidy
+
+((${#failed[@]} == 0)) || die "Findings from: ${failed[*]}."

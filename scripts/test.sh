@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Builds everything, then runs the C++ tests and the end-to-end tests.
+#
+# Usage: scripts/test.sh [arguments of pytest]
+set -euo pipefail
+# shellcheck source=scripts/lib/build.sh
+source "$(dirname "$(realpath "$0")")/lib/build.sh"
+
+build all
+(
+  use_build_tools
+  ctest --test-dir "$build_dir" --parallel "$(job_count)" --output-on-failure --no-tests=error
+)
+
+use_environment test
+require_python_modules pytest requests numpy torch transformers tokenizers
+cd "$root"
+python3 -m pytest "$@"
