@@ -1,0 +1,80 @@
+"""Starts Tandem as a user does, and talks to it over loopback.
+
+TANDEM_LAUNCH replaces the launch command, and TANDEM_FLAGS adds flags such as `--backend cuda --devices 0,0`.
+"""
+
+import contextlib
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import requests
+
+LAUNCH = shlex.split(os.environ.get("TANDEM_LAUNCH", "")) or [str(Path(__file__).parents[2] / "scripts/launch-tp2.sh")]
+EXTRA_FLAGS = shlex.split(os.environ.get("TANDEM_FLAGS", ""))
+TIMEOUT_SECONDS = 300
+
+
+class Server:
+    def __init__(self, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}"
+
+    def get(self, route: str) -> Any:
+        return self._json(requests.get(self.url + route, timeout=TIMEOUT_SECONDS))
+
+    def post(self, route: str, **body: Any) -> Any:
+        return self._json(requests.post(self.url + route, json=body, timeout=TIMEOUT_SECONDS))
+
+    def is_healthy(self) -> bool:
+        try:
+            return bool(requests.get(self.url + "/health", timeout=10).ok)
+        except requests.RequestException:
+            return False
+
+    @staticmethod
+    def _json(response: requests.Response) -> Any:
+        assert response.ok, response.text
+        return response.json()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(20)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+@contextlib.contextmanager
+def serve(model: Path, *flags: object) -> Iterator[Server]:
+    """Runs a server until the block ends, then prints its log for pytest to show beside a failure."""
+    port = _free_port()
+    defaults = ["--port", port, "--worker-metrics-port", 0, "--max-context", 1024]
+    command = [str(word) for word in (*LAUNCH, model, *defaults, *EXTRA_FLAGS, *flags)]
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        try:
+            server, deadline = Server(port), time.monotonic() + TIMEOUT_SECONDS
+            while not server.is_healthy():
+                assert process.poll() is None, f"The server exited with {process.returncode}."
+                assert time.monotonic() < deadline, "The server did not become healthy."
+                time.sleep(0.05)
+            yield server
+        finally:
+            _stop(process)
+            log.seek(0)
+            print(log.read().decode(errors="replace"))
