@@ -15,6 +15,26 @@ using CodePoints = std::vector<utf8proc_int32_t>;
 
 constexpr auto kNfc = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
+struct Range {
+  utf8proc_int32_t first;
+  utf8proc_int32_t last;
+};
+
+/// Hugging Face normalizes by Unicode 9, so it neither orders, splits nor joins the characters added since. These are
+/// the ones up to Unicode 17 for which that matters, in order.
+constexpr auto kAfterUnicode9 = std::to_array<Range>({
+    {0x07FD, 0x07FD},   {0x0897, 0x089F},   {0x08CA, 0x08D3},   {0x09FE, 0x09FE},   {0x0C3C, 0x0C3C},
+    {0x0D3B, 0x0D3C},   {0x0EBA, 0x0EBA},   {0x1715, 0x1715},   {0x1ABF, 0x1AEB},   {0x1DF6, 0x1DFA},
+    {0xA82C, 0xA82C},   {0x105C0, 0x105FF}, {0x10D24, 0x10D6D}, {0x10EAB, 0x10F85}, {0x11070, 0x11070},
+    {0x1133B, 0x1133B}, {0x11380, 0x113FF}, {0x1145E, 0x1145E}, {0x11839, 0x1183A}, {0x11900, 0x11A99},
+    {0x11D42, 0x11F42}, {0x16100, 0x1613F}, {0x16D40, 0x16D7F}, {0x16FF0, 0x16FF1}, {0x1E08F, 0x1E6F5},
+});
+
+bool is_after_unicode_9(utf8proc_int32_t code) {
+  const auto range = std::ranges::lower_bound(kAfterUnicode9, code, {}, &Range::last);
+  return range != kAfterUnicode9.end() && range->first <= code;
+}
+
 int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
 void append_decomposed(utf8proc_int32_t code, CodePoints& codes) {
@@ -66,7 +86,12 @@ std::string to_nfc(std::string_view text) {
     }
     utf8proc_int32_t code = 0;
     at += utf8proc_iterate(bytes + at, size - at, &code);
-    append_decomposed(code, pending);
+    if (is_after_unicode_9(code)) {
+      flush(pending, normal);
+      append_utf8(code, normal);
+    } else {
+      append_decomposed(code, pending);
+    }
   }
   flush(pending, normal);
   return normal;

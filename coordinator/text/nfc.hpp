@@ -5,7 +5,8 @@
 
 namespace tandem {
 
-/// Unicode's Normalization Form C of valid UTF-8, in O(n log n) however many combining marks follow each other.
+/// Normalization Form C of valid UTF-8, as Hugging Face's `tokenizers` computes it. It takes O(n log n) however many
+/// combining marks follow each other.
 std::string to_nfc(std::string_view text);
 
 }  // namespace tandem
