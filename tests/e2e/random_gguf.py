@@ -4,8 +4,9 @@ from pathlib import Path
 
 import gguf
 import torch
-from random_model import CONTROL_TOKENS, MERGES, ORDINARY_TOKENS, TOKENS, VOCAB_ROWS
 from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+
+from random_model import CONTROL_TOKENS, MERGES, ORDINARY_TOKENS, TOKENS, VOCAB_ROWS
 
 F32, F16, Q8_0 = (gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "Q8_0"))
 

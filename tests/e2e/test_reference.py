@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+
 from random_model import ORDINARY_TOKENS, logprobs, make_model, save_folder
 from server import serve
 
