@@ -22,6 +22,10 @@ std::uint64_t random_bits() {
   return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 
+bool is_blank(const Json& value) {
+  return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+}
+
 void refuse_unsupported(const Field& body) {
   for (const char* name : {"n", "best_of", "repetition_penalty"}) {
     if (body[name].present() && body[name].json() != 1) body[name].refuse("other than 1 is not supported");
@@ -30,7 +34,7 @@ void refuse_unsupported(const Field& body) {
   for (const char* name : {"logit_bias", "stop_token_ids", "suffix", "functions", "grammar", "json_schema",
                            "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"}) {
     const Field field = body[name];
-    if (!field.json().empty() && field.json() != "") field.refuse("is not supported; leave it out");
+    if (!is_blank(field.json())) field.refuse("is not supported; leave it out");
   }
   const Field format = body["response_format"]["type"];
   if (format.string().value_or("text") != "text") format.refuse("other than \"text\" is not supported");

@@ -4,3 +4,4 @@ target_compile_definitions(tandem_cli PRIVATE TANDEM_VERSION="${PROJECT_VERSION}
 
 add_executable(tandem main.cpp)
 target_link_libraries(tandem PRIVATE tandem_cli)
+tandem_enable_warnings(tandem)

@@ -46,11 +46,19 @@ api::EngineLink link_to(engine::Engine& engine) {
           .accepting = std::bind_front(&engine::Engine::accepting, &engine)};
 }
 
+http::Server bind_port(const ServeOptions& options) {
+  try {
+    return {options.host, options.port};
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}; choose another --port or --host", error.what()));
+  }
+}
+
 class Coordinator {
  public:
   /// Takes the port before the long load, so that a taken one fails at once.
   explicit Coordinator(ServeOptions options)
-      : options_(std::move(options)), service_(options_.api_key), server_(options_.host, options_.port) {
+      : options_(std::move(options)), service_(options_.api_key), server_(bind_port(options_)) {
     server_.start(service_.site(), kHandlerThreads);
   }
 
