@@ -76,7 +76,7 @@ void chat_completions(const Field& body, const ServedModel& model, const std::sh
   if (request.top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
   auto reply = std::make_unique<ChatReply>(body, model, thinking, with_logprobs);
   request.prompt = model.tokenizer.encode(prompt);
-  generate(model.engine, std::move(request), std::move(reply), responder);
+  generate(model, std::move(request), std::move(reply), responder);
 }
 
 }  // namespace tandem::api

@@ -109,7 +109,7 @@ void completions(const Field& body, const ServedModel& model, const std::shared_
   request.score_prompt = echo && logprobs;
   request.prompt = read_prompt(body["prompt"], model.tokenizer);
   auto reply = std::make_unique<CompletionReply>(body, model, request.prompt, echo, logprobs.has_value());
-  generate(model.engine, std::move(request), std::move(reply), responder);
+  generate(model, std::move(request), std::move(reply), responder);
 }
 
 }  // namespace tandem::api

@@ -80,17 +80,35 @@ class Relay {
   bool unfinished_ = false;
 };
 
+/// Coding agents compact their history when they read these very words, and take both numbers from them.
+engine::Refusal overflow(std::size_t prompt_tokens, std::size_t window) {
+  const std::size_t most = prompt_tokens == window ? window - 1 : window;  // The reply needs a token too.
+  return {engine::Refusal::Reason::kContextTooLong,
+          fmt::format("prompt is too long: {} tokens > {} maximum (maximum context length is {} tokens)", prompt_tokens,
+                      most, window)};
+}
+
+engine::RequestId submit(const ServedModel& model, engine::Request request, engine::EventSink sink) {
+  const std::size_t prompt_tokens = request.prompt.size();
+  try {
+    return model.engine.submit(std::move(request), std::move(sink));
+  } catch (const engine::Refusal& refusal) {
+    if (refusal.reason() != engine::Refusal::Reason::kContextTooLong) throw;
+    throw overflow(prompt_tokens, model.cluster.memory.max_context);
+  }
+}
+
 }  // namespace
 
-void generate(const EngineLink& engine, engine::Request request, std::unique_ptr<ReplyFormat> format,
+void generate(const ServedModel& model, engine::Request request, std::unique_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder) {
   const auto relay = std::make_shared<Relay>(std::move(format), responder);
-  const engine::RequestId id = engine.submit(std::move(request), [relay](const engine::Event& event) {
+  const engine::RequestId id = submit(model, std::move(request), [relay](const engine::Event& event) {
     relay->open();
     std::visit(*relay, event);
   });
   relay->open();
-  responder->on_departure([cancel = engine.cancel, id] { cancel(id); });
+  responder->on_departure([cancel = model.engine.cancel, id] { cancel(id); });
 }
 
 double per_second(int count, double milliseconds) { return milliseconds > 0 ? 1000 * count / milliseconds : 0; }

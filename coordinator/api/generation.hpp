@@ -30,7 +30,7 @@ class ReplyFormat {
 
 /// Submits the request and returns; the reply follows from the engine's thread, and ends with one line in the log.
 /// A client that leaves cancels it. Throws engine::Refusal, in which case nothing has been sent.
-void generate(const EngineLink& engine, engine::Request request, std::unique_ptr<ReplyFormat> format,
+void generate(const ServedModel& model, engine::Request request, std::unique_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder);
 
 /// `count` things in `milliseconds`, as a rate. No time gives 0.

@@ -37,7 +37,7 @@ std::string bearer_token(const http::Request& request) {
 }
 
 http::Response refuse(const Problem& problem) {
-  spdlog::warn("refused a request with {}: {:.300}", problem.status, problem.message);
+  spdlog::warn("Refused a request with {}: {:.300}", problem.status, problem.message);
   return error_response(problem);
 }
 

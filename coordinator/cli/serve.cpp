@@ -83,7 +83,7 @@ class Coordinator {
 
   /// Returns the exit code.
   int shut_down() {
-    if (!faulted_) spdlog::info("stopping; open requests have {} s, or signal again to quit", kGracePeriod.count());
+    if (!faulted_) spdlog::info("Stopping; open requests have {} s, or signal again to quit", kGracePeriod.count());
     server_.drain();
     if (engine_->drain(kGracePeriod)) {
       const Clock::time_point deadline = Clock::now() + kFlushPeriod;
@@ -91,7 +91,7 @@ class Coordinator {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
       }
     } else {
-      spdlog::warn("dropping the requests that are still open");
+      spdlog::warn("Dropping the requests that are still open");
     }
     return faulted_ ? kExitFailure : 0;
   }
@@ -120,8 +120,8 @@ class Coordinator {
     const cluster::ClusterStatus& status = cluster_->status();
     spdlog::info("{} loaded in {:.1f} s: ranks {}, kernels {}, collective {}", id, load_time.count(),
                  status.workers.size(), status.kernels, status.collective);
-    spdlog::info("context {} tokens, requests at once {}", status.memory.max_context, status.memory.slots);
-    spdlog::info("ready at {}/v1, {}", server_.url(), options_.api_key.empty() ? "with no API key" : "with an API key");
+    spdlog::info("Context {} tokens, requests at once {}", status.memory.max_context, status.memory.slots);
+    spdlog::info("Ready at {}/v1, {}", server_.url(), options_.api_key.empty() ? "with no API key" : "with an API key");
   }
 
   // Each member uses those above it.

@@ -114,7 +114,7 @@ def test_a_signal_lets_the_open_stream_finish(folder, stop):
     words = command(folder, "--port", 0, "--max-context", 1024)
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         try:
-            url = next(found[1] for line in process.stderr if (found := re.search(r"ready at (\S+)/v1", line)))
+            url = next(found[1] for line in process.stderr if (found := re.search(r"Ready at (\S+)/v1", line)))
             stream = open_stream(url, **HELLO | {"max_tokens": 300})
             process.send_signal(stop)
             assert events(stream)[-1]["timings"]["predicted_n"] == 300
