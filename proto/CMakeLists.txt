@@ -1,0 +1,1 @@
+tandem_library(tandem_proto SOURCES *.cpp LINKS tandem_common cppzmq)

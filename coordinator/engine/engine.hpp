@@ -5,18 +5,13 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/request.hpp"
 #include "coordinator/engine/speculation.hpp"
+#include "coordinator/engine/vocabulary.hpp"
 
 namespace tandem::engine {
-
-struct Vocabulary {
-  std::vector<std::string> token_bytes;  ///< By id: what each token adds to a reply's text.
-  std::vector<int> stop_tokens;
-};
 
 struct EngineOptions {
   Vocabulary vocabulary;

@@ -1,0 +1,1 @@
+tandem_library(tandem_cluster SOURCES *.cpp LINKS tandem_proto)

@@ -1,0 +1,207 @@
+#include "coordinator/cluster/cluster.hpp"
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/error.hpp"
+#include "coordinator/cluster/worker_group.hpp"
+
+namespace tandem::cluster {
+namespace {
+
+using Clock = WorkerGroup::Clock;
+using Seconds = std::chrono::duration<double>;
+
+/// The longest silence during start-up. A cold network disk can stall a load for minutes.
+constexpr std::chrono::minutes kStartPatience{10};
+constexpr std::chrono::hours kIdleWait{1};
+constexpr int kProgressPercentStep = 10;
+
+/// Many times what a step should take, since a slow step must never be taken for a hang.
+Seconds default_step_timeout(const CommandBody& command, bool on_cpu, std::uint64_t weight_bytes) {
+  constexpr double kLeastSeconds = 60;
+  constexpr double kDepthThatDoublesCost = 32768;
+  double rows = 0;
+  const auto add_rows = [&](std::size_t count, int position) {
+    rows += static_cast<double>(count) * (1 + position / kDepthThatDoublesCost);
+  };
+  if (const auto* prefill = std::get_if<proto::Prefill>(&command)) add_rows(prefill->tokens.size(), prefill->position);
+  if (const auto* round = std::get_if<proto::Round>(&command)) {
+    for (const auto& entry : round->entries) add_rows(1 + entry.mtp_drafts + entry.drafts.size(), entry.position);
+  }
+  const double seconds_per_row_and_gigabyte = on_cpu ? 1 : 0.005;
+  return Seconds(kLeastSeconds + rows * (1 + static_cast<double>(weight_bytes) / 1e9) * seconds_per_row_and_gigabyte);
+}
+
+/// One reply of type Body from each rank.
+template <typename Body>
+class Gathering {
+ public:
+  explicit Gathering(int ranks) : bodies_(ranks), missing_(ranks) { std::iota(missing_.begin(), missing_.end(), 0); }
+
+  void add(proto::RankReply message) {
+    Body* body = std::get_if<Body>(&message.reply.body);
+    if (body == nullptr || std::erase(missing_, message.rank) == 0) {
+      throw Error(fmt::format("rank {} sent an unexpected reply", message.rank));
+    }
+    bodies_[message.rank] = std::move(*body);
+  }
+
+  [[nodiscard]] bool complete() const { return missing_.empty(); }
+  [[nodiscard]] std::string describe_silence(Seconds waited) const {
+    return fmt::format("rank {} did not answer within {:.1f} s", fmt::join(missing_, " and "), waited.count());
+  }
+  std::vector<Body> take() { return std::move(bodies_); }
+
+ private:
+  std::vector<Body> bodies_;
+  std::vector<int> missing_;
+};
+
+/// Logs how far the slowest rank has loaded.
+class LoadProgress {
+ public:
+  explicit LoadProgress(int ranks) : fractions_(ranks) {}
+
+  void update(int rank, double fraction) {
+    fractions_[rank] = fraction;
+    const int percent = static_cast<int>(100 * std::ranges::min(fractions_));
+    if (percent / kProgressPercentStep <= shown_percent_ / kProgressPercentStep) return;
+    if (Clock::now() - shown_at_ < std::chrono::seconds(1) && percent < 100) return;
+    spdlog::info("Loading weights: {}%", percent);
+    shown_percent_ = percent;
+    shown_at_ = Clock::now();
+  }
+
+ private:
+  std::vector<double> fractions_;
+  int shown_percent_ = 0;
+  Clock::time_point shown_at_ = Clock::now();
+};
+
+class ProcessCluster final : public Cluster {
+ public:
+  explicit ProcessCluster(const ClusterOptions& options)
+      : workers_(options), on_cpu_(options.placement.on_cpu()), fixed_timeout_(options.step_timeout) {
+    greet();
+    plan(options);
+    load(options);
+  }
+
+  [[nodiscard]] const ClusterStatus& status() const override { return status_; }
+  void wake() override { workers_.wake(); }
+
+  void send(CommandBody command) override {
+    timeout_ = fixed_timeout_ ? Seconds(*fixed_timeout_)
+                              : default_step_timeout(command, on_cpu_, status_.memory.ranks[0].weights);
+    deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout_);
+    results_.emplace(workers_.ranks());
+    killing_on_fault([&] { workers_.broadcast(std::move(command)); });
+  }
+
+  std::optional<proto::StepResult> wait() override {
+    std::optional<proto::StepResult> result;
+    killing_on_fault([&] {
+      if (results_) {
+        result = await_step(*results_);
+      } else if (const auto message = workers_.receive(Clock::now() + kIdleWait)) {
+        throw Error(fmt::format("rank {} spoke out of turn", message->rank));
+      }
+    });
+    if (result) results_.reset();
+    return result;
+  }
+
+ private:
+  void greet() {
+    const std::vector<proto::Hello> hellos = await_start_up<proto::Hello>();
+    workers_.unlink_socket();
+    for (int rank = 0; rank < workers_.ranks(); ++rank) {
+      status_.workers.push_back({.rank = rank, .pid = workers_.pid(rank), .metrics_url = hellos[rank].metrics_url});
+    }
+  }
+
+  void plan(const ClusterOptions& options) {
+    workers_.broadcast(options.model);
+    const std::vector<proto::Footprint> footprints = await_start_up<proto::Footprint>();
+    status_.memory = plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+    for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
+  }
+
+  void load(const ClusterOptions& options) {
+    const Clock::time_point start = Clock::now();
+    const MemoryPlan& memory = status_.memory;
+    workers_.broadcast(proto::Load{.max_context = memory.max_context,
+                                   .pages = memory.pages,
+                                   .slots = memory.slots,
+                                   .prefill_chunk = memory.prefill_chunk,
+                                   .cuda_graphs = options.cuda_graphs});
+    const proto::Ready ready = await_start_up<proto::Ready>().front();
+    status_.collective = ready.collective;
+    status_.kernels = ready.kernels;
+    spdlog::info("Loaded in {:.1f} s; kernels: {}; collective: {}{}", Seconds(Clock::now() - start).count(),
+                 ready.kernels, ready.collective, ready.probe.empty() ? "" : " (" + ready.probe + ")");
+  }
+
+  template <typename Body>
+  std::vector<Body> await_start_up() {
+    Gathering<Body> replies(workers_.ranks());
+    LoadProgress progress(workers_.ranks());
+    while (!replies.complete()) {
+      std::optional<proto::RankReply> message = workers_.receive(Clock::now() + kStartPatience);
+      if (!message) throw Error(replies.describe_silence(kStartPatience) + " while starting");
+      if (const auto* report = std::get_if<proto::Progress>(&message->reply.body)) {
+        progress.update(message->rank, report->fraction);
+      } else {
+        replies.add(std::move(*message));
+      }
+    }
+    return replies.take();
+  }
+
+  std::optional<proto::StepResult> await_step(Gathering<proto::StepResult>& replies) {
+    while (!replies.complete()) {
+      std::optional<proto::RankReply> message = workers_.receive(deadline_);
+      if (!message && Clock::now() < deadline_) return std::nullopt;
+      if (!message) throw Error(replies.describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms");
+      replies.add(std::move(*message));
+    }
+    std::vector<proto::StepResult> results = replies.take();
+    for (std::size_t rank = 1; rank < results.size(); ++rank) {
+      if (results[rank].digest == results[0].digest) continue;
+      throw Error(fmt::format("ranks 0 and {} produced different tokens", rank));
+    }
+    return std::move(results[0]);
+  }
+
+  template <typename Action>
+  void killing_on_fault(Action action) {
+    try {
+      action();
+    } catch (const Error&) {
+      workers_.kill_all();
+      throw;
+    }
+  }
+
+  WorkerGroup workers_;
+  bool on_cpu_;
+  std::optional<std::chrono::milliseconds> fixed_timeout_;
+  ClusterStatus status_;
+
+  // The step under way.
+  std::optional<Gathering<proto::StepResult>> results_;
+  Seconds timeout_{};
+  Clock::time_point deadline_;
+};
+
+}  // namespace
+
+std::unique_ptr<Cluster> start_cluster(const ClusterOptions& options) {
+  return std::make_unique<ProcessCluster>(options);
+}
+
+}  // namespace tandem::cluster

@@ -1,0 +1,194 @@
+#include "coordinator/cluster/memory_plan.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+
+namespace tandem::cluster {
+namespace {
+
+constexpr int kGpuChunk = 4096;
+constexpr int kCpuChunk = 512;
+/// Prefill slows sharply below this, so slots are given up first.
+constexpr int kEfficientChunk = 512;
+constexpr int kSmallestChunk = 128;
+/// A default chunk size and slot count shrink to leave room for this many tokens, but not for more.
+constexpr int kUsefulContext = 32768;
+/// Left free for each GPU rank, since the driver rounds allocations up and keeps memory for each CUDA graph.
+constexpr std::uint64_t kGpuMarginBytes = std::uint64_t{256} << 20;
+
+int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
+
+std::string format_bytes(std::uint64_t bytes) {
+  const double mib = static_cast<double>(bytes) / (1 << 20);
+  return mib < 1024 ? fmt::format("{:.0f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
+}
+
+/// The two sizes that compete with KV pages.
+struct Shape {
+  int chunk = 0;
+  int slots = 0;
+};
+
+/// `start`, then ever leaner shapes, as far as each size may shrink.
+std::vector<Shape> shapes_from(Shape start, bool shrink_chunk, bool shrink_slots) {
+  std::vector<Shape> shapes{start};
+  const auto halve_chunk_to = [&](int least) {
+    while (shrink_chunk && shapes.back().chunk > least) {
+      shapes.push_back({std::max(least, round_up(shapes.back().chunk / 2, kPageTokens)), shapes.back().slots});
+    }
+  };
+  halve_chunk_to(kEfficientChunk);
+  while (shrink_slots && shapes.back().slots > 1) shapes.push_back({shapes.back().chunk, shapes.back().slots - 1});
+  halve_chunk_to(kSmallestChunk);
+  return shapes;
+}
+
+/// The memory of each card, or of the host, against the summed costs of the ranks that share it.
+class Budget {
+ public:
+  Budget(const Placement& placement, const std::vector<proto::Footprint>& footprints) {
+    for (int rank = 0; rank < placement.ranks; ++rank) {
+      const proto::Footprint& cost = footprints[rank];
+      const auto [entry, is_first] = pools_.try_emplace(placement.on_cpu() ? 0 : placement.devices[rank].index);
+      proto::Footprint& pool = entry->second;
+      pool.device_name = cost.device_name;
+      pool.free = is_first ? cost.free : std::min(pool.free, cost.free);
+      pool.weights += cost.weights;
+      pool.fixed += cost.fixed + (placement.on_cpu() ? 0 : kGpuMarginBytes);
+      pool.per_chunk_token += cost.per_chunk_token;
+      pool.per_slot += cost.per_slot;
+      pool.per_page += cost.per_page;
+    }
+  }
+
+  [[nodiscard]] int pages_beside(Shape shape) const {
+    std::uint64_t pages = std::numeric_limits<int>::max() / kPageTokens;
+    for (const auto& [index, pool] : pools_) {
+      const std::uint64_t left = pool.free - std::min(pool.free, need(pool, shape, 0));
+      pages = std::min(pages, left / std::max<std::uint64_t>(pool.per_page, 1));
+    }
+    return static_cast<int>(pages);
+  }
+
+  [[nodiscard]] std::optional<Shape> first_fit(const std::vector<Shape>& shapes, int pages) const {
+    const auto fit = std::ranges::find_if(shapes, [&](Shape shape) { return pages_beside(shape) >= pages; });
+    return fit == shapes.end() ? std::nullopt : std::optional(*fit);
+  }
+
+  [[nodiscard]] std::string describe_shortage(Shape shape, int pages) const {
+    const auto excess = [&](const auto& entry) {
+      return static_cast<double>(need(entry.second, shape, pages)) - static_cast<double>(entry.second.free);
+    };
+    const proto::Footprint& pool = std::ranges::max_element(pools_, {}, excess)->second;
+    return fmt::format("not enough memory on {}: {} is needed, of which {} for weights, and {} is free",
+                       pool.device_name, format_bytes(need(pool, shape, pages)), format_bytes(pool.weights),
+                       format_bytes(pool.free));
+  }
+
+ private:
+  static std::uint64_t need(const proto::Footprint& pool, Shape shape, int pages) {
+    return pool.weights + pool.fixed + pool.per_chunk_token * shape.chunk + pool.per_slot * shape.slots +
+           pool.per_page * pages;
+  }
+
+  std::map<int, proto::Footprint> pools_;
+};
+
+/// What to change, given that `pages` do not fit beside `leanest`.
+std::string advise(const MemoryOptions& options, const Budget& budget, Shape leanest, int pages) {
+  // Shorten the context if that is enough. Otherwise shrink the other sizes, for the whole context if possible.
+  std::optional<Shape> shape = budget.first_fit({leanest}, 1);
+  const std::vector<Shape> shapes = shapes_from(leanest, true, true);
+  if (!shape) shape = budget.first_fit(shapes, pages);
+  if (!shape) shape = budget.first_fit({shapes.back()}, 1);
+  if (!shape) return "free some memory, spread the model over more GPUs with --tp, or choose a smaller file";
+
+  const int tokens = budget.pages_beside(*shape) * kPageTokens;
+  std::vector<std::string> flags;
+  if (options.max_context > tokens) flags.push_back(fmt::format("--max-context {}", tokens));
+  if (options.kv_capacity > tokens) flags.push_back(fmt::format("--kv-capacity {}", tokens));
+  if (options.prefill_chunk > shape->chunk) flags.push_back(fmt::format("--prefill-chunk {}", shape->chunk));
+  if (options.slots > shape->slots) flags.push_back(fmt::format("--max-concurrency {}", shape->slots));
+  return fmt::format("{} would fit", fmt::join(flags, " "));
+}
+
+Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cpu, const Budget& budget) {
+  const int default_chunk = std::min(on_cpu ? kCpuChunk : kGpuChunk, round_up(longest_context, kPageTokens));
+  const Shape start{options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
+  const std::vector<Shape> shapes = shapes_from(start, !options.prefill_chunk, !options.slots);
+
+  const std::optional<int> demanded = options.kv_capacity ? options.kv_capacity : options.max_context;
+  const int fewest_pages = pages_for(demanded.value_or(1));
+  for (int pages = pages_for(demanded.value_or(std::min(longest_context, kUsefulContext))); pages >= fewest_pages;
+       pages /= 2) {
+    if (const std::optional<Shape> shape = budget.first_fit(shapes, pages)) return *shape;
+  }
+  throw Error(budget.describe_shortage(shapes.back(), fewest_pages) + "; " +
+              advise(options, budget, shapes.back(), fewest_pages));
+}
+
+void check_limits(const MemoryOptions& options, int model_max_context) {
+  if (options.max_context > model_max_context) {
+    throw Error(fmt::format("the model has only {0} positions; give --max-context {0} or less", model_max_context));
+  }
+  if (options.kv_capacity && options.max_context > options.kv_capacity) {
+    throw Error(fmt::format("the KV capacity must hold one whole context; give --kv-capacity {} or --max-context {}",
+                            *options.max_context, *options.kv_capacity));
+  }
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
+                       const std::vector<proto::Footprint>& footprints) {
+  check_limits(options, model_max_context);
+  const Budget budget(placement, footprints);
+  const int longest =
+      options.max_context.value_or(std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
+  const Shape shape = choose_shape(options, longest, placement.on_cpu(), budget);
+
+  int pages = std::min(budget.pages_beside(shape), shape.slots * pages_for(longest));
+  if (placement.on_cpu()) {
+    // The host's memory is shared with everything else that runs there.
+    pages = std::min({pages, ceil_div(budget.pages_beside(shape), 2), pages_for(std::max(longest, kUsefulContext))});
+  }
+  if (options.max_context) pages = std::max(pages, pages_for(*options.max_context));
+  if (options.kv_capacity) pages = pages_for(*options.kv_capacity);
+
+  MemoryPlan plan{.max_context = std::min(longest, pages * kPageTokens),
+                  .pages = pages,
+                  .slots = shape.slots,
+                  .prefill_chunk = shape.chunk,
+                  .ranks = {}};
+  for (const proto::Footprint& cost : footprints) {
+    plan.ranks.push_back({.device_name = cost.device_name,
+                          .free = cost.free,
+                          .weights = cost.weights,
+                          .scratch = cost.fixed + cost.per_chunk_token * shape.chunk,
+                          .slots = cost.per_slot * shape.slots,
+                          .kv = cost.per_page * pages});
+  }
+  return plan;
+}
+
+std::vector<std::string> describe(const MemoryPlan& plan) {
+  std::vector<std::string> lines{
+      fmt::format("Memory plan: --max-context {} --kv-capacity {} --max-concurrency {} --prefill-chunk {}",
+                  plan.max_context, plan.pages * kPageTokens, plan.slots, plan.prefill_chunk)};
+  for (std::size_t rank = 0; rank < plan.ranks.size(); ++rank) {
+    const RankMemory& memory = plan.ranks[rank];
+    lines.push_back(fmt::format("  rank {} on {} ({} free): weights {}, KV {}, sequence state {}, scratch {}", rank,
+                                memory.device_name, format_bytes(memory.free), format_bytes(memory.weights),
+                                format_bytes(memory.kv), format_bytes(memory.slots), format_bytes(memory.scratch)));
+  }
+  return lines;
+}
+
+}  // namespace tandem::cluster

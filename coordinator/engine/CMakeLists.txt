@@ -1,0 +1,1 @@
+tandem_library(tandem_engine SOURCES *.cpp LINKS tandem_cluster tandem_metrics tandem_text)

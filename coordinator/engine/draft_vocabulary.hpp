@@ -1,0 +1,15 @@
+// The rows of the shortened head that the MTP layer drafts with.
+#pragma once
+
+#include <vector>
+
+#include "common/model/model_file.hpp"
+
+namespace tandem::engine {
+
+inline constexpr int kDraftVocabularySize = 98304;
+
+/// Ascending ids: the whole vocabulary if it has at most `size` tokens, otherwise `size` of the most useful.
+std::vector<int> choose_draft_vocabulary(const TextAssets& text, int size = kDraftVocabularySize);
+
+}  // namespace tandem::engine
