@@ -1,0 +1,63 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "common/error.hpp"
+#include "tests/kernels/support/device.hpp"
+#include "tests/kernels/support/weights.hpp"
+
+namespace tandem::kernels::test {
+namespace {
+
+TEST_CASE("backend: memory is aligned and zeroed, even where it was used before") {
+  for (const std::size_t bytes : {1, 1000, 1 << 20, 1000}) {
+    const Memory memory = backend().allocate(bytes);
+    std::vector<char> contents(bytes, 1);
+    backend().download(contents.data(), memory.get(), bytes);
+    CHECK(reinterpret_cast<std::uintptr_t>(memory.get()) % 256 == 0);
+    CHECK(std::ranges::count(contents, 0) == bytes);
+    contents.assign(bytes, 1);
+    backend().upload(memory.get(), contents.data(), bytes);
+  }
+}
+
+TEST_CASE("backend: copies take effect in order") {
+  Cases().run("upload, zero and a download in two halves", [] {
+    std::vector<int> values = Random(1).permutation(Backend::kMaxResultBytes / sizeof(int));
+    std::vector<int> expected = values;
+    const Buffer<int> buffer(values.size());
+    backend().upload(buffer.data(), values.data(), Backend::kMaxResultBytes);
+    std::ranges::fill(values, -2);
+    backend().zero(buffer.data() + 3, 5 * sizeof(int));
+    std::fill_n(expected.begin() + 3, 5, 0);
+
+    backend().begin_download(buffer.data(), Backend::kMaxResultBytes);
+    backend().upload(buffer.data(), values.data(), Backend::kMaxResultBytes);
+    expect_same_bytes("before", backend().finish_download(), std::as_bytes(std::span(expected)), sizeof(int));
+    expect_same_bits<int>("after", buffer.read("buffer"), values);
+  });
+}
+
+TEST_CASE("backend: weights stay near their stored size") {
+  for (const BlockType type : {BlockType::kQ8_0, BlockType::kQ4_K, BlockType::kQ5_K, BlockType::kQ6_K}) {
+    const std::size_t bytes = backend().weight_bytes(random_weights({{{type, 256}}, {{1024, 1024}}}));
+    CHECK(double(bytes) / double(256 * stored_bytes(type, 1024)) == doctest::Approx(1).epsilon(0.25).scale(0));
+  }
+}
+
+TEST_SUITE("large") {
+  TEST_CASE("backend: an allocation that cannot fit throws, and leaves the backend usable") {
+    CHECK(backend().free_bytes() > 0);
+    CHECK_THROWS_AS(static_cast<void>(backend().allocate(std::size_t{1} << 60U)), Error);
+    Cases().run("an op afterwards", [] {
+      const Buffer<int> counts(std::vector{4});
+      const Buffer<int> indices(std::vector{0});
+      backend().count_tokens({counts.data(), indices.data(), 1});
+      expect_same_bits<int>("counts", counts.read("counts"), std::vector{5});
+    });
+  }
+}
+
+}  // namespace
+}  // namespace tandem::kernels::test
