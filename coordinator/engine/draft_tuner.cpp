@@ -50,27 +50,33 @@ int DraftTuner::choose(std::span<const double> chances) const {
 
 void DraftTuner::record(int sequences, int drafts, double milliseconds) {
   Timing& timing = timings_[sequences][drafts];
+  if (has_expired(timing)) timing.runs = 0;
   if (is_current(timing)) {
     const double capped = std::min(milliseconds, kLargestTimingJump * timing.milliseconds);
     timing.milliseconds += kNewTimingWeight * (capped - timing.milliseconds);
   } else {
-    timing.milliseconds = milliseconds;
+    timing.milliseconds = timing.runs == 0 ? milliseconds : std::min(milliseconds, timing.milliseconds);
   }
   ++timing.runs;
   timing.last_round = ++round_;
 }
 
+bool DraftTuner::has_expired(const Timing& timing) const { return round_ - timing.last_round >= kTimingLifeRounds; }
+
 bool DraftTuner::is_current(const Timing& timing) const {
-  // A shape's first run includes the capture of its CUDA graph.
-  return timing.runs > 1 && round_ - timing.last_round < kTimingLifeRounds;
+  // One run proves nothing, since it may include the capture of the shape's CUDA graph.
+  return timing.runs > 1 && !has_expired(timing);
 }
 
 double DraftTuner::cost(int sequences, int drafts) const {
-  for (int distance = 0; distance <= kMaxMtpDrafts; ++distance) {
-    for (const int timed : {drafts - distance, drafts + distance}) {
-      if (timed < 0 || timed > kMaxMtpDrafts || !is_current(timings_[sequences][timed])) continue;
-      return timings_[sequences][timed].milliseconds * assumed_cost(drafts) / assumed_cost(timed);
-    }
+  // A guess from the nearest timed count is hopeful, so that a count which might be better gets tried: more drafts
+  // cost only a little more, and fewer save in proportion to the rows.
+  const auto& timings = timings_[sequences];
+  for (int timed = drafts; timed >= 0; --timed) {
+    if (is_current(timings[timed])) return timings[timed].milliseconds * assumed_cost(drafts) / assumed_cost(timed);
+  }
+  for (int timed = drafts + 1; timed <= kMaxMtpDrafts; ++timed) {
+    if (is_current(timings[timed])) return timings[timed].milliseconds * (drafts + 1) / (timed + 1);
   }
   return assumed_cost(drafts);
 }

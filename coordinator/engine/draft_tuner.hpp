@@ -35,6 +35,7 @@ class DraftTuner {
     std::int64_t last_round = 0;
   };
 
+  [[nodiscard]] bool has_expired(const Timing& timing) const;
   [[nodiscard]] bool is_current(const Timing& timing) const;
   [[nodiscard]] double cost(int sequences, int drafts) const;
 

@@ -1,0 +1,137 @@
+#include <doctest/doctest.h>
+
+#include <random>
+#include <sstream>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "coordinator/cluster/memory_plan.hpp"
+#include "coordinator/cluster/placement.hpp"
+
+namespace tandem::cluster {
+namespace {
+
+using doctest::Contains;
+
+constexpr std::uint64_t kMib = 1 << 20;
+constexpr int kModelContext = 262144;
+
+DeviceList cards(int count) {
+  DeviceList list;
+  for (int index = 0; index < count; ++index) list.devices.push_back({.index = index, .free_bytes = 100});
+  return list;
+}
+
+std::vector<int> indices(const Placement& placement) {
+  std::vector<int> result;
+  for (const Device& device : placement.devices) result.push_back(device.index);
+  return result;
+}
+
+/// Two ranks with about the costs of a 4-bit 27B.
+MemoryPlan plan(const MemoryOptions& options, int free_mib, const PlacementOptions& where = {}) {
+  const proto::Footprint cost{.device_name = "V100",
+                              .free = free_mib * kMib,
+                              .weights = 8000 * kMib,
+                              .fixed = 500 * kMib,
+                              .per_chunk_token = kMib / 4,
+                              .per_slot = 100 * kMib,
+                              .per_page = kMib};
+  return plan_memory(options, kModelContext, choose_placement(where, cards(2)), {cost, cost});
+}
+
+/// Returns whether the message held any flag.
+bool follow_advice(const std::string& message, MemoryOptions& options) {
+  std::istringstream words(message);
+  for (std::string word; words >> word;) {
+    if (word == "--max-context") words >> options.max_context.emplace();
+    if (word == "--kv-capacity") words >> options.kv_capacity.emplace();
+    if (word == "--max-concurrency") words >> options.slots.emplace();
+    if (word == "--prefill-chunk") words >> options.prefill_chunk.emplace();
+  }
+  return message.ends_with("would fit");
+}
+
+TEST_CASE("ranks take the cards that there are") {
+  CHECK(indices(choose_placement({}, cards(4))) == std::vector{0, 1});
+  CHECK(indices(choose_placement({.ranks = 4}, cards(3))) == std::vector{0, 1});
+  CHECK(indices(choose_placement({.ranks = 1, .devices = {1, 0}}, cards(2))) == std::vector{1});
+  CHECK(indices(choose_placement({.ranks = 2, .devices = {1}}, cards(2))) == std::vector{1});
+
+  const Placement shared = choose_placement({.ranks = 2, .devices = {0, 0}}, cards(1));
+  CHECK(indices(shared) == std::vector{0, 0});
+  CHECK(shared.free_device_bytes() == 100);
+  CHECK(shared.notice.empty());
+
+  const Placement cpu = choose_placement({}, {.problem = "no driver"});
+  CHECK(cpu.on_cpu());
+  CHECK(cpu.ranks == 2);
+  CHECK(cpu.notice == Contains("no driver"));
+}
+
+TEST_CASE("impossible placements are refused") {
+  CHECK_THROWS_WITH_AS(choose_placement({.backend = "cuda"}, {.problem = "no driver"}), Contains("no driver"), Error);
+  CHECK_THROWS_WITH_AS(choose_placement({.devices = {0}}, {}), Contains("drop --devices"), Error);
+  CHECK_THROWS_WITH_AS(choose_placement({.devices = {5}}, cards(2)), Contains("choose from 0, 1"), Error);
+  CHECK_THROWS_AS(choose_placement({.backend = "cpu", .devices = {0}}, {}), Error);
+  CHECK_THROWS_AS(choose_placement({.ranks = kMaxRanks + 1}, {}), Error);
+}
+
+TEST_CASE("defaults take what fits and no more than can be used") {
+  const MemoryPlan roomy = plan({}, 32000);
+  CHECK(roomy.max_context == kModelContext);
+  CHECK(roomy.prefill_chunk == 4096);
+  CHECK(roomy.slots == 8);
+  CHECK(roomy.pages == 32000 - 8000 - 500 - 256 - 1024 - 800);
+  CHECK(plan({.max_context = 4096}, 32000).pages == 8 * 64);
+  CHECK(plan({.kv_capacity = 1000}, 32000).max_context == 1000);
+
+  const MemoryPlan tight = plan({}, 10000);
+  CHECK(tight.prefill_chunk == 512);
+  CHECK(tight.slots == 6);
+  CHECK(tight.max_context == tight.pages * kPageTokens);
+  CHECK(tight.max_context >= 32768);
+}
+
+TEST_CASE("ranks on one card or on the CPU share its memory") {
+  CHECK(plan({}, 32000, {.devices = {0, 0}}).pages == plan({}, 16000).pages);
+  const MemoryPlan cpu = plan({}, 20000, {.backend = "cpu"});
+  CHECK(cpu.prefill_chunk == 512);
+  CHECK(cpu.pages == (10000 - 8500 - 128 - 800) / 2);
+  CHECK(plan({}, 500000, {.backend = "cpu"}).pages == kModelContext / kPageTokens);
+}
+
+TEST_CASE("what cannot work is refused") {
+  CHECK_THROWS_WITH_AS(plan({}, 8000), Contains("smaller file"), Error);
+  CHECK_THROWS_WITH_AS(plan({.max_context = kModelContext + 1}, 32000), Contains("--max-context 262144"), Error);
+  CHECK_THROWS_WITH_AS(plan({.max_context = 99, .kv_capacity = 64}, 32000), Contains("--kv-capacity 99"), Error);
+}
+
+TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal") {
+  std::mt19937 random(1);
+  const auto maybe = [&](int most) { return random() % 2 ? std::optional<int>(1 + random() % most) : std::nullopt; };
+  int advised = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    MemoryOptions options{maybe(kModelContext), maybe(kModelContext), maybe(kMaxSlots), maybe(8192)};
+    if (options.kv_capacity) options.kv_capacity = std::max(options.kv_capacity, options.max_context);
+    const int free_mib = 8900 + static_cast<int>(random() % 5000);
+    try {
+      plan(options, free_mib);
+    } catch (const Error& error) {
+      REQUIRE(follow_advice(error.what(), options));
+      ++advised;
+    }
+    const MemoryPlan got = plan(options, free_mib);
+    const RankMemory& rank = got.ranks[0];
+    REQUIRE(rank.weights + rank.scratch + rank.slots + rank.kv <= rank.free);
+    REQUIRE(got.max_context <= got.pages * kPageTokens);
+    REQUIRE(got.max_context == options.max_context.value_or(got.max_context));
+    REQUIRE(got.slots == options.slots.value_or(got.slots));
+    REQUIRE(got.prefill_chunk == options.prefill_chunk.value_or(got.prefill_chunk));
+    if (options.kv_capacity) REQUIRE(got.pages == ceil_div(*options.kv_capacity, kPageTokens));
+  }
+  CHECK(advised > 100);
+}
+
+}  // namespace
+}  // namespace tandem::cluster

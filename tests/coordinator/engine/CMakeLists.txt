@@ -1,0 +1,1 @@
+tandem_test(engine_test SOURCES *.cpp LINKS tandem_engine)

@@ -1,0 +1,121 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "coordinator/engine/draft_tuner.hpp"
+#include "coordinator/engine/draft_vocabulary.hpp"
+#include "coordinator/engine/lookup.hpp"
+#include "coordinator/engine/speculation.hpp"
+
+namespace tandem::engine {
+namespace {
+
+std::vector<int> counting(int first, int count) {
+  std::vector<int> tokens(count);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+struct Context {
+  void append(const std::vector<int>& more) {
+    tokens.insert(tokens.end(), more.begin(), more.end());
+    lookup.extend(tokens);
+  }
+  std::vector<int> propose(int limit = 15) { return lookup.propose(tokens, limit); }
+
+  std::vector<int> tokens;
+  Lookup lookup{0};
+};
+
+TEST_CASE_FIXTURE(Context, "a lookup needs a long match, grows while it hits, and backs off while it misses") {
+  append(counting(0, 100));
+  append(counting(10, Lookup::kMatchTokens - 1));
+  CHECK(propose().empty());
+  append({21});
+  CHECK(propose() == counting(22, 7));
+  lookup.record(7, 7);
+  CHECK(propose() == counting(22, 15));
+  CHECK(propose(2) == counting(22, 2));
+  for (const int pause : {1, 2, 4}) {
+    lookup.record(7, 0);
+    for (int round = 0; round < pause; ++round) CHECK(propose().empty());
+    CHECK(propose().size() == 7);
+  }
+}
+
+TEST_CASE_FIXTURE(Context, "a lookup stays with its source through a passage that also occurs later") {
+  for (const int block : {100, 0, 200, 0, 300, 100, 0}) append(counting(block, 20));
+  CHECK(propose() == counting(200, 7));
+}
+
+TEST_CASE_FIXTURE(Context, "a lookup continues a short repeating pattern") {
+  for (int i = 0; i < 10; ++i) append({1, 2});
+  CHECK(propose(5) == std::vector{1, 2, 1, 2, 1});
+}
+
+/// The most frequent choice in 400 rounds, where the first round of each shape is very slow.
+int usual_drafts(DraftTuner& tuner, const std::vector<double>& chances, const std::function<double(int)>& cost) {
+  std::array<int, kMaxMtpDrafts + 1> uses{};
+  for (int round = 0; round < 400; ++round) {
+    const int drafts = tuner.choose(chances);
+    tuner.record(static_cast<int>(chances.size()), drafts, uses[drafts]++ == 0 ? 500 : cost(drafts));
+  }
+  return static_cast<int>(std::ranges::max_element(uses) - uses.begin());
+}
+
+TEST_CASE("the tuner follows acceptance and the measured cost of each batch size") {
+  DraftTuner tuner;
+  const auto cheap = [](int drafts) { return 10 + drafts; };
+  CHECK(usual_drafts(tuner, {0.95}, cheap) == 7);
+  CHECK(usual_drafts(tuner, {0.5}, cheap) == 2);
+  CHECK(usual_drafts(tuner, {0.95, 0.95}, [](int drafts) { return drafts < 4 ? 10 + drafts : 40; }) == 3);
+
+  const std::vector<double> three(3, 0.8);
+  CHECK(usual_drafts(tuner, three, [](int drafts) { return 10 + 10 * drafts; }) == 0);
+  usual_drafts(tuner, three, cheap);
+  CHECK(usual_drafts(tuner, three, cheap) >= 5);
+}
+
+TEST_CASE("acceptance counts drafts up to the first miss, and recovers when none are made") {
+  Acceptance acceptance;
+  for (int round = 0; round < 100; ++round) acceptance.record(7, 1);
+  CHECK(acceptance.chance() == doctest::Approx(0.5).epsilon(0.02));
+  for (int round = 0; round < 100; ++round) acceptance.record(0, 0);
+  CHECK(acceptance.chance() > 0.7);
+}
+
+TEST_CASE("the draft vocabulary takes the first tokens of each script, and all that are essential") {
+  // In the byte alphabet: a word, U+4E2D, U+0434, then one byte, part of a character and a fullwidth comma.
+  TextAssets text;
+  for (const char* spelling : {"Ġword", "ä¸Ń", "Ð´"}) text.tokens.insert(text.tokens.end(), 1000, spelling);
+  text.tokens.insert(text.tokens.end(), {"x", "ä¸", "ï¼Į", "<think>"});
+  text.added = {{.id = 3003}};
+
+  const std::vector<int> ids = choose_draft_vocabulary(text, 104);
+  std::vector<int> expected;
+  for (const auto& run : {counting(0, 63), counting(1000, 30), counting(2000, 7), counting(3000, 4)}) {
+    expected.insert(expected.end(), run.begin(), run.end());
+  }
+  CHECK(ids == expected);
+  CHECK(choose_draft_vocabulary(text) == counting(0, 3004));
+}
+
+TEST_CASE("a vocabulary of one script still fills the draft head") {
+  const TextAssets text{.tokens = std::vector<std::string>(248320, "word")};
+  CHECK(choose_draft_vocabulary(text) == counting(0, kDraftVocabularySize));
+}
+
+TEST_CASE("speculation follows the flags and the file") {
+  const TextAssets text{.tokens = {"a", "b"}};
+  CHECK(plan_speculation({}, true, text).mtp());
+  CHECK_FALSE(plan_speculation({.mode = "off"}, true, text).any());
+  CHECK_FALSE(plan_speculation({.lookup = false}, false, text).any());
+  const Speculation headless = plan_speculation({.mode = "mtp"}, false, text);
+  CHECK(headless.lookup);
+  CHECK_FALSE(headless.mtp());
+}
+
+}  // namespace
+}  // namespace tandem::engine

@@ -1,0 +1,262 @@
+#include "coordinator/engine/scheduler.hpp"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <utility>
+
+#include "common/limits.hpp"
+#include "tests/coordinator/engine/scripted_worker.hpp"
+
+namespace tandem::engine {
+namespace {
+
+struct Outcome {
+  std::vector<int> scored;
+  std::vector<int> tokens;
+  std::string text;
+  std::optional<FinishReason> reason;  ///< Unset for a failure.
+
+  bool operator==(const Outcome&) const = default;
+};
+
+/// The request run alone, a token at a time.
+Outcome expected_outcome(const Request& request, int max_context) {
+  Outcome outcome;
+  if (request.score_prompt) outcome.scored.assign(request.prompt.begin() + 1, request.prompt.end());
+  std::vector<int> all = request.prompt;
+  while (std::ssize(all) < max_context && std::ssize(outcome.tokens) != request.max_tokens) {
+    const int token = toy_next_token(all, request.sampling.seed);
+    if (token < 0) return outcome;
+    all.push_back(token);
+    outcome.tokens.push_back(token);
+    outcome.text += toy_vocabulary().token_bytes[token];
+    if (token == kToyStopToken && !request.ignore_eos) outcome.reason = FinishReason::kStopToken;
+    if (!request.stop.empty() && outcome.text.ends_with(request.stop[0])) {
+      outcome.text.resize(outcome.text.size() - request.stop[0].size());
+      outcome.reason = FinishReason::kStopString;
+    }
+    if (outcome.reason) return outcome;
+  }
+  outcome.reason = FinishReason::kLength;
+  return outcome;
+}
+
+/// A scheduler and a scripted worker. Every request that ends is compared with its expected outcome.
+struct Simulation {
+  struct Client {
+    Request request;
+    Outcome outcome;
+  };
+
+  Simulation(const cluster::MemoryPlan& memory, const Speculation& speculation)
+      : plan(memory), scheduler(plan, speculation, toy_vocabulary()), worker(plan) {}
+
+  RequestId add(const Request& request) {
+    clients[++last_id] = {request};
+    scheduler.add(last_id, request);
+    return last_id;
+  }
+
+  void cancel(RequestId id) {
+    scheduler.cancel(id);
+    clients.erase(id);
+  }
+
+  /// `meanwhile` runs while the step is under way. Prefill chunks take 30 ms, and other steps 1 ms.
+  bool step(const std::function<void()>& meanwhile = [] {}) {
+    const std::optional<cluster::CommandBody> command = scheduler.start_step();
+    if (!command) return false;
+    commands.push_back(*command);
+    meanwhile();
+    const double milliseconds = std::holds_alternative<proto::Prefill>(*command) ? 30 : 1;
+    for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
+    return true;
+  }
+
+  void deliver(RequestId id, const Event& event) {
+    Outcome& outcome = clients.at(id).outcome;
+    if (const auto* scores = std::get_if<PromptScores>(&event)) {
+      for (const Sample& sample : scores->tokens) outcome.scored.push_back(sample.token);
+    } else if (const auto* output = std::get_if<Output>(&event)) {
+      for (const Sample& sample : output->tokens) outcome.tokens.push_back(sample.token);
+      outcome.text += output->text;
+    } else {
+      Outcome expected = expected_outcome(clients.at(id).request, plan.max_context);
+      if (const auto* finish = std::get_if<Finish>(&event)) {
+        outcome.reason = finish->reason;
+        finishes[id] = *finish;
+        REQUIRE(finish->completion_tokens == std::ssize(outcome.tokens));
+      } else {
+        ++failures;
+        expected.text.resize(outcome.text.size());  // A failure does not release held-back text.
+      }
+      REQUIRE(outcome == expected);
+      clients.erase(id);
+    }
+  }
+
+  void run_to_the_end() {
+    for (int steps = 0; step(); ++steps) REQUIRE(steps < 100000);
+    REQUIRE(clients.empty());
+    REQUIRE(scheduler.free_pages() == plan.pages);
+    REQUIRE_FALSE(worker.holds_tickets());
+  }
+
+  template <typename Command>
+  [[nodiscard]] int count() const {
+    return std::ranges::count_if(commands, [](const auto& each) { return std::holds_alternative<Command>(each); });
+  }
+
+  cluster::MemoryPlan plan;
+  Scheduler scheduler;
+  ScriptedWorker worker;
+  RequestId last_id = 0;
+  std::map<RequestId, Client> clients;
+  std::map<RequestId, Finish> finishes;
+  int failures = 0;
+  std::vector<cluster::CommandBody> commands;
+};
+
+struct Dice {
+  int from(int least, int most) { return least + static_cast<int>(engine() % (most - least + 1)); }
+  bool one_in(int cases) { return from(1, cases) == 1; }
+
+  std::mt19937 engine;
+};
+
+Request random_request(Dice& dice, int max_context) {
+  Request request;
+  request.prompt.resize(dice.from(1, dice.one_in(6) ? max_context : std::min(max_context, 70)));
+  for (int& token : request.prompt) token = dice.from(0, kToyStopToken - 1);
+  request.sampling.seed = dice.one_in(20) ? kPoisonedSeed : dice.from(0, 99);
+  if (dice.one_in(2)) request.max_tokens = dice.one_in(5) ? dice.from(0, 2) : dice.from(0, max_context);
+  if (std::ssize(request.prompt) == max_context) request.max_tokens = 0;
+  request.ignore_eos = dice.one_in(2);
+  request.score_prompt = dice.one_in(5);
+  const std::string text = expected_outcome(request, max_context).text;
+  if (text.size() > 3 && dice.one_in(3)) request.stop = {text.substr(dice.from(0, std::ssize(text) - 3), 3)};
+  return request;
+}
+
+Request endless(int prompt_tokens) { return {.prompt = std::vector<int>(prompt_tokens, 1), .ignore_eos = true}; }
+
+TEST_CASE("under any load, each request gets what it would get alone, and no page leaks") {
+  int swaps = 0;
+  int discards = 0;
+  int failures = 0;
+  std::map<FinishReason, int> endings_after_drafts;
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    Dice dice{std::mt19937(seed)};
+    const int max_context = dice.from(30, 500);
+    Speculation speculation{.lookup = !dice.one_in(3)};
+    if (!dice.one_in(4)) speculation.draft_vocabulary = {0};
+    if (dice.one_in(2)) speculation.draft_tokens = dice.from(1, kMaxMtpDrafts);
+    Simulation run({.max_context = max_context,
+                    .pages = ceil_div(max_context, kPageTokens) + dice.from(0, 16),
+                    .slots = dice.one_in(2) ? kMaxSlots : dice.from(1, kMaxSlots),
+                    .prefill_chunk = dice.one_in(2) ? 64 : dice.from(1, 200)},
+                   speculation);
+    const auto disturb = [&] {
+      if (run.clients.size() < 12 && dice.one_in(8)) run.add(random_request(dice, max_context));
+      if (dice.one_in(30)) run.cancel(run.last_id - dice.from(0, 11));
+      const auto* swap = run.commands.empty() ? nullptr : std::get_if<proto::SwapOut>(&run.commands.back());
+      if (swap != nullptr && dice.one_in(10)) run.cancel(swap->ticket);
+    };
+
+    // However many come after it, the oldest request ends within a number of steps that only the context bounds.
+    RequestId oldest = 0;
+    for (int step = 0, since = 0; step < 1000; ++step) {
+      disturb();
+      if (!run.step(disturb)) REQUIRE(run.clients.empty());
+      const RequestId now = run.clients.empty() ? 0 : run.clients.begin()->first;
+      if (std::exchange(oldest, now) != now || now == 0) since = step;
+      REQUIRE(step - since < 200 + max_context * (2 + 24 / run.plan.prefill_chunk));
+    }
+    run.run_to_the_end();
+
+    swaps += run.count<proto::SwapIn>();
+    discards += run.count<proto::Discard>();
+    failures += run.failures;
+    for (const auto& [id, finish] : run.finishes) endings_after_drafts[finish.reason] += finish.accepted_drafts > 0;
+  }
+  CHECK(swaps > 100);
+  CHECK(discards > 10);
+  CHECK(failures > 10);
+  CHECK(endings_after_drafts.size() == 3);
+  for (const auto& [reason, requests] : endings_after_drafts) CHECK(requests > 20);
+}
+
+TEST_CASE("admission goes by the pages in use, not by the token limit") {
+  Simulation run({.max_context = 1024, .pages = 16, .slots = 8, .prefill_chunk = 64}, {});
+  for (int i = 0; i < 9; ++i) run.add(endless(10));
+  for (int i = 0; i < 8; ++i) run.step();
+  CHECK(run.scheduler.running() == 8);
+  run.run_to_the_end();
+  CHECK(run.count<proto::SwapOut>() > 0);
+  CHECK(run.count<proto::Prefill>() == 9);
+}
+
+TEST_CASE("a long prompt leaves streams a quarter of the time, and lets a short prompt pass") {
+  Simulation run({.max_context = 2048, .pages = 128, .slots = 3, .prefill_chunk = 64}, {});
+  run.add(endless(1));
+  while (run.count<proto::Round>() < 20) run.step();
+  run.add(endless(30 * 64));
+  const RequestId quick = run.add({.prompt = {1}, .max_tokens = 1});
+  run.commands.clear();
+  while (run.count<proto::Prefill>() < 11) run.step();
+  CHECK(run.count<proto::Round>() == 100);
+  CHECK(run.finishes.contains(quick));
+}
+
+TEST_CASE("a finish reports drafts and times") {
+  Simulation run({.max_context = 256, .pages = 4, .slots = 1, .prefill_chunk = 64},
+                 {.draft_vocabulary = {0}, .draft_tokens = 3});
+  const RequestId id = run.add(endless(100));
+  run.run_to_the_end();
+  const Finish& finish = run.finishes.at(id);
+  const int rounds = run.count<proto::Round>();
+  CHECK(finish.prompt_tokens == 100);
+  CHECK(finish.completion_tokens == 1 + rounds + finish.accepted_drafts);
+  CHECK(finish.drafted_tokens > finish.accepted_drafts);
+  CHECK(finish.drafted_tokens <= 3 * rounds);
+  CHECK(finish.prompt_ms == 1 + 2 * 30);
+  CHECK(finish.completion_ms == rounds);
+}
+
+TEST_CASE("lookups alone save rounds, with up to 15 drafts") {
+  Simulation run({.max_context = 1024, .pages = 16, .slots = 1, .prefill_chunk = 64}, {.lookup = true});
+  run.add(endless(24));
+  run.run_to_the_end();
+  CHECK(run.count<proto::Round>() < 850);
+  CHECK(std::ranges::any_of(run.commands, [](const cluster::CommandBody& command) {
+    const auto* round = std::get_if<proto::Round>(&command);
+    return round != nullptr && round->entries[0].drafts.size() == 15;
+  }));
+}
+
+TEST_CASE("a result of the wrong shape is a fault") {
+  Simulation run({.max_context = 64, .pages = 1, .slots = 1, .prefill_chunk = 64}, {});
+  run.add(endless(1));
+  run.step();
+  run.scheduler.start_step();
+  CHECK_THROWS_AS(run.scheduler.finish_step({.sequences = {{}}}, 1), Error);
+}
+
+TEST_CASE("a page is free once its last holder lets go") {
+  PageAllocator pages(1);
+  const int page = pages.allocate();
+  CHECK_THROWS(pages.allocate());
+  pages.retain(page);
+  pages.release(page);
+  CHECK(pages.available() == 0);
+  pages.release(page);
+  CHECK(pages.available() == 1);
+  CHECK_THROWS(pages.release(page));
+}
+
+}  // namespace
+}  // namespace tandem::engine

@@ -1,0 +1,168 @@
+#include "tests/coordinator/engine/scripted_worker.hpp"
+
+#include <algorithm>
+#include <set>
+#include <stdexcept>
+
+#include "common/limits.hpp"
+
+namespace tandem::engine {
+namespace {
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+int size_of(const auto& range) { return static_cast<int>(range.size()); }
+
+}  // namespace
+
+const Vocabulary& toy_vocabulary() {
+  static const Vocabulary vocabulary = [] {
+    Vocabulary letters{.token_bytes = std::vector<std::string>(kToyTokens), .stop_tokens = {kToyStopToken}};
+    for (int id = 0; id < kToyStopToken; ++id) letters.token_bytes[id] = static_cast<char>('a' + id);
+    return letters;
+  }();
+  return vocabulary;
+}
+
+int toy_next_token(std::span<const int> tokens, std::uint64_t seed) {
+  constexpr std::size_t kPeriod = 20;
+  if (seed == kPoisonedSeed && tokens.size() >= 100) return -1;
+  std::uint64_t hash = seed;
+  for (const int token : tokens) hash = (hash + token + 1) * 0x9e3779b97f4a7c15;
+  hash >>= 32;
+  if (tokens.size() >= kPeriod && hash % 32 != 0) return tokens[tokens.size() - kPeriod];
+  return static_cast<int>(hash / 32 % kToyTokens);
+}
+
+ScriptedWorker::ScriptedWorker(const cluster::MemoryPlan& plan) : plan_(plan), pages_(plan.pages) {}
+
+proto::StepResult ScriptedWorker::run(const cluster::CommandBody& command) {
+  result_ = {};
+  std::visit([&](const auto& body) { apply(body); }, command);
+  return result_;
+}
+
+void ScriptedWorker::apply(const proto::Measure& /*command*/) { require(false, "Measure is for start-up"); }
+void ScriptedWorker::apply(const proto::Load& /*command*/) { require(false, "Load is for start-up"); }
+
+void ScriptedWorker::apply(const proto::Open& command) {
+  require(command.slot >= 0 && command.slot < plan_.slots, "the slot exists");
+  slots_[command.slot] = {.seed = command.sampling.seed};
+}
+
+void ScriptedWorker::apply(const proto::Prefill& command) {
+  Slot& slot = slots_.at(command.slot);
+  const bool is_last = command.next_token < 0;
+  require(command.position == slot.length && slot.pending == 0, "a chunk starts where the last one ended");
+  require(slot.length == 0 || command.tokens.at(0) == slot.next_token, "a chunk starts with the announced token");
+  require(is_last ? size_of(command.tokens) <= plan_.prefill_chunk : size_of(command.tokens) == plan_.prefill_chunk,
+          "cuts depend only on the chunk size");
+  require(is_last || !command.sample, "only the last chunk samples");
+  add_pages(command.slot, command.new_pages, slot.length + size_of(command.tokens) + (!is_last || command.sample));
+  write(command.slot, command.tokens);
+  slot.length += size_of(command.tokens);
+
+  const std::vector<int> tokens = read(command.slot);
+  slot.next_token = is_last ? toy_next_token(tokens, slot.seed) : command.next_token;
+  std::vector<proto::Sample>& samples = result_.sequences.emplace_back().samples;
+  if (command.score) {
+    for (int i = command.position + 1; i < slot.length; ++i) samples.push_back({.token = tokens[i]});
+  }
+  if (is_last ? command.sample : command.score) samples.push_back({.token = slot.next_token});
+}
+
+void ScriptedWorker::apply(const proto::Round& command) {
+  std::set<int> slots;
+  for (const proto::RoundEntry& entry : command.entries) {
+    const int rows = 1 + entry.mtp_drafts + size_of(entry.drafts);
+    require(slots.insert(entry.slot).second, "a slot is in a round once");
+    require(rows <= kMaxSequenceRows && rows * size_of(command.entries) <= kMaxRoundRows, "the rows fit");
+    require(entry.mtp_drafts >= 0 && entry.mtp_drafts <= kMaxMtpDrafts, "MTP drafts are in range");
+    require(entry.mtp_drafts == 0 || entry.drafts.empty(), "drafts are of one kind");
+    apply(entry);
+  }
+  require(!slots.empty(), "a round has entries");
+}
+
+void ScriptedWorker::apply(const proto::RoundEntry& entry) {
+  Slot& slot = slots_.at(entry.slot);
+  commit(entry.slot, entry.keep);
+  require(entry.position == slot.length && entry.anchor == slot.next_token, "the anchor is the last kept sample");
+  const int drafts = entry.mtp_drafts + size_of(entry.drafts);
+  add_pages(entry.slot, entry.new_pages, slot.length + drafts + 2);
+
+  proto::SequenceResult& result = result_.sequences.emplace_back();
+  std::vector<int> tokens = read(entry.slot);
+  tokens.push_back(entry.anchor);
+  slot.pending = 1;
+  for (int row = 0;; ++row) {
+    const int sample = toy_next_token(tokens, slot.seed);
+    result.samples.push_back({.token = sample});
+    if (row == drafts) break;
+    const int mtp_draft = tokens.size() % 7 == 0 ? 0 : std::max(sample, 0);
+    tokens.push_back(result.drafts.emplace_back(entry.drafts.empty() ? mtp_draft : entry.drafts[row]));
+    if (slot.pending == row + 1 && tokens.back() == sample) ++slot.pending;
+  }
+  slot.next_token = result.samples[slot.pending - 1].token;
+  write(entry.slot, std::span(tokens).subspan(slot.length));
+}
+
+void ScriptedWorker::apply(const proto::SwapOut& command) {
+  commit(command.slot, command.keep);
+  require(swapped_.try_emplace(command.ticket, slots_.at(command.slot), read(command.slot)).second, "a ticket is new");
+  slots_.erase(command.slot);
+}
+
+void ScriptedWorker::apply(const proto::SwapIn& command) {
+  const Swapped& swapped = swapped_.at(command.ticket);
+  require(command.pages.size() == swapped.slot.pages.size(), "a sequence gets as many pages as it had");
+  apply(proto::Open{.slot = command.slot, .sampling = {.seed = swapped.slot.seed}});
+  add_pages(command.slot, command.pages, swapped.slot.length);
+  write(command.slot, swapped.tokens);
+  slots_[command.slot].length = swapped.slot.length;
+  slots_[command.slot].next_token = swapped.slot.next_token;
+  swapped_.erase(command.ticket);
+}
+
+void ScriptedWorker::apply(const proto::Discard& command) {
+  require(swapped_.erase(command.ticket) == 1, "a discarded ticket exists");
+}
+
+void ScriptedWorker::add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover) {
+  std::vector<int>& held = slots_.at(slot).pages;
+  for (const int page : pages) {
+    require(std::ranges::count(held, page) == 0, "a sequence holds a page once");
+    pages_.at(page) = {.slot = slot, .tokens = std::vector<int>(kPageTokens, -1)};
+    held.push_back(page);
+  }
+  require(tokens_to_cover <= plan_.max_context, "a sequence stays within the context");
+  require(size_of(held) >= ceil_div(tokens_to_cover, kPageTokens), "the pages cover the step");
+  require(size_of(held) <= ceil_div(tokens_to_cover + kMaxSequenceRows, kPageTokens), "the pages are needed");
+}
+
+void ScriptedWorker::commit(int slot, int keep) {
+  Slot& state = slots_.at(slot);
+  require(keep == state.pending, "the anchor and the drafts that were right are kept");
+  state.length += keep;
+  state.pending = 0;
+}
+
+int& ScriptedWorker::cell(int slot, int position) {
+  Page& page = pages_[slots_.at(slot).pages.at(position / kPageTokens)];
+  require(page.slot == slot, "a page in use is not given to another sequence");
+  return page.tokens[position % kPageTokens];
+}
+
+std::vector<int> ScriptedWorker::read(int slot) {
+  std::vector<int> tokens(slots_.at(slot).length);
+  for (int i = 0; i < size_of(tokens); ++i) tokens[i] = cell(slot, i);
+  return tokens;
+}
+
+void ScriptedWorker::write(int slot, std::span<const int> tokens) {
+  for (int i = 0; i < size_of(tokens); ++i) cell(slot, slots_.at(slot).length + i) = tokens[i];
+}
+
+}  // namespace tandem::engine

@@ -1,0 +1,72 @@
+// A worker with a toy model. It keeps its tokens in the pages it is given, and throws if a command breaks a rule.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/vocabulary.hpp"
+
+namespace tandem::engine {
+
+inline constexpr int kToyTokens = 27;
+inline constexpr int kToyStopToken = 26;
+/// Under this seed, the logits after 100 tokens are not finite.
+inline constexpr std::uint64_t kPoisonedSeed = 666;
+
+/// The letters, then the stop token.
+const Vocabulary& toy_vocabulary();
+/// Mostly repeats what came 20 tokens before, so that lookups both hit and miss.
+int toy_next_token(std::span<const int> tokens, std::uint64_t seed);
+
+class ScriptedWorker {
+ public:
+  explicit ScriptedWorker(const cluster::MemoryPlan& plan);
+
+  proto::StepResult run(const cluster::CommandBody& command);
+  [[nodiscard]] bool holds_tickets() const { return !swapped_.empty(); }
+
+ private:
+  struct Slot {
+    std::uint64_t seed = 0;
+    std::vector<int> pages;
+    int length = 0;       ///< Committed tokens.
+    int pending = 0;      ///< Rows of the last round that would be right to commit.
+    int next_token = -1;  ///< Once no row is pending.
+  };
+
+  struct Swapped {
+    Slot slot;
+    std::vector<int> tokens;
+  };
+
+  struct Page {
+    int slot = -1;
+    std::vector<int> tokens;
+  };
+
+  void apply(const proto::Measure& command);
+  void apply(const proto::Load& command);
+  void apply(const proto::Open& command);
+  void apply(const proto::Prefill& command);
+  void apply(const proto::Round& command);
+  void apply(const proto::RoundEntry& entry);
+  void apply(const proto::SwapOut& command);
+  void apply(const proto::SwapIn& command);
+  void apply(const proto::Discard& command);
+
+  void add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover);
+  void commit(int slot, int keep);
+  int& cell(int slot, int position);
+  std::vector<int> read(int slot);
+  void write(int slot, std::span<const int> tokens);
+
+  cluster::MemoryPlan plan_;
+  std::map<int, Slot> slots_;
+  std::vector<Page> pages_;
+  std::map<std::uint64_t, Swapped> swapped_;
+  proto::StepResult result_;
+};
+
+}  // namespace tandem::engine

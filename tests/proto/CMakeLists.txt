@@ -1,0 +1,1 @@
+tandem_test(proto_test SOURCES *.cpp LINKS tandem_proto)
