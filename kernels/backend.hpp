@@ -43,6 +43,8 @@ class Backend {
   /// Values clamped when narrowed to FP16, up to the last download.
   [[nodiscard]] virtual std::uint64_t saturations() const = 0;
 
+  /// May be called once, with the sum of weight_bytes() to come, so that no matrix wastes the end of an allocation.
+  virtual void reserve_weights(std::size_t /*bytes*/) {}
   [[nodiscard]] virtual std::unique_ptr<Weights> load(const WeightSource& source) = 0;
   /// The memory that load() would keep.
   [[nodiscard]] virtual std::size_t weight_bytes(const WeightSource& source) const = 0;

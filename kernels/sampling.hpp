@@ -53,9 +53,9 @@ struct Candidate {
 inline constexpr int kNoToken = 0x7FFFFFFF;  ///< With a score of -infinity, fills a list that has too few tokens.
 
 struct alignas(16) RowSummary {
-  float max;           ///< Of the raw logits.
-  float sum;           ///< Of exp(logit - max); NaN if any logit is not finite.
-  float target_logit;  ///< -infinity unless this rank holds the target.
+  float max;                             ///< Of the raw logits.
+  float sum;                             ///< Of exp(logit - max); NaN if any logit is not finite.
+  float target_logit;                    ///< -infinity unless this rank holds the target.
   Candidate candidates[kMaxCandidates];  ///< The best candidate_count() by candidate_score().
   Candidate top[kMaxTopLogprobs];        ///< The best `top_logprobs` by raw logit.
 };

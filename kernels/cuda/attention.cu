@@ -1,0 +1,385 @@
+// Attention as two streamed products, for decode and prefill alike. The narrow rows (mma.cuh) are the queries that
+// share a KV head, token by token, so they share one read of it. For each *span* of 256 keys, each of a block's eight
+// warps scores 32 keys, the block turns the scores into probabilities, and each warp then sums 32 dimensions of the
+// values. Keys and values go from the pages straight into registers.
+//
+// Split s of S takes the spans s, s + S, s + 2 S and so on. That is balanced at any depth and needs no launch parameter
+// that depends on it. In a round S depends on the card alone, and a masked key adds exactly nothing, so no row's result
+// depends on the rows around it.
+#include <algorithm>
+
+#include "kernels/cuda/kv_page.cuh"
+#include "kernels/cuda/ops.hpp"
+
+namespace tandem::kernels::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kSpanKeys = kWarps * kSlabRows;
+constexpr int kSpanPages = kSpanKeys / kPageTokens;
+constexpr int kSlabs = 2;  // In a head's dimensions, and in a span's keys.
+constexpr int kMaxSplits = 64;
+static_assert(kHeadDim == kSpanKeys && kSpanKeys == kSlabs * kSlabColumns && kThreads == kSpanKeys);
+
+constexpr float kScoreToLog2 = 1.44269504F / 16;
+constexpr float kLowestMax = -1e30F;    // Finite, so that a split with every key masked yields zeros and not NaN.
+constexpr float kProbabilityLog2 = 12;  // The largest probability is 2^12, which keeps small ones normal in FP16.
+
+struct Scratch {
+  Half* queries;  ///< [row][query head][kHeadDim].
+  float* sums;    ///< [row][query head][split][kHeadDim], not yet divided by the weight.
+  float2* stats;  ///< [row][query head][split]: the largest score as a power of 2, and the sum of probabilities.
+  int splits;
+};
+
+template <int kRows>
+struct Shared {
+  NarrowRows<kRows, kHeadDim> queries;
+  NarrowRows<kRows, kSpanKeys> probabilities;
+  /// What the values of each key are multiplied by (int8) or masked with (FP16). Zero for keys that are not visible.
+  uint4 value_factors[kKvGroups][kSpanKeys / kPieceColumns];
+  std::uint32_t ordered_max[kRows];
+  float warp_weights[kWarps][kRows];
+};
+
+/// A slab of keys or values in a lane's registers.
+template <typename Mma, typename Page>
+struct KvSlab {
+  static constexpr int kUnitVectors = kUnitColumns * sizeof(typename Page::Element) / 16;
+  uint4 vectors[kLaneUnits][kUnitVectors];
+  half key_scales[kLaneUnits];
+
+  /// The warp's 32 keys, from `page`, in the dimensions of `slab`.
+  __device__ __forceinline__ void load_keys(Page& page, int slab) {
+    const int half_page = warp_id() % 2;
+#pragma unroll
+    for (int unit = 0; unit < kLaneUnits; ++unit) {
+      const int dim = slab * kSlabColumns + Mma::unit_column(unit);
+      if constexpr (Page::kQuantized) {
+        key_scales[unit] = __ldg(&page.key_scales[dim / kKvGroup][half_page * kSlabRows + Mma::unit_row(unit)]);
+      }
+      load_unit(unit, page.keys[half_page].at(Mma::unit_row(unit), dim));
+    }
+  }
+
+  /// The warp's 32 dimensions of the values in two pages.
+  __device__ __forceinline__ void load_values(const HeadPages<Page>& pages, int first_page, int second_page) {
+#pragma unroll
+    for (int unit = 0; unit < kLaneUnits; ++unit) {
+      const int key = Mma::unit_column(unit);
+      Page& page = pages[key < kPageTokens ? first_page : second_page];
+      load_unit(unit, page.values[warp_id()].at(Mma::unit_row(unit), key % kPageTokens));
+    }
+  }
+
+  __device__ __forceinline__ uint4 decode_key(int unit, int piece) const {
+    if constexpr (Page::kQuantized) return scaled(unit, piece, repeat(key_scales[unit]));
+    return vectors[unit][piece % kUnitVectors];
+  }
+
+  __device__ __forceinline__ uint4 decode_value(int unit, int piece, const uint4& factors) const {
+    if constexpr (Page::kQuantized) return scaled(unit, piece, factors);
+    const uint4& values = vectors[unit][piece % kUnitVectors];
+    return {values.x & factors.x, values.y & factors.y, values.z & factors.z, values.w & factors.w};
+  }
+
+ private:
+  __device__ __forceinline__ void load_unit(int unit, const void* first) {
+#pragma unroll
+    for (int i = 0; i < kUnitVectors; ++i)
+      vectors[unit][i] = load_streaming(static_cast<const uint4*>(first) + i * kSlabRows);
+  }
+
+  __device__ __forceinline__ uint4 scaled(int unit, int piece, const uint4& scales) const {
+    const uint4& bytes = vectors[unit][piece / 2];
+    return scale_biased_bytes(word(bytes, piece % 2 * 2), word(bytes, piece % 2 * 2 + 1), scales);
+  }
+};
+
+/// The narrow rows of a block. Row i of a sequence is head i % group of the group, at token i / group.
+struct QueryRows {
+  int first;
+  int count;
+  int group;
+  int first_vector;  ///< Of the sequence's row 0, among all [row][query head].
+  int query_heads;
+  int position;  ///< Of the sequence's first token.
+
+  [[nodiscard]] __device__ int position_of(int row) const { return position + (first + row) / group; }
+  [[nodiscard]] __device__ std::size_t vector_of(int row) const {
+    return first_vector + (first + row) / group * query_heads + (first + row) % group;
+  }
+};
+
+/// The page numbers of a span. Past the last key they repeat its page, so that every load has a valid address.
+struct SpanPages {
+  int numbers[kSpanPages];
+
+  template <typename Page>
+  __device__ __forceinline__ SpanPages(const HeadPages<Page>& pages, int first_key, int last_key) {
+#pragma unroll
+    for (int i = 0; i < kSpanPages; ++i) numbers[i] = pages.number_of(min(first_key + i * kPageTokens, last_key));
+  }
+
+  /// The page of the keys that `warp` scores, which is also that of key `threadIdx.x`.
+  [[nodiscard]] __device__ __forceinline__ int of_warp() const {
+    const int index = warp_id() / 2;
+    return index == 0 ? numbers[0] : index == 1 ? numbers[1] : index == 2 ? numbers[2] : numbers[3];
+  }
+};
+
+/// The running softmax and weighted sum of values, in a lane's registers.
+template <typename Mma, int kTiles>
+struct Softmax {
+  static constexpr int kLaneRows = 2 * kTiles;
+  using Block = Shared<kTiles * kTileRows>;
+
+  Tile sums[kTiles] = {};
+  float max[kLaneRows];
+  float weight[kLaneRows] = {};  ///< Of this lane's keys alone.
+
+  __device__ static int row(int i) { return i / 2 * kTileRows + Mma::narrow_row(i % 2); }
+  __device__ static int first_key() { return warp_id() * kSlabRows + Mma::first_row(); }
+
+  __device__ __forceinline__ Softmax() {
+#pragma unroll
+    for (float& value : max) value = kLowestMax;
+  }
+
+  __device__ __forceinline__ static void mask(Tile (&scores)[kTiles], const QueryRows& rows, int span_key,
+                                              int lowest_key) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const int position = rows.position_of(min(row(i), rows.count - 1));
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        const int key = span_key + first_key() + j;
+        if (key > position || key < lowest_key) scores[i / 2].of[i % 2][j] = -INFINITY;
+      }
+    }
+  }
+
+  __device__ __forceinline__ static void raise_max(const Tile (&scores)[kTiles], Block& shared) {
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const Floats<4>& mine = scores[i / 2].of[i % 2];
+      const float best = reduce_slab_rows<Mma>(fmaxf(fmaxf(mine[0], mine[1]), fmaxf(mine[2], mine[3])), Max{});
+      if (Mma::first_row() == 0) atomicMax(&shared.ordered_max[row(i)], to_ordered(__fmul_rn(best, kScoreToLog2)));
+    }
+  }
+
+  /// Moves the sums to the block's new maxima, and publishes the probabilities.
+  __device__ __forceinline__ void absorb(const Tile (&scores)[kTiles], Block& shared) {
+    const int place = decltype(shared.probabilities)::place_of(first_key());
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const float new_max = from_ordered(shared.ordered_max[row(i)]);
+      const float rescale = power_of_two(max[i] - new_max);
+      max[i] = new_max;
+      Floats<4> p;
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        p[j] = power_of_two(fmaf(scores[i / 2].of[i % 2][j], kScoreToLog2, kProbabilityLog2 - new_max));
+      weight[i] = fmaf(weight[i], rescale, (p[0] + p[1]) + (p[2] + p[3]));
+      sums[i / 2].of[i % 2] *= rescale;
+      reinterpret_cast<uint2*>(&shared.probabilities.pieces[row(i)][place])[first_key() / 4 % 2] = {
+          as_bits(__floats2half2_rn(p[0], p[1])), as_bits(__floats2half2_rn(p[2], p[3]))};
+    }
+  }
+
+  __device__ __forceinline__ void write(const QueryRows& rows, const Scratch& scratch, Block& shared) const {
+    const auto part_of = [&](int index) { return rows.vector_of(index) * scratch.splits + blockIdx.y; };
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const float of_warp = reduce_slab_rows<Mma>(weight[i], Sum{});
+      if (Mma::first_row() == 0) shared.warp_weights[warp_id()][row(i)] = of_warp;
+      if (row(i) < rows.count) sums[i / 2].of[i % 2].store(scratch.sums + part_of(row(i)) * kHeadDim + first_key());
+    }
+    __syncthreads();
+    if (threadIdx.x >= rows.count) return;
+    float total = 0;
+    for (const auto& of_warp : shared.warp_weights) total += of_warp[threadIdx.x];
+    scratch.stats[part_of(threadIdx.x)] = {from_ordered(shared.ordered_max[threadIdx.x]), total};
+  }
+
+ private:
+  __device__ __forceinline__ static float power_of_two(float exponent) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+    return result;
+  }
+};
+
+template <int kRows>
+__device__ __forceinline__ void load_queries(const QueryRows& rows, const Half* queries, Shared<kRows>& shared) {
+  const int column = decltype(shared.queries)::column_at(lane_id());
+#pragma unroll
+  for (int first = 0; first < kRows; first += kWarps) {
+    const int row = first + warp_id();
+    const Half* from = queries + rows.vector_of(min(row, rows.count - 1)) * kHeadDim + column;
+    shared.queries.pieces[row][lane_id()] = __ldg(reinterpret_cast<const uint4*>(from));
+  }
+  if (threadIdx.x < kRows) shared.ordered_max[threadIdx.x] = to_ordered(kLowestMax);
+  __syncthreads();
+}
+
+/// Blocks: x is the KV head and the group of narrow rows, y the split, z the sequence.
+template <typename Mma, typename Page, int kTiles>
+__global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_constant__ Attention op, Scratch scratch) {
+  if constexpr (kCompiles<Mma>) {
+    constexpr int kRows = kTiles * kTileRows;
+    extern __shared__ uint4 shared_memory[];
+    auto& shared = *reinterpret_cast<Shared<kRows>*>(shared_memory);
+
+    const SequenceRows sequence = op.batch.sequences[blockIdx.z];
+    const int kv_head = blockIdx.x % op.kv_heads;
+    const int group = op.query_heads / op.kv_heads;
+    const int first = (gridDim.x - 1 - blockIdx.x) / op.kv_heads * kRows;  // The longest rows start first.
+    const int first_vector = blockIdx.z * op.batch.width * op.query_heads + kv_head * group;
+    const QueryRows rows{
+        first, min(kRows, sequence.rows * group - first), group, first_vector, op.query_heads, sequence.position};
+    int span_key = blockIdx.y * kSpanKeys;
+    if (rows.count <= 0 || span_key > rows.position_of(rows.count - 1)) return;
+    const int last_key = rows.position_of(rows.count - 1);
+    const int last_common_key = rows.position_of(0);
+
+    const HeadPages<Page> pages(op, sequence.slot, kv_head);
+    SpanPages span(pages, span_key, last_key);
+    KvSlab<Mma, Page> slabs[kSlabs];
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) slabs[s].load_keys(pages[span.of_warp()], s);
+    load_queries(rows, scratch.queries, shared);
+
+    Softmax<Mma, kTiles> softmax;
+    while (span_key <= last_key) {
+      const int next_key = span_key + gridDim.y * kSpanKeys;
+      const SpanPages next(pages, next_key, last_key);
+      half factors[kKvGroups];
+#pragma unroll
+      for (int g = 0; g < kKvGroups; ++g) {
+        factors[g] = __ushort_as_half(0xFFFF);
+        if constexpr (Page::kQuantized)
+          factors[g] = __ldg(&pages[span.of_warp()].value_scales[g][threadIdx.x % kPageTokens]);
+      }
+
+      // As soon as a slab is used up, its registers are refilled for the other product.
+      Tile scores[kTiles] = {};
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+        Mma::multiply(scores, shared.queries, s, [&](int unit, int piece) { return slabs[s].decode_key(unit, piece); });
+        slabs[s].load_values(pages, span.numbers[2 * s], span.numbers[2 * s + 1]);
+      }
+      if (span_key + kSpanKeys - 1 > last_common_key || span_key < op.first_key) {
+        softmax.mask(scores, rows, span_key, op.first_key);
+      }
+      softmax.raise_max(scores, shared);
+      __syncthreads();
+
+      softmax.absorb(scores, shared);
+      const int key = span_key + threadIdx.x;
+#pragma unroll
+      for (int g = 0; g < kKvGroups; ++g) {
+        reinterpret_cast<half*>(shared.value_factors[g])[threadIdx.x] =
+            key >= op.first_key && key <= last_key ? factors[g] : half{};
+      }
+      __syncthreads();
+
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+        const uint4* slab_factors =
+            shared.value_factors[warp_id() * kSlabRows / kKvGroup] + s * kSlabColumns / kPieceColumns;
+        Mma::multiply(softmax.sums, shared.probabilities, s, [&](int unit, int piece) {
+          return slabs[s].decode_value(unit, piece, slab_factors[Mma::unit_column(unit) / kPieceColumns + piece]);
+        });
+        if (next_key <= last_key) slabs[s].load_keys(pages[next.of_warp()], s);
+      }
+      span = next;
+      span_key = next_key;
+    }
+    softmax.write(rows, scratch, shared);
+  }
+}
+
+/// Adds a vector's splits in order and applies the gate. Blocks: x is the query head, y the row.
+__global__ void __launch_bounds__(kMaxSplits)
+    merge_kernel(const __grid_constant__ Attention op, Scratch scratch, unsigned long long* saturations) {
+  static_assert(kMaxSplits * 4 == kHeadDim);
+  __shared__ float shares[kMaxSplits];
+  const int row = blockIdx.y;
+  const SequenceRows sequence = op.batch.sequences[row / op.batch.width];
+  if (row % op.batch.width >= sequence.rows) return;
+  const int splits = min(scratch.splits, (sequence.position + row % op.batch.width) / kSpanKeys + 1);
+  const std::size_t first_part = (std::size_t{1} * row * op.query_heads + blockIdx.x) * scratch.splits;
+  const int dim = threadIdx.x * 4;
+  const auto gate = Floats<4>::load(op.projected, row, (2 * blockIdx.x + 1) * kHeadDim + dim);
+
+  const float2 stats = threadIdx.x < splits ? scratch.stats[first_part + threadIdx.x] : float2{kLowestMax, 0};
+  const float share = exp2f(stats.x - block_reduce(stats.x, Max{}, kLowestMax));
+  shares[threadIdx.x] = share;
+  const float total = block_reduce(share * stats.y, Sum{}, 0.0F);
+
+  constexpr int kInFlight = 12;
+  Floats<4> out{};
+  for (int first = 0; first < splits; first += kInFlight) {
+    Floats<4> parts[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      parts[i] = Floats<4>::load(scratch.sums + (first_part + min(first + i, splits - 1)) * kHeadDim + dim);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i < splits) out += parts[i] *= shares[first + i];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) out[i] *= sigmoid(gate[i]) / total;
+  *reinterpret_cast<uint2*>(op.out.row(row) + blockIdx.x * kHeadDim + dim) = narrow(out, saturations);
+}
+
+/// One block on each SM for a single sequence.
+int round_splits(const Context& context, int kv_heads) {
+  return std::clamp(context.multiprocessors / kv_heads, 1, kMaxSplits);
+}
+
+template <typename Mma, typename Page, int kTiles>
+void launch_attention(const Context& context, const Attention& op, const Scratch& scratch) {
+  constexpr int kRows = kTiles * kTileRows;
+  const int row_groups = ceil_div(op.batch.width * (op.query_heads / op.kv_heads), kRows);
+  launch(context, attention_kernel<Mma, Page, kTiles>,
+         {dim3(op.kv_heads * row_groups, scratch.splits, op.batch.count), kThreads, sizeof(Shared<kRows>)}, op,
+         scratch);
+}
+
+}  // namespace
+
+std::size_t attention_scratch_bytes(const Context& context, int query_heads, int kv_heads, int rows) {
+  const std::size_t parts = rows + round_splits(context, kv_heads) * kMaxRoundRows;
+  return query_heads * (sizeof(Half) * kHeadDim * rows + (sizeof(float) * kHeadDim + sizeof(float2)) * parts);
+}
+
+void attention(const Context& context, const Attention& op) {
+  // A long chunk has enough rows to fill the GPU with fewer splits, and so fits the scratch of a round.
+  const int most_splits = round_splits(context, op.kv_heads);
+  const std::size_t vectors = std::size_t{1} * op.batch.rows() * op.query_heads;
+  Scratch scratch{};
+  scratch.splits = std::clamp(most_splits * kMaxRoundRows / op.batch.rows(), 1, most_splits);
+  scratch.queries = reinterpret_cast<Half*>(op.scratch);
+  scratch.sums = reinterpret_cast<float*>(scratch.queries + vectors * kHeadDim);
+  scratch.stats = reinterpret_cast<float2*>(scratch.sums + vectors * scratch.splits * kHeadDim);
+
+  prepare_attention(context, op, scratch.queries);
+  const int tiles = ceil_div(op.batch.width * (op.query_heads / op.kv_heads), kTileRows);
+  with_primitive(context.primitive, [&]<typename Mma>(Mma) {
+    with_page_type(op.pages.type, [&]<typename Page>(std::type_identity<Page>) {
+      constexpr int kMostTiles = Page::kQuantized ? 6 : 4;  // What the registers hold beside two slabs.
+      const auto variant = tiles <= 1   ? launch_attention<Mma, Page, 1>
+                           : tiles <= 4 ? launch_attention<Mma, Page, 4>
+                                        : launch_attention<Mma, Page, kMostTiles>;
+      variant(context, op, scratch);
+    });
+  });
+  launch(context, merge_kernel, {dim3(op.query_heads, op.batch.rows()), kMaxSplits}, op, scratch, context.saturations);
+}
+
+}  // namespace tandem::kernels::cuda

@@ -1,0 +1,131 @@
+#include <cstring>
+
+#include "kernels/cuda/cublas.hpp"
+#include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/weight_loader.hpp"
+
+namespace tandem::kernels::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::string name, const Context& context) : name_(std::move(name)), context_(context) {
+    context_.saturations = reinterpret_cast<unsigned long long*>(saturations_.get());
+  }
+
+  ~CudaBackend() override {
+    cudaStreamSynchronize(context_.stream);
+    cudaStreamDestroy(context_.stream);
+  }
+
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] std::string device_name() const override { return name_; }
+
+  [[nodiscard]] std::size_t free_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return free;
+  }
+
+  Memory allocate(std::size_t bytes) override { return device_memory(bytes); }
+  void zero(void* data, std::size_t bytes) override { check(cudaMemsetAsync(data, 0, bytes, context_.stream)); }
+  // The runtime has read pageable memory by the time the call returns.
+  void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+
+  void download(void* to, const void* from, std::size_t bytes) override {
+    copy(to, from, bytes);
+    fetch_saturations();
+    check(cudaStreamSynchronize(context_.stream));
+  }
+
+  void begin_download(const void* from, std::size_t bytes) override {
+    result_bytes_ = bytes;
+    copy(results_.get(), from, bytes);
+    fetch_saturations();
+    downloaded_.record(context_.stream);
+  }
+
+  std::span<const std::byte> finish_download() override {
+    downloaded_.wait();
+    return {results_.get(), result_bytes_};
+  }
+
+  [[nodiscard]] std::uint64_t saturations() const override {
+    std::uint64_t count = 0;
+    std::memcpy(&count, results_.get() + kMaxResultBytes, sizeof(count));
+    return count;
+  }
+
+  void reserve_weights(std::size_t bytes) override { loader_.reserve(bytes); }
+  std::unique_ptr<Weights> load(const WeightSource& source) override { return loader_.load(source); }
+  [[nodiscard]] std::size_t weight_bytes(const WeightSource& source) const override {
+    return WeightLoader::weight_bytes(source);
+  }
+  [[nodiscard]] std::size_t weight_scratch_bytes(const WeightSource& source) const override {
+    return WeightLoader::scratch_bytes(source);
+  }
+  [[nodiscard]] std::size_t attention_scratch_bytes(int query_heads, int kv_heads, int rows) const override {
+    return cuda::attention_scratch_bytes(context_, query_heads, kv_heads, rows);
+  }
+
+  Partials linear(const Linear& op) override {
+    if (op.rows <= kMaxRoundRows) return stream_linear(context_, op);
+    expand(context_, packed(op), loader_.scratch());
+    return cublas_.multiply(op, loader_.scratch());
+  }
+
+  void gated_linear(const GatedLinear& op) override {
+    if (op.product.rows <= kMaxRoundRows && packed(op.product).interleaved) {
+      stream_gated_linear(context_, op);
+    } else {
+      swiglu(context_, op, linear(op.product));
+    }
+  }
+
+  Partials embed(const Embed& op) override { return cuda::embed(context_, op); }
+  void add_norm(const AddNorm& op) override { cuda::add_norm(context_, op); }
+  void norm(const Norm& op) override { cuda::norm(context_, op); }
+  void copy_rows(const CopyRows& op) override { cuda::copy_rows(context_, op); }
+  void attention(const Attention& op) override { cuda::attention(context_, op); }
+  void gdn(const Gdn& op) override { (op.batch.prefill ? gdn_prefill : gdn_round)(context_, op); }
+  void count_tokens(const CountTokens& op) override { cuda::count_tokens(context_, op); }
+  void find_cutoffs(const FindCutoffs& op) override { cuda::find_cutoffs(context_, op); }
+  void summarize(const Summarize& op) override { cuda::summarize(context_, op); }
+  void pick(const Pick& op) override { cuda::pick(context_, op); }
+
+ private:
+  static const PackedWeights& packed(const Linear& op) { return static_cast<const PackedWeights&>(*op.weights); }
+
+  void copy(void* to, const void* from, std::size_t bytes) const {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream));
+  }
+
+  void fetch_saturations() { copy(results_.get() + kMaxResultBytes, saturations_.get(), sizeof(std::uint64_t)); }
+
+  std::string name_;
+  Context context_;
+  Memory saturations_ = device_memory(sizeof(std::uint64_t));
+  Memory results_ = pinned_memory(kMaxResultBytes + sizeof(std::uint64_t));  ///< A result, then the saturations.
+  std::size_t result_bytes_ = 0;
+  Event downloaded_;
+  WeightLoader loader_{context_};
+  Cublas cublas_{context_.stream};
+};
+
+}  // namespace
+
+const Context& context_of(const Backend& backend) { return dynamic_cast<const CudaBackend&>(backend).context(); }
+
+std::unique_ptr<Backend> make_backend(int device, bool force_volta) {
+  check(cudaSetDevice(device));
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, device));
+  Context context;
+  context.primitive = force_volta || compiled_architecture() < 75 ? Primitive::kVolta : Primitive::kTuring;
+  context.multiprocessors = properties.multiProcessorCount;
+  check(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking));
+  return std::make_unique<CudaBackend>(properties.name, context);
+}
+
+}  // namespace tandem::kernels::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda/runtime.hpp"
+
+namespace tandem::kernels::cuda {
+
+/// The large products of a prefill.
+class Cublas {
+ public:
+  explicit Cublas(cudaStream_t stream);
+  ~Cublas();
+
+  /// The product of `op`, from its matrix as FP16 [product_stride(rows), columns], with FP32 sums.
+  Partials multiply(const Linear& op, const Half* matrix);
+
+ private:
+  struct Library;
+  std::unique_ptr<Library> library_;
+};
+
+}  // namespace tandem::kernels::cuda

@@ -1,0 +1,211 @@
+// Small device functions and the launcher that all kernels share.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/runtime.hpp"
+#include "kernels/views.hpp"
+
+namespace tandem::kernels::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+struct Grid {
+  dim3 blocks;
+  int threads = 0;
+  int shared_bytes = 0;  ///< Dynamic shared memory.
+};
+
+template <typename... Params, typename... Args>
+void launch(const Context& context, void (*kernel)(Params...), const Grid& grid, const Args&... args) {
+  constexpr int kSharedWithoutOptIn = 40 << 10;  // 48 KiB, less room for a kernel's static arrays.
+  if (grid.shared_bytes > kSharedWithoutOptIn) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
+  }
+  kernel<<<grid.blocks, grid.threads, grid.shared_bytes, context.stream>>>(args...);
+  check(cudaGetLastError());
+}
+
+__device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x % kWarpSize); }
+__device__ __forceinline__ int warp_id() { return static_cast<int>(threadIdx.x / kWarpSize); }
+
+__device__ __forceinline__ half2 as_half2(std::uint32_t bits) { return reinterpret_cast<const half2&>(bits); }
+__device__ __forceinline__ std::uint32_t as_bits(half2 pair) { return reinterpret_cast<const std::uint32_t&>(pair); }
+
+/// `index` must be known at compile time once loops are unrolled, or the vector leaves its registers.
+__device__ __forceinline__ std::uint32_t word(const uint4& vector, int index) {
+  return index == 0 ? vector.x : index == 1 ? vector.y : index == 2 ? vector.z : vector.w;
+}
+
+/// Loads data that is read once, and so should not displace anything from L1.
+__device__ __forceinline__ uint4 load_streaming(const uint4* from) {
+  uint4 value;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(from));
+  return value;
+}
+
+/// Bytes 2 * pair and 2 * pair + 1 of `bytes`, each a signed integer stored plus 128. Exact.
+__device__ __forceinline__ half2 biased_bytes_to_half2(std::uint32_t bytes, int pair) {
+  // Under the byte 0x64, a byte b reads as the FP16 number 1024 + b.
+  return __hsub2(as_half2(__byte_perm(bytes, 0x64646464U, pair == 0 ? 0x4140 : 0x4342)), __float2half2_rn(1152));
+}
+
+/// Eight such bytes as FP16, times `scales`, which holds a pair of factors for each pair of values.
+__device__ __forceinline__ uint4 scale_biased_bytes(std::uint32_t low, std::uint32_t high, const uint4& scales) {
+  return {as_bits(__hmul2(biased_bytes_to_half2(low, 0), as_half2(scales.x))),
+          as_bits(__hmul2(biased_bytes_to_half2(low, 1), as_half2(scales.y))),
+          as_bits(__hmul2(biased_bytes_to_half2(high, 0), as_half2(scales.z))),
+          as_bits(__hmul2(biased_bytes_to_half2(high, 1), as_half2(scales.w)))};
+}
+
+__device__ __forceinline__ uint4 repeat(half value) {
+  const std::uint32_t pair = as_bits(__half2half2(value));
+  return {pair, pair, pair, pair};
+}
+
+/// Clamps to FP16's range, and counts that in `saturations` if it is not null. A NaN passes.
+__device__ __forceinline__ float saturate(float value, unsigned long long* saturations) {
+  constexpr float kLargestHalf = 65504;
+  if (!(fabsf(value) > kLargestHalf)) return value;
+  if (saturations != nullptr) atomicAdd(saturations, 1ULL);
+  return copysignf(kLargestHalf, value);
+}
+
+__device__ __forceinline__ std::uint32_t narrow(float low, float high, unsigned long long* saturations) {
+  return as_bits(__floats2half2_rn(saturate(low, saturations), saturate(high, saturations)));
+}
+
+/// Consecutive values of a row, in registers. Their address must be a multiple of 16 bytes.
+template <int kCount>
+struct Floats {
+  float values[kCount];
+
+  __device__ float& operator[](int index) { return values[index]; }
+  __device__ float operator[](int index) const { return values[index]; }
+
+  __device__ static Floats load(const float* from) {
+    Floats result;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      const float4 part = *reinterpret_cast<const float4*>(from + i);
+      result[i] = part.x, result[i + 1] = part.y, result[i + 2] = part.z, result[i + 3] = part.w;
+    }
+    return result;
+  }
+
+  /// Adds the planes in order, with several loads in flight.
+  __device__ static Floats load(const Partials& partials, int row, int column) {
+    constexpr int kInFlight = 24 / kCount;
+    const float* from = partials.row(row) + column;
+    Floats sum = load(from);
+    for (int first = 1; first < partials.planes; first += kInFlight) {
+      Floats parts[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < partials.planes) parts[i] = load(from + (first + i) * partials.plane_stride);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) sum += parts[i];
+    }
+    return sum;
+  }
+
+  __device__ void store(float* to) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      *reinterpret_cast<float4*>(to + i) = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+    }
+  }
+
+  __device__ Floats& operator+=(const Floats& other) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] += other[i];
+    return *this;
+  }
+
+  __device__ Floats& operator*=(float factor) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = __fmul_rn(values[i], factor);
+    return *this;
+  }
+
+  [[nodiscard]] __device__ float sum_of_squares() const {
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sum = fmaf(values[i], values[i], sum);
+    return sum;
+  }
+};
+
+__device__ __forceinline__ uint2 narrow(const Floats<4>& x, unsigned long long* saturations) {
+  return {narrow(x[0], x[1], saturations), narrow(x[2], x[3], saturations)};
+}
+
+__device__ __forceinline__ uint4 narrow(const Floats<8>& x, unsigned long long* saturations) {
+  return {narrow(x[0], x[1], saturations), narrow(x[2], x[3], saturations), narrow(x[4], x[5], saturations),
+          narrow(x[6], x[7], saturations)};
+}
+
+__device__ __forceinline__ Floats<8> widen(const uint4& halves) {
+  Floats<8> result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float2 pair = __half22float2(as_half2(word(halves, i)));
+    result[2 * i] = pair.x, result[2 * i + 1] = pair.y;
+  }
+  return result;
+}
+
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+__device__ __forceinline__ float silu(float x) { return __fmul_rn(x, sigmoid(x)); }
+
+struct Sum {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return max(a, b);
+  }
+};
+
+/// Combines the lanes whose ids differ only in the bits from `kFirstBit` up to but excluding `kEndBit`, both as masks.
+/// They all get the same result.
+template <int kFirstBit = 1, int kEndBit = kWarpSize, typename T, typename Combine>
+__device__ __forceinline__ T warp_reduce(T value, Combine combine) {
+#pragma unroll
+  for (int bit = kFirstBit; bit < kEndBit; bit *= 2) value = combine(value, __shfl_xor_sync(kAllLanes, value, bit));
+  return value;
+}
+
+/// Every thread of a block of whole warps must call it, and gets the same result.
+template <typename T, typename Combine>
+__device__ __forceinline__ T block_reduce(T value, Combine combine, T identity) {
+  __shared__ T of_warp[kWarpSize];
+  value = warp_reduce(value, combine);
+  __syncthreads();  // The last call's readers are done.
+  if (lane_id() == 0) of_warp[warp_id()] = value;
+  __syncthreads();
+  return warp_reduce(lane_id() < blockDim.x / kWarpSize ? of_warp[lane_id()] : identity, combine);
+}
+
+/// Maps floats to integers of the same order, and back.
+__device__ __forceinline__ std::uint32_t to_ordered(float value) {
+  const std::uint32_t bits = __float_as_uint(value);
+  return (bits >> 31U) != 0 ? ~bits : bits | 0x80000000U;
+}
+
+__device__ __forceinline__ float from_ordered(std::uint32_t ordered) {
+  return __uint_as_float((ordered >> 31U) != 0 ? ordered & 0x7FFFFFFFU : ~ordered);
+}
+
+}  // namespace tandem::kernels::cuda

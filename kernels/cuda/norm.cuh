@@ -1,0 +1,44 @@
+// The row-wise kernels give a block one row, and each thread 8 of its columns.
+#pragma once
+
+#include "kernels/cuda/device_math.cuh"
+#include "kernels/norm.hpp"
+
+namespace tandem::kernels::cuda {
+
+inline constexpr int kThreadColumns = 8;
+inline constexpr int kMaxRowThreads = kMaxNormWidth / kThreadColumns;
+using Columns = Floats<kThreadColumns>;
+
+inline Grid block_per_row(int rows, int width) { return {dim3(rows), round_up(width / kThreadColumns, kWarpSize)}; }
+
+__device__ __forceinline__ int thread_column() { return static_cast<int>(threadIdx.x) * kThreadColumns; }
+
+/// Writes N(x) to `out`. `load_x` is called only by threads that have columns.
+template <typename LoadX>
+__device__ __forceinline__ void normalize_row(const NormWeights& norm, Half* out, unsigned long long* saturations,
+                                              LoadX load_x) {
+  const bool has_columns = thread_column() < norm.width;
+  const Columns weight = has_columns ? Columns::load(norm.weight + thread_column()) : Columns{};
+  Columns x = has_columns ? load_x() : Columns{};
+  const float mean_square = block_reduce(x.sum_of_squares(), Sum{}, 0.0F) / static_cast<float>(norm.width);
+  x *= rsqrtf(mean_square + norm.epsilon);
+#pragma unroll
+  for (int i = 0; i < kThreadColumns; ++i) x[i] = fmaf(x[i], weight[i], x[i]);
+  if (has_columns) *reinterpret_cast<uint4*>(out + thread_column()) = narrow(x, saturations);
+}
+
+/// AddNorm for the block's row, with the update that `load_update` gives.
+template <typename LoadUpdate>
+__device__ __forceinline__ void add_and_normalize_row(const AddNorm& op, unsigned long long* saturations,
+                                                      LoadUpdate load_update) {
+  normalize_row(op.norm, op.out.row(blockIdx.x), saturations, [&] {
+    float* residual = op.residual + std::size_t{blockIdx.x} * op.norm.width + thread_column();
+    Columns x = op.accumulate ? Columns::load(residual) : Columns{};
+    x += load_update();
+    x.store(residual);
+    return x;
+  });
+}
+
+}  // namespace tandem::kernels::cuda

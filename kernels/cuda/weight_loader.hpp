@@ -1,0 +1,48 @@
+// Brings matrices from a mapped file to the GPU, and repacks them there.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "kernels/cuda/packed_weights.hpp"
+
+namespace tandem::kernels::cuda {
+
+class WeightLoader {
+ public:
+  explicit WeightLoader(const Context& context);
+
+  [[nodiscard]] static std::size_t weight_bytes(const WeightSource& source);
+  [[nodiscard]] static std::size_t scratch_bytes(const WeightSource& source);
+
+  void reserve(std::size_t bytes);
+  [[nodiscard]] std::unique_ptr<Weights> load(const WeightSource& source);
+
+  /// Holds any loaded matrix but a table as FP16. While loading, it holds the file's blocks on their way to be packed.
+  [[nodiscard]] Half* scratch() const { return reinterpret_cast<Half*>(scratch_.get()); }
+
+ private:
+  /// One is filled by the CPU while the other is copied to the GPU.
+  struct Staging {
+    Memory memory = pinned_memory(kStagingBytes);
+    Event copied;
+  };
+
+  static constexpr std::size_t kStagingBytes = std::size_t{32} << 20U;
+
+  std::byte* place(PackedWeights& weights, std::size_t bytes);
+  void fill(const Segment& segment, std::span<const SourceRow> rows, std::span<const ColumnRun> runs);
+
+  const Context& context_;
+  std::array<Staging, 2> staging_;
+  std::size_t batches_ = 0;
+  std::size_t scratch_bytes_ = kStagingBytes;
+  Memory scratch_ = device_memory(kStagingBytes);
+  std::optional<Memory> reserved_;
+  std::span<std::byte> unused_;  ///< Of `reserved_`.
+};
+
+}  // namespace tandem::kernels::cuda

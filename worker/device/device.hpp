@@ -1,0 +1,67 @@
+// What a rank computes with: a backend, a way to reach the other ranks, and a way to replay work.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "kernels/backend.hpp"
+
+namespace tandem::worker {
+
+/// Every rank makes the same calls in the same order. They are queued among the backend's ops.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+
+  /// Backend::add_norm with the sum of all ranks' updates, taken in rank order so that all get the same bits.
+  virtual void add_norm(const kernels::AddNorm& op) = 0;
+  /// `all` becomes every rank's `bytes`, a multiple of 16, in rank order. `mine` lies outside it.
+  virtual void all_gather(const void* mine, void* all, std::size_t bytes) = 0;
+  /// Throws Error if an exchange failed, which voids the results since. Call it once they are downloaded.
+  virtual void check() = 0;
+};
+
+struct CollectiveOptions {
+  std::string kind;  ///< "auto", "mailbox", "nccl" or "host".
+  int max_rows = 0;  ///< Of an add_norm.
+  int width = 0;
+};
+
+struct Connection {
+  std::unique_ptr<Collective> collective;
+  std::string name;   ///< As in proto::Ready.
+  std::string probe;  ///< What the start-up probe found.
+};
+
+struct DeviceOptions {
+  int rank = 0;
+  int ranks = 1;
+  std::string backend;  ///< "cpu" or "cuda".
+  int device = 0;
+  std::string kernels;  ///< "auto", "native" or "volta".
+  int shared_fd = -1;   ///< A memory file that all ranks have open.
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual kernels::Backend& backend() = 0;
+  /// "cpu", "volta" or "native".
+  [[nodiscard]] virtual std::string kernels_name() const = 0;
+
+  /// The most of the backend's memory that connect() takes. Linear in `max_rows`.
+  [[nodiscard]] virtual std::size_t collective_bytes(const CollectiveOptions& options) const = 0;
+  /// All ranks call it together, and come to the same choice.
+  [[nodiscard]] virtual Connection connect(const CollectiveOptions& options) = 0;
+
+  /// Does what `work` queues, which must be the same for equal keys. A GPU records it as a graph once, and replays it.
+  virtual void replay(std::uint64_t key, const std::function<void()>& work) = 0;
+};
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options);
+
+}  // namespace tandem::worker

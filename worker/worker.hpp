@@ -1,0 +1,35 @@
+// One rank. It carries out commands and decides nothing: given the same commands, every rank does the same thing.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "proto/messages.hpp"
+#include "worker/device/device.hpp"
+
+namespace tandem::worker {
+
+class ShardLoader;
+class Runner;
+
+/// Every function throws Error for a command that is out of order or out of range, or that cannot be carried out.
+class Worker {
+ public:
+  Worker(Device& device, int rank, int ranks);
+  ~Worker();
+
+  proto::Footprint measure(const proto::Measure& command);
+  proto::Ready load(const proto::Load& command, const std::function<void(double fraction)>& on_progress);
+  /// For any other command.
+  proto::StepResult step(const proto::Command& command);
+
+ private:
+  Device& device_;
+  int rank_;
+  int ranks_;
+  proto::Measure settings_;
+  std::unique_ptr<ShardLoader> loader_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace tandem::worker
