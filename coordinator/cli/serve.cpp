@@ -63,7 +63,6 @@ class Coordinator {
   }
 
   void load() {
-    const Clock::time_point start = Clock::now();
     cluster::ClusterOptions& cluster = options_.cluster;
     cluster.placement = cluster::find_placement(options_.placement);
     cluster.model.model_path = hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement));
@@ -78,7 +77,7 @@ class Coordinator {
     engine::Engine& engine = start_engine(file->config(), text, tokenizer);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine)});
-    log_summary(id, Clock::now() - start);
+    log_summary(id);
   }
 
   /// Returns the exit code.
@@ -116,11 +115,10 @@ class Coordinator {
     return *engine_;
   }
 
-  void log_summary(const std::string& id, std::chrono::duration<double> load_time) const {
+  void log_summary(const std::string& id) const {
     const cluster::ClusterStatus& status = cluster_->status();
-    spdlog::info("{} loaded in {:.1f} s: ranks {}, kernels {}, collective {}", id, load_time.count(),
-                 status.workers.size(), status.kernels, status.collective);
-    spdlog::info("Context {} tokens, requests at once {}", status.memory.max_context, status.memory.slots);
+    spdlog::info("Serving {}: ranks {}, context {} tokens, requests at once {}", id, status.workers.size(),
+                 status.memory.max_context, status.memory.slots);
     spdlog::info("Ready at {}/v1, {}", server_.url(), options_.api_key.empty() ? "with no API key" : "with an API key");
   }
 
