@@ -1,0 +1,68 @@
+// Carries out steps on a loaded shard.
+//
+// The MTP layer reads each row's sample at the end of the step that drew it, before anyone knows which rows will be
+// kept. That is sound because a kept draft equals its sample, and it lets the reply travel while the GPU works. The
+// next round drafts from the state of the last row that was kept.
+#pragma once
+
+#include <memory>
+
+#include "worker/model/model.hpp"
+#include "worker/slots.hpp"
+
+namespace tandem::worker {
+
+class Runner {
+ public:
+  Runner(Device& device, std::unique_ptr<Collective> collective, const ShardShape& shape, Shard shard,
+         const Capacity& capacity, int vocab_size, bool graphs);
+
+  proto::StepResult run(const proto::Open& command);
+  proto::StepResult run(const proto::Prefill& command);
+  proto::StepResult run(const proto::Round& command);
+  proto::StepResult run(const proto::SwapOut& command);
+  proto::StepResult run(const proto::SwapIn& command);
+  proto::StepResult run(const proto::Discard& command);
+
+ private:
+  /// What a round's graph depends on.
+  struct RoundShape {
+    int sequences = 0;
+    int width = 0;
+    int mtp_drafts = 0;
+    bool needs_cutoffs = false;
+  };
+
+  [[nodiscard]] RoundShape shape_of(const proto::Round& command);
+  void plan_commit(int sequence, int slot_index, int keep);
+  void plan_entry(int sequence, int width, const proto::RoundEntry& entry);
+  void queue_commit_counts();
+  void queue_round(const RoundShape& shape);
+  void queue_mtp_advance(const RoundShape& shape);
+  void replay(std::uint64_t key, const std::function<void()>& work);
+
+  void score(const proto::Prefill& command, kernels::HalfRows hidden, proto::SequenceResult& result);
+
+  void require_tokens(std::span<const int> tokens) const;
+  [[nodiscard]] kernels::RowRequest request_for(int slot_index, int position);
+  [[nodiscard]] int mtp_state_row(int slot_index, int row) const;
+  void clear_step();
+  void upload_step();
+  void begin_results(int rows);
+  const StepRows& finish_results();
+
+  Device& device_;
+  kernels::Backend& backend_;
+  std::unique_ptr<Collective> collective_;
+  ShardShape shape_;
+  Shard shard_;
+  int vocab_size_;
+  bool graphs_;
+  kernels::Memory memory_;
+  Buffers buffers_;
+  Model model_;
+  Slots slots_;
+  Step step_{};  ///< The host's copy.
+};
+
+}  // namespace tandem::worker

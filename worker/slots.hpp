@@ -1,0 +1,63 @@
+// The host's record of each sequence: its pages, its length, and the rows that wait to be committed. It checks every
+// index before it can reach a kernel, where a wrong one would be a stray write.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "proto/messages.hpp"
+#include "worker/model/buffers.hpp"
+
+namespace tandem::worker {
+
+/// Throws Error about a command unless `condition` holds.
+void require(bool condition, const char* rule);
+
+struct Slot {
+  bool open = false;
+  SamplingSettings sampling;
+  int top_logprobs = 0;
+  int length = 0;  ///< Committed tokens.
+  std::vector<int> pages;
+  std::vector<int> pending;  ///< The last round's anchor and drafts.
+  int mtp_row = 0;           ///< Which of the slot's saved MTP states follows the last committed token.
+};
+
+class Slots {
+ public:
+  Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers);
+
+  /// An open slot.
+  Slot& operator[](int index);
+
+  void open(const proto::Open& command);
+  /// Appends pages, which must then hold `tokens`.
+  void extend(int index, std::span<const int> pages, int tokens);
+
+  /// The slot must have nothing left to commit.
+  void swap_out(int index, std::uint64_t ticket);
+  void swap_in(const proto::SwapIn& command);
+  void discard(std::uint64_t ticket);
+
+ private:
+  struct Swapped {
+    Slot slot;
+    std::vector<std::vector<std::byte>> state;   ///< As Buffers::slot_memory().
+    std::vector<std::vector<std::byte>> layers;  ///< Each one's pages in order.
+  };
+
+  Slot& reset(int index);
+  /// Calls `copy(backend memory, host memory)` for all of a slot, in as few pieces as its pages allow.
+  template <typename Copy>
+  void transfer(int index, Swapped& swapped, Copy copy);
+
+  kernels::Backend& backend_;
+  const ShardShape& shape_;
+  const Buffers& buffers_;
+  std::vector<Slot> slots_;
+  std::unordered_map<std::uint64_t, Swapped> swapped_;
+};
+
+}  // namespace tandem::worker
