@@ -1,0 +1,13 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp model/*.cpp device/*.cpp)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
+if(TANDEM_CUDA)
+  list(APPEND sources device/cuda/*.cpp)
+endif()
+tandem_library(tandem_worker SOURCES ${sources} LINKS tandem_common tandem_kernels tandem_proto)
+if(TANDEM_CUDA)
+  target_include_directories(tandem_worker SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+endif()
+
+add_executable(tandem-worker main.cpp)
+target_link_libraries(tandem-worker PRIVATE tandem_worker tandem_metrics CLI11::CLI11)
+tandem_enable_warnings(tandem-worker)

@@ -1,0 +1,119 @@
+#include "worker/device/cpu_device.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <optional>
+#include <thread>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "worker/device/host_group.hpp"
+#include "worker/device/lone_rank.hpp"
+
+namespace tandem::worker {
+namespace {
+
+/// The cores' worth of time that a container allows, under either version of control groups.
+std::optional<int> core_quota() {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(ceil_div(quota, period));
+}
+
+int usable_cores() {
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                        ? CPU_COUNT(&allowed)
+                        : static_cast<int>(std::thread::hardware_concurrency());
+  return std::min(cores, core_quota().value_or(cores));
+}
+
+/// Exchanges FP32 rows, and hands the ranks' pieces to the backend as the planes of one update.
+class SharedMemoryCollective final : public Collective {
+ public:
+  SharedMemoryCollective(kernels::Backend& backend, HostGroup& group) : backend_(backend), group_(group) {}
+
+  void add_norm(const kernels::AddNorm& op) override {
+    const int piece_rows = kPieceFloats / op.norm.width;
+    for (int first = 0; first < op.rows; first += piece_rows)
+      add_norm(op, first, std::min(piece_rows, op.rows - first));
+  }
+
+  void all_gather(const void* mine, void* all, std::size_t bytes) override { group_.all_gather(mine, all, bytes); }
+  void check() override {}
+
+ private:
+  static constexpr int kPieceFloats = HostGroup::kPieceBytes / sizeof(float);
+
+  void add_norm(const kernels::AddNorm& op, int first, int rows) {
+    const int width = op.norm.width;
+    auto* outgoing = reinterpret_cast<float*>(group_.outbox());
+    for (int row = first; row < first + rows; ++row) {
+      for (int column = 0; column < width; ++column) *outgoing++ = op.update.at(row, column);
+    }
+    kernels::AddNorm piece = op;
+    piece.update = {.data = reinterpret_cast<const float*>(group_.exchange()),
+                    .stride = width,
+                    .planes = group_.ranks(),
+                    .plane_stride = kPieceFloats};
+    piece.residual += std::ptrdiff_t{first} * width;
+    piece.rows = rows;
+    piece.out = op.out.from_row(first);
+    backend_.add_norm(piece);
+  }
+
+  kernels::Backend& backend_;
+  HostGroup& group_;
+};
+
+void require_automatic(const CollectiveOptions& options) {
+  if (options.kind == "auto") return;
+  throw Error("--collective " + options.kind + " is for GPUs, but the ranks run on the CPU; drop that flag");
+}
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const DeviceOptions& options)
+      : backend_(kernels::make_cpu_backend(std::max(1, usable_cores() / options.ranks))) {
+    if (options.ranks > 1) group_.emplace(options.shared_fd, options.rank, options.ranks);
+  }
+
+  [[nodiscard]] kernels::Backend& backend() override { return *backend_; }
+  [[nodiscard]] std::string kernels_name() const override { return "cpu"; }
+
+  [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
+    require_automatic(options);
+    return group_ ? HostGroup::bytes_per_rank() : 0;
+  }
+
+  [[nodiscard]] Connection connect(const CollectiveOptions& options) override {
+    require_automatic(options);
+    if (!group_) {
+      return LoneRank::connect(*backend_,
+                               [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
+    }
+    return {.collective = std::make_unique<SharedMemoryCollective>(*backend_, *group_),
+            .name = "shared-memory",
+            .probe = {}};
+  }
+
+  void replay(std::uint64_t /*key*/, const std::function<void()>& work) override { work(); }
+
+ private:
+  std::unique_ptr<kernels::Backend> backend_;
+  std::optional<HostGroup> group_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cpu_device(const DeviceOptions& options) { return std::make_unique<CpuDevice>(options); }
+
+}  // namespace tandem::worker

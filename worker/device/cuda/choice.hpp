@@ -1,0 +1,15 @@
+// Picks the collective of GPU ranks: the mailbox in device memory, failing that the one in host memory, then NCCL.
+#pragma once
+
+#include "worker/device/device.hpp"
+#include "worker/device/host_group.hpp"
+
+namespace tandem::worker {
+
+/// As Device::collective_bytes, for two ranks or more.
+std::size_t gpu_collective_bytes(const CollectiveOptions& options, int ranks);
+
+/// As Device::connect, for two ranks or more.
+Connection choose_gpu_collective(kernels::Backend& backend, HostGroup& group, const CollectiveOptions& options);
+
+}  // namespace tandem::worker

@@ -1,0 +1,82 @@
+#include "worker/device/cuda/cuda_device.hpp"
+
+#include <optional>
+#include <unordered_map>
+
+#include "kernels/cuda/runtime.hpp"
+#include "worker/device/cuda/choice.hpp"
+#include "worker/device/lone_rank.hpp"
+
+namespace tandem::worker {
+namespace {
+
+namespace cuda = kernels::cuda;
+
+using Graph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
+using RunnableGraph = std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)>;
+
+/// Records what `work` queues on `stream`, without running it.
+RunnableGraph record(cudaStream_t stream, const std::function<void()>& work) {
+  // In the global mode, calls from NCCL's own threads would void the capture.
+  cuda::check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream, &captured);
+  const Graph graph(captured, cudaGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  cuda::check(status);
+
+  cudaGraphExec_t runnable = nullptr;
+  cuda::check(cudaGraphInstantiate(&runnable, graph.get(), 0));
+  return {runnable, cudaGraphExecDestroy};
+}
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(const DeviceOptions& options)
+      : backend_(cuda::make_backend(options.device, options.kernels == "volta")),
+        context_(cuda::context_of(*backend_)) {
+    if (options.ranks > 1) group_.emplace(options.shared_fd, options.rank, options.ranks);
+  }
+
+  [[nodiscard]] kernels::Backend& backend() override { return *backend_; }
+  [[nodiscard]] std::string kernels_name() const override {
+    return context_.primitive == cuda::Primitive::kVolta ? "volta" : "native";
+  }
+
+  [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
+    return group_ ? gpu_collective_bytes(options, group_->ranks()) : 0;
+  }
+
+  [[nodiscard]] Connection connect(const CollectiveOptions& options) override {
+    if (group_) return choose_gpu_collective(*backend_, *group_, options);
+    Connection connection = LoneRank::connect(*backend_, [this](void* to, const void* from, std::size_t bytes) {
+      cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, context_.stream));
+    });
+    if (options.kind != "auto") connection.probe = "one rank has no use for --collective " + options.kind;
+    return connection;
+  }
+
+  void replay(std::uint64_t key, const std::function<void()>& work) override {
+    auto graph = graphs_.find(key);
+    if (graph == graphs_.end()) graph = graphs_.emplace(key, record(context_.stream, work)).first;
+    cuda::check(cudaGraphLaunch(graph->second.get(), context_.stream));
+  }
+
+ private:
+  std::unique_ptr<kernels::Backend> backend_;
+  const cuda::Context& context_;
+  std::optional<HostGroup> group_;
+  std::unordered_map<std::uint64_t, RunnableGraph> graphs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cuda_device(const DeviceOptions& options) { return std::make_unique<CudaDevice>(options); }
+
+}  // namespace tandem::worker

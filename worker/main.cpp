@@ -1,0 +1,189 @@
+// tandem-worker: one rank, which `tandem` starts and ends.
+#include <spdlog/spdlog.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/log.hpp"
+#include "common/metrics/metrics.hpp"
+#include "kernels/cuda/devices.hpp"
+#include "proto/channel.hpp"
+#include "worker/worker.hpp"
+
+namespace tandem::worker {
+namespace {
+
+constexpr std::chrono::milliseconds kProgressInterval{200};
+
+struct Flags {
+  bool list_devices = false;
+  std::string endpoint;
+  DeviceOptions device{.backend = "cpu", .kernels = "auto"};
+  int metrics_port = 0;
+  pid_t parent = 0;
+};
+
+void declare_flags(CLI::App& app, Flags& flags) {
+  CLI::App* task = app.add_option_group("Task")->require_option(1);
+  task->add_flag("--list-devices", flags.list_devices, "Print the usable GPUs as JSON");
+  CLI::Option* endpoint = task->add_option("--endpoint", flags.endpoint, "Serve the coordinator at this ipc:// path");
+
+  DeviceOptions& device = flags.device;
+  app.add_option("--rank", device.rank, "This rank, from 0")->check(CLI::Range(0, kMaxRanks - 1));
+  app.add_option("--ranks", device.ranks, "The number of ranks")->check(CLI::Range(1, kMaxRanks));
+  app.add_option("--backend", device.backend, "Where to compute")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--device", device.device, "The GPU's index");
+  app.add_option("--kernels", device.kernels, "The GPU's kernels")->check(CLI::IsMember({"auto", "native", "volta"}));
+  app.add_option("--shared-fd", device.shared_fd, "A memory file that all ranks have open");
+  app.add_option("--metrics-port", flags.metrics_port, "The loopback port of /metrics; 0 takes any free one");
+  endpoint->needs(app.add_option("--parent-pid", flags.parent, "The coordinator, with which this process ends"));
+}
+
+kernels::cuda::DeviceList find_devices() {
+#ifdef TANDEM_CUDA
+  try {
+    return kernels::cuda::list_devices();
+  } catch (const Error& error) {
+    return {.usable = {}, .problem = error.what()};
+  }
+#else
+  return {.usable = {}, .problem = "this build has no CUDA"};
+#endif
+}
+
+void print_devices() {
+  const kernels::cuda::DeviceList found = find_devices();
+  nlohmann::json devices = nlohmann::json::array();
+  for (const kernels::cuda::DeviceInfo& device : found.usable) {
+    devices.push_back({{"index", device.index},
+                       {"name", device.name},
+                       {"total_bytes", device.total_bytes},
+                       {"free_bytes", device.free_bytes},
+                       {"compute_capability", device.compute_capability}});
+  }
+  std::cout << nlohmann::json{{"devices", devices}, {"problem", found.problem}} << std::endl;
+}
+
+/// An orphan would hold its GPU's memory. And a Ctrl-C reaches the whole process group, while the coordinator still
+/// needs its ranks to finish the open requests.
+void end_only_with(pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) throw Error("the coordinator is gone");
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, SIG_IGN);
+}
+
+std::unique_ptr<http::Server> serve_metrics(int port) {
+  try {
+    return metrics::serve("127.0.0.1", port);
+  } catch (const Error& error) {
+    throw Error(std::string("cannot serve /metrics; give another --worker-metrics-port, or 0 for any: ") +
+                error.what());
+  }
+}
+
+/// Answers the coordinator's commands.
+class Service {
+ public:
+  explicit Service(const Flags& flags) : flags_(flags), channel_(std::in_place, flags.endpoint, flags.device.rank) {}
+
+  /// Ends the process on a failure, without tearing the device down, which could wait for a stalled GPU.
+  [[noreturn]] void run() {
+    try {
+      start();
+      while (true) answer(channel_->receive());
+    } catch (const std::exception& error) {
+      report(error);
+    }
+    std::_Exit(EXIT_FAILURE);
+  }
+
+ private:
+  void start() {
+    metrics_server_ = serve_metrics(flags_.metrics_port);
+    device_ = open_device(flags_.device);
+    worker_.emplace(*device_, flags_.device.rank, flags_.device.ranks);
+    reply(proto::Hello{.rank = flags_.device.rank, .metrics_url = metrics_server_->url() + "/metrics"});
+  }
+
+  void answer(const proto::Command& command) {
+    step_ = command.step;
+    if (const auto* measure = std::get_if<proto::Measure>(&command.body)) {
+      reply(worker_->measure(*measure));
+    } else if (const auto* load = std::get_if<proto::Load>(&command.body)) {
+      reply(worker_->load(*load, [this](double fraction) { report_progress(fraction); }));
+    } else {
+      proto::StepResult result = worker_->step(command);
+      steps_.Increment();
+      saturations_.Increment(static_cast<double>(device_->backend().saturations()) - saturations_.Value());
+      reply(std::move(result));
+    }
+  }
+
+  void report_progress(double fraction) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_progress_ < kProgressInterval && fraction < 1) return;
+    last_progress_ = now;
+    reply(proto::Progress{fraction});
+  }
+
+  void report(const std::exception& failure) {
+    try {
+      reply(proto::Failure{failure.what()});
+      channel_.reset();  // Waits for the reply to leave.
+    } catch (const std::exception&) {
+      spdlog::error("{}", failure.what());
+    }
+  }
+
+  void reply(decltype(proto::Reply::body) body) { channel_->send({.step = step_, .body = std::move(body)}); }
+
+  const Flags& flags_;
+  std::optional<proto::WorkerChannel> channel_;
+  prometheus::Counter& steps_ = metrics::counter("tandem_worker_steps_total", "Steps that this rank has carried out");
+  prometheus::Counter& saturations_ =
+      metrics::counter("tandem_worker_saturations_total", "Values clamped to the range of FP16");
+  std::unique_ptr<http::Server> metrics_server_;
+  std::unique_ptr<Device> device_;
+  std::optional<Worker> worker_;
+  std::uint64_t step_ = 0;
+  std::chrono::steady_clock::time_point last_progress_;
+};
+
+int run(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("One rank of a Tandem server. Run `tandem`, which starts its ranks itself.");
+  declare_flags(app, flags);
+  CLI11_PARSE(app, argc, argv);
+  if (flags.list_devices) {
+    print_devices();
+    return EXIT_SUCCESS;
+  }
+  set_up_logging("rank " + std::to_string(flags.device.rank));
+  if (flags.device.rank >= flags.device.ranks) throw Error("--rank must be less than --ranks");
+  if (flags.device.rank == 0 && flags.device.backend == "cpu" && flags.device.kernels != "auto") {
+    spdlog::warn("--kernels {} is for GPUs, and has no effect on the CPU", flags.device.kernels);
+  }
+  end_only_with(flags.parent);
+  Service(flags).run();
+}
+
+}  // namespace
+}  // namespace tandem::worker
+
+int main(int argc, char** argv) {
+  try {
+    return tandem::worker::run(argc, argv);
+  } catch (const std::exception& error) {
+    spdlog::error("{}", error.what());
+    return EXIT_FAILURE;
+  }
+}
