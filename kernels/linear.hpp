@@ -1,4 +1,5 @@
-// Products with weight matrices: y[t, n] = sum over k of x[t, k] * W[n, k], with FP16 operands and FP32 sums.
+// Products with weight matrices: y[t, n] = sum over k of x[t, k] * W[n, k], with FP16 x and FP32 sums. The GPU
+// rounds each decoded weight to FP16 too.
 // Up to kMaxRoundRows rows, a row's result has the same bits whatever the other rows are, and however many.
 #pragma once
 
@@ -18,7 +19,7 @@ inline constexpr int kMaxPlanes = 16;
 
 enum class WeightRole : std::uint8_t {
   kProjection,
-  kGated,  ///< For GatedLinear: all gate rows, then as many up rows.
+  kGated,  ///< For GatedLinear: all gate rows, a multiple of 4, then as many up rows.
   kTable,  ///< For Embed, and for Linear with at most kMaxRoundRows rows, which then gives a single plane.
 };
 

@@ -231,6 +231,7 @@ struct SixBitEncoding {
 /// Q8_0: weight = d * code, with FP16 d for a unit.
 struct EightBitEncoding {
   static constexpr int kSlabs = 1;
+  static constexpr int kBlockBytes = block_info(BlockType::kQ8_0).bytes;
 
   struct Record {
     uint4 codes[2 * kLaneUnits][kWarpSize];  ///< Plus 128.
@@ -257,7 +258,7 @@ struct EightBitEncoding {
   template <typename Mma>
   __device__ static void pack(Record& record, const RecordSource& source) {
     for (int unit = 0; unit < kLaneUnits; ++unit) {
-      const std::uint8_t* block = source.row_of<Mma>(unit) + stored_bytes(BlockType::kQ8_0, column_of<Mma>(unit));
+      const std::uint8_t* block = source.row_of<Mma>(unit) + column_of<Mma>(unit) / kUnitColumns * kBlockBytes;
       reinterpret_cast<std::uint16_t*>(&record.scales[lane_id()])[unit] = read_u16(block);
       const auto four = [&](int i) { return (read_u16(block + 2 + i) | read_u16(block + 4 + i) << 16U) ^ 0x80808080U; };
       record.codes[2 * unit][lane_id()] = {four(0), four(4), four(8), four(12)};

@@ -111,7 +111,7 @@ __device__ void shift_history(const Gdn& op, int head, GdnHeadState& state) {
 }
 
 /// Blocks: x selects kBlockRows rows of S, and y the value head.
-__global__ void __launch_bounds__(kThreads) recurrence_kernel(const __grid_constant__ Gdn op, Scratch scratch) {
+__global__ void __launch_bounds__(kThreads, 2) recurrence_kernel(const __grid_constant__ Gdn op, Scratch scratch) {
   __shared__ alignas(16) Stage stage;
   const int head = blockIdx.y;
   GdnHeadState& stored = state_of(op, head);

@@ -14,11 +14,9 @@ __device__ typename Encoding::Record& record_at(const Segment& segment, int slab
 }
 
 template <typename Mma, typename Encoding>
-__global__ void pack_kernel(Segment segment, const std::uint8_t* blocks) {
-  const int row_bytes = static_cast<int>(stored_bytes(segment.type, segment.columns));
+__global__ void pack_kernel(Segment segment, const std::uint8_t* blocks, int row_bytes) {
   const int first_row = blockIdx.y * kSlabRows;
-  const std::uint8_t* first = blocks + std::size_t{1} * first_row * row_bytes +
-                              stored_bytes(segment.type, blockIdx.x * kRecordColumns<Encoding>);
+  const std::uint8_t* first = blocks + std::size_t{1} * first_row * row_bytes + row_bytes / gridDim.x * blockIdx.x;
   Encoding::template pack<Mma>(record_at<Encoding>(segment, blockIdx.y),
                                {segment.type, first, row_bytes, segment.rows - first_row});
 }
@@ -89,7 +87,8 @@ std::size_t packed_bytes(BlockType type, int rows, int columns) {
 void pack(const Context& context, const Segment& segment, const std::byte* blocks) {
   with_kernel_types(context, segment.type, [&]<typename Mma, typename Encoding>(Mma, Encoding) {
     launch(context, pack_kernel<Mma, Encoding>, warp_per_record<Encoding>(segment, ceil_div(segment.rows, kSlabRows)),
-           segment, reinterpret_cast<const std::uint8_t*>(blocks));
+           segment, reinterpret_cast<const std::uint8_t*>(blocks),
+           static_cast<int>(stored_bytes(segment.type, segment.columns)));
   });
 }
 

@@ -27,23 +27,26 @@ __device__ Key key_of(const Candidate& candidate) {
 template <typename Item>
 __device__ __forceinline__ void select_best(int count, Candidate* out, Item item) {
   if (count == 0) return;
-  Candidate items[kThreadItems];
+  Key keys[kThreadItems];
+  float logits[kThreadItems];
+  Key mine = 0;
 #pragma unroll
-  for (int i = 0; i < kThreadItems; ++i) items[i] = item(i);
-  const auto best_below = [&](Key limit) {
-    Candidate best = no_candidate();
-#pragma unroll
-    for (const Candidate& candidate : items) {
-      if (key_of(candidate) < limit && key_of(candidate) > key_of(best)) best = candidate;
-    }
-    return best;
-  };
-  Candidate mine = best_below(~Key{0});
+  for (int i = 0; i < kThreadItems; ++i) {
+    const Candidate candidate = item(i);
+    keys[i] = key_of(candidate);
+    logits[i] = candidate.logit;
+    mine = max(mine, keys[i]);
+  }
   for (int rank = 0; rank < count; ++rank) {
-    const Key winner = block_reduce(key_of(mine), Max{}, Key{0});
-    if (winner != key_of(mine) || (winner == 0 && threadIdx.x != 0)) continue;
-    out[rank] = mine;
-    mine = best_below(winner);
+    const Key winner = block_reduce(mine, Max{}, Key{0});
+    if (winner == 0 && threadIdx.x == 0) out[rank] = no_candidate();
+    if (winner == 0 || winner != mine) continue;
+    mine = 0;
+#pragma unroll
+    for (int i = 0; i < kThreadItems; ++i) {
+      if (keys[i] == winner) out[rank] = {from_ordered(winner >> 32U), static_cast<int>(~winner), logits[i]};
+      if (keys[i] < winner) mine = max(mine, keys[i]);
+    }
   }
 }
 

@@ -214,7 +214,7 @@ TEST_CASE("gated_linear: every block type, and different ones for gate and up") 
 TEST_CASE("gated_linear: ragged sizes") {
   Cases cases;
   check_product(cases, {{{kQ4_K, 40}, {kQ4_K, 40}}, {{0, 256}}, kGated});
-  check_product(cases, {{{kQ5_K, 37}, {kQ8_0, 37}}, {{0, 768}}, kGated});
+  check_product(cases, {{{kQ5_K, 36}, {kQ8_0, 36}}, {{0, 768}}, kGated});
 }
 
 TEST_CASE("linear and gated_linear: sums beyond FP16") {

@@ -19,6 +19,7 @@ class Collective {
   /// Backend::add_norm with the sum of all ranks' updates, taken in rank order so that all get the same bits.
   virtual void add_norm(const kernels::AddNorm& op) = 0;
   /// `all` becomes every rank's `bytes`, a multiple of 16, in rank order. `mine` lies outside it.
+  /// It must hold no 32-bit word of all ones, which the mailbox reserves: no negative integer, that is.
   virtual void all_gather(const void* mine, void* all, std::size_t bytes) = 0;
   /// Throws Error if an exchange failed, which voids the results since. Call it once they are downloaded.
   virtual void check() = 0;
