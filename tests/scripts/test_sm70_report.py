@@ -1,0 +1,85 @@
+"""The report on sm_70 machine code, with a stand-in for cuobjdump that prints a made-up listing."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "sm70_report.py"
+NAMESPACE = "_ZN6tandem7kernels4cuda12_GLOBAL__N_1"
+Q4_K = f"{NAMESPACE}13linear_kernelINS1_8VoltaMmaENS1_14AffineEncodingILi4EEELi1EEEvNS2_7ProductE"
+ATTENTION = f"{NAMESPACE}16attention_kernelINS1_8VoltaMmaENS1_8Int8PageELi6EEEvNS0_9AttentionENS2_7ScratchE"
+NORM = f"{NAMESPACE}11norm_kernelENS0_4NormEPy"
+HMMA = "HMMA.884.F32.F32.STEP0 R4, R8.ROW, R10.COL, R4"
+SPILL = "STL [R1+0x4], R2"
+
+
+def listing(symbol, code):
+    """Instruction i is at address 16 * i."""
+    instructions = "".join(f"        /*{16 * i:04x}*/    {text} ;    /* 0x0 */\n" for i, text in enumerate(code))
+    return (
+        f" Function {symbol}:\n  REG:133 STACK:0 SHARED:4224 LOCAL:0\n\n"
+        f".nv.info.{symbol}\n\tAttribute:\tEIATTR_MAX_THREADS\n\tFormat:\tEIFMT_SVAL\n\tValue:\t0x80 0x1 0x1 \n\n"
+        f"\t\tFunction : {symbol}\n{instructions}\n"
+    )
+
+
+def q4_k_loop(slots):
+    """32 HMMA stand for 1,024 weights."""
+    body = ["LDG.E.128.SYS R4, [R2]", *[HMMA] * 32, *["HADD2 R0, R0, R1"] * (slots - 34), "@P0 BRA 0x10"]
+    return listing(Q4_K, ["LDG.E.U16.SYS R0, [R2]", *body, SPILL, "EXIT"])
+
+
+@pytest.fixture
+def report(tmp_path):
+    tool = tmp_path / "cuobjdump"
+    tool.write_text(f"#!{sys.executable}\nimport sys\nprint(open(sys.argv[-1]).read())\n")
+    tool.chmod(0o755)
+
+    def run(*listings):
+        binary = tmp_path / "binary"
+        binary.write_text("".join(listings))
+        return subprocess.run([sys.executable, SCRIPT, binary], env={"PATH": tmp_path}, capture_output=True, text=True)
+
+    return run
+
+
+def test_counts_a_kernel_and_leaves_out_those_for_later_cards(report):
+    result = report(q4_k_loop(200), listing(ATTENTION.replace("8VoltaMma", "9TuringMma"), ["EXIT"]))
+    assert result.returncode == 0, result.stderr
+    assert "attention" not in result.stdout
+    row = " ".join(result.stdout.splitlines()[-1].split())
+    assert row == "linear<AffineEncoding<4>,1> 133 1 0 4224 128 3 32 200 1x128 1x16"
+
+
+@pytest.mark.parametrize(
+    ("dump", "problem"),
+    [
+        (q4_k_loop(201), "needs 201 issue slots"),
+        ("", "no sm_70 code"),
+        (q4_k_loop(100) + listing(ATTENTION, ["EXIT"]), "attention<Int8Page,6> has no HMMA"),
+    ],
+    ids=["too many slots", "no code", "no HMMA"],
+)
+def test_fails_and_says_why(report, dump, problem):
+    result = report(dump)
+    assert result.returncode == 1
+    assert problem in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "hot"),
+    [
+        (["NOP", SPILL, "@P0 BRA 0x10", "EXIT"], True),
+        (["NOP", "@P1 BRA 0x40", "@P0 BRA 0x10", "EXIT", SPILL, "BRA 0x20"], True),
+        (["NOP", SPILL, HMMA, "NOP", "@P0 BRA 0x30", "@P1 BRA 0x10", "EXIT"], True),
+        (["NOP", SPILL, "NOP", "@P0 BRA 0x20", "@P1 BRA 0x10", "EXIT"], False),
+        (["BRA.DIV 0x40", "NOP", SPILL, "EXIT", "NOP", "BRA 0x20"], False),
+    ],
+    ids=["loop", "loop's part after the end", "outer loop with HMMA", "outer loop", "jump back that is no loop"],
+)
+def test_only_spills_in_hot_loops_fail(report, code, hot):
+    result = report(q4_k_loop(100), listing(NORM, code))
+    assert result.returncode == hot
+    assert ("norm has 1 loads and stores of local memory in a hot loop" in result.stderr) == hot
