@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/attention.hpp"
 #include "kernels/gdn.hpp"
@@ -52,6 +53,11 @@ class Backend {
   [[nodiscard]] virtual std::size_t weight_scratch_bytes(const WeightSource& source) const = 0;
   /// For up to `rows` rows. Grows linearly with them from kMaxRoundRows on.
   [[nodiscard]] virtual std::size_t attention_scratch_bytes(int query_heads, int kv_heads, int rows) const = 0;
+
+  /// Ways to launch the products, to be timed on the card. The first is the default; the CPU has none.
+  [[nodiscard]] virtual std::vector<std::string> launch_configurations() const { return {}; }
+  /// May change the order of sums, so graphs recorded before must not be used again.
+  virtual void use_launch_configuration(int /*index*/) {}
 
   virtual Partials embed(const Embed& op) = 0;
   virtual Partials linear(const Linear& op) = 0;
