@@ -24,15 +24,6 @@ check() {
   "${@:2}" "${files[@]}" || failed+=("$2")
 }
 
-# Checks the files that this build compiles, and through them the headers.
-tidy() {
-  local file
-  for file; do
-    if grep -qF "\"$root/$file\"" "$build_dir/compile_commands.json"; then echo "$file"; fi
-  done | xargs --no-run-if-empty --delimiter '\n' --max-args 1 --max-procs "$(job_count)" \
-    clang-tidy -p "$build_dir" --quiet "${tidy_flags[@]}"
-}
-
 use_build_tools
 (
   lock "$build_dir/lock"
@@ -51,6 +42,6 @@ check '\.sh$|^\.ci/run$' shellcheck --external-sources
 check '\.py$' ruff format --diff --quiet
 check '\.py$' ruff check --quiet
 check '\.py$' mypy
-check '\.cpp$' tidy
+check '\.cpp$' scripts/tidy.py --build "$build_dir" --passed "$cache/tidy" --jobs "$(job_count)" "${tidy_flags[@]}"
 
 ((${#failed[@]} == 0)) || die "Findings from: ${failed[*]}."
