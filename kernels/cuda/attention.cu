@@ -39,7 +39,10 @@ struct Shared {
   NarrowRows<kRows, kSpanKeys> probabilities;
   /// What the values of each key are multiplied by (int8) or masked with (FP16). Zero for keys that are not visible.
   uint4 value_factors[kKvGroups][kSpanKeys / kPieceColumns];
-  std::uint32_t ordered_max[kRows];
+  int positions[kRows];
+  int parts[kRows];                  ///< Where each row's results go in the Scratch; negative for padding.
+  std::uint32_t ordered_max[kRows];  ///< The largest score so far, as a power of 2,
+  float earlier_max[2][kRows];       ///< and before the current span, which reads one of these and writes the other.
   float warp_weights[kWarps][kRows];
 };
 
@@ -107,7 +110,7 @@ struct QueryRows {
   int position;  ///< Of the sequence's first token.
 
   [[nodiscard]] __device__ int position_of(int row) const { return position + (first + row) / group; }
-  [[nodiscard]] __device__ std::size_t vector_of(int row) const {
+  [[nodiscard]] __device__ int vector_of(int row) const {
     return first_vector + (first + row) / group * query_heads + (first + row) % group;
   }
 };
@@ -136,22 +139,17 @@ struct Softmax {
   using Block = Shared<kTiles * kTileRows>;
 
   Tile sums[kTiles] = {};
-  float max[kLaneRows];
+
   float weight[kLaneRows] = {};  ///< Of this lane's keys alone.
 
   __device__ static int row(int i) { return i / 2 * kTileRows + Mma::narrow_row(i % 2); }
   __device__ static int first_key() { return warp_id() * kSlabRows + Mma::first_row(); }
 
-  __device__ __forceinline__ Softmax() {
-#pragma unroll
-    for (float& value : max) value = kLowestMax;
-  }
-
-  __device__ __forceinline__ static void mask(Tile (&scores)[kTiles], const QueryRows& rows, int span_key,
+  __device__ __forceinline__ static void mask(Tile (&scores)[kTiles], const Block& shared, int span_key,
                                               int lowest_key) {
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
-      const int position = rows.position_of(min(row(i), rows.count - 1));
+      const int position = shared.positions[row(i)];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const int key = span_key + first_key() + j;
@@ -161,22 +159,33 @@ struct Softmax {
   }
 
   __device__ __forceinline__ static void raise_max(const Tile (&scores)[kTiles], Block& shared) {
+    float best[kLaneRows];
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       const Floats<4>& mine = scores[i / 2].of[i % 2];
-      const float best = reduce_slab_rows<Mma>(fmaxf(fmaxf(mine[0], mine[1]), fmaxf(mine[2], mine[3])), Max{});
-      if (Mma::first_row() == 0) atomicMax(&shared.ordered_max[row(i)], to_ordered(__fmul_rn(best, kScoreToLog2)));
+      best[i] = reduce_slab_rows<Mma>(fmaxf(fmaxf(mine[0], mine[1]), fmaxf(mine[2], mine[3])), Max{});
+    }
+    // The eight lanes that now hold the same maxima publish one each at a time.
+    const int turn = Mma::first_row() / 4;
+#pragma unroll
+    for (int first = 0; first < kLaneRows; first += 8) {
+      float value = best[first];
+#pragma unroll
+      for (int i = first + 1; i < min(first + 8, kLaneRows); ++i) value = turn == i - first ? best[i] : value;
+      if (first + turn < kLaneRows)
+        atomicMax(&shared.ordered_max[row(first + turn)], to_ordered(__fmul_rn(value, kScoreToLog2)));
     }
   }
 
-  /// Moves the sums to the block's new maxima, and publishes the probabilities.
-  __device__ __forceinline__ void absorb(const Tile (&scores)[kTiles], Block& shared) {
+  /// Moves the sums to the block's new maxima, and publishes the probabilities. `parity` flips with every span.
+  __device__ __forceinline__ void absorb(const Tile (&scores)[kTiles], Block& shared, int parity) {
     const int place = decltype(shared.probabilities)::place_of(first_key());
+    if (threadIdx.x < kTiles * kTileRows)
+      shared.earlier_max[parity ^ 1][threadIdx.x] = from_ordered(shared.ordered_max[threadIdx.x]);
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       const float new_max = from_ordered(shared.ordered_max[row(i)]);
-      const float rescale = power_of_two(max[i] - new_max);
-      max[i] = new_max;
+      const float rescale = power_of_two(shared.earlier_max[parity][row(i)] - new_max);
       Floats<4> p;
 #pragma unroll
       for (int j = 0; j < 4; ++j)
@@ -188,19 +197,20 @@ struct Softmax {
     }
   }
 
-  __device__ __forceinline__ void write(const QueryRows& rows, const Scratch& scratch, Block& shared) const {
-    const auto part_of = [&](int index) { return rows.vector_of(index) * scratch.splits + blockIdx.y; };
+  __device__ __forceinline__ void write(const Scratch& scratch, Block& shared) {
+#pragma unroll
+    for (float& mine : weight) mine = reduce_slab_rows<Mma>(mine, Sum{});
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
-      const float of_warp = reduce_slab_rows<Mma>(weight[i], Sum{});
-      if (Mma::first_row() == 0) shared.warp_weights[warp_id()][row(i)] = of_warp;
-      if (row(i) < rows.count) sums[i / 2].of[i % 2].store(scratch.sums + part_of(row(i)) * kHeadDim + first_key());
+      if (Mma::first_row() == 0) shared.warp_weights[warp_id()][row(i)] = weight[i];
+      const std::ptrdiff_t part = shared.parts[row(i)];
+      if (part >= 0) sums[i / 2].of[i % 2].store(scratch.sums + part * kHeadDim + first_key());
     }
     __syncthreads();
-    if (threadIdx.x >= rows.count) return;
+    if (threadIdx.x >= kTiles * kTileRows || shared.parts[threadIdx.x] < 0) return;
     float total = 0;
     for (const auto& of_warp : shared.warp_weights) total += of_warp[threadIdx.x];
-    scratch.stats[part_of(threadIdx.x)] = {from_ordered(shared.ordered_max[threadIdx.x]), total};
+    scratch.stats[shared.parts[threadIdx.x]] = {from_ordered(shared.ordered_max[threadIdx.x]), total};
   }
 
  private:
@@ -212,15 +222,20 @@ struct Softmax {
 };
 
 template <int kRows>
-__device__ __forceinline__ void load_queries(const QueryRows& rows, const Half* queries, Shared<kRows>& shared) {
+__device__ __forceinline__ void load_queries(const QueryRows& rows, const Scratch& scratch, Shared<kRows>& shared) {
   const int column = decltype(shared.queries)::column_at(lane_id());
 #pragma unroll
   for (int first = 0; first < kRows; first += kWarps) {
     const int row = first + warp_id();
-    const Half* from = queries + rows.vector_of(min(row, rows.count - 1)) * kHeadDim + column;
+    const Half* from = scratch.queries + std::ptrdiff_t{rows.vector_of(min(row, rows.count - 1))} * kHeadDim + column;
     shared.queries.pieces[row][lane_id()] = __ldg(reinterpret_cast<const uint4*>(from));
   }
-  if (threadIdx.x < kRows) shared.ordered_max[threadIdx.x] = to_ordered(kLowestMax);
+  if (const int row = threadIdx.x; row < kRows) {
+    shared.positions[row] = rows.position_of(min(row, rows.count - 1));
+    shared.parts[row] = row < rows.count ? rows.vector_of(row) * scratch.splits + static_cast<int>(blockIdx.y) : -1;
+    shared.ordered_max[row] = to_ordered(kLowestMax);
+    shared.earlier_max[0][row] = kLowestMax;
+  }
   __syncthreads();
 }
 
@@ -249,10 +264,10 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
     KvSlab<Mma, Page> slabs[kSlabs];
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) slabs[s].load_keys(pages[span.of_warp()], s);
-    load_queries(rows, scratch.queries, shared);
+    load_queries(rows, scratch, shared);
 
     Softmax<Mma, kTiles> softmax;
-    while (span_key <= last_key) {
+    for (int parity = 0; span_key <= last_key; parity ^= 1) {
       const int next_key = span_key + gridDim.y * kSpanKeys;
       const SpanPages next(pages, next_key, last_key);
       half factors[kKvGroups];
@@ -271,12 +286,12 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
         slabs[s].load_values(pages, span.numbers[2 * s], span.numbers[2 * s + 1]);
       }
       if (span_key + kSpanKeys - 1 > last_common_key || span_key < op.first_key) {
-        softmax.mask(scores, rows, span_key, op.first_key);
+        softmax.mask(scores, shared, span_key, op.first_key);
       }
       softmax.raise_max(scores, shared);
       __syncthreads();
 
-      softmax.absorb(scores, shared);
+      softmax.absorb(scores, shared, parity);
       const int key = span_key + threadIdx.x;
 #pragma unroll
       for (int g = 0; g < kKvGroups; ++g) {
@@ -297,7 +312,7 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
       span = next;
       span_key = next_key;
     }
-    softmax.write(rows, scratch, shared);
+    softmax.write(scratch, shared);
   }
 }
 
