@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <thread>
 #include <vector>
 #include <zmq.hpp>
 
@@ -45,9 +46,16 @@ void require_file_endpoint(const std::string& endpoint) {
 /// Routing ids that start with a zero byte are ZeroMQ's own.
 char routing_id(int rank) { return static_cast<char>('0' + rank); }
 
-zmq::message_t receive_frame(zmq::socket_t& socket) {
+zmq::message_t receive_frame(zmq::socket_t& socket, std::chrono::microseconds spin = {}) {
   zmq::message_t frame;
-  retrying("receive a message", [&] { return socket.recv(frame); });
+  const auto receive = [&](zmq::recv_flags flags) {
+    return retrying("receive a message", [&] { return socket.recv(frame, flags); }).has_value();
+  };
+  for (const auto end = steady_clock::now() + spin; steady_clock::now() < end;) {
+    if (receive(zmq::recv_flags::dontwait)) return frame;
+    std::this_thread::yield();  // ZeroMQ's own thread may need this core to deliver the message.
+  }
+  receive(zmq::recv_flags::none);
   return frame;
 }
 
@@ -116,8 +124,8 @@ WorkerChannel::WorkerChannel(const std::string& endpoint, int rank) : state_(std
 
 WorkerChannel::~WorkerChannel() = default;
 
-Command WorkerChannel::receive() {
-  Command command = decode_command(receive_frame(state_->socket).to_string_view());
+Command WorkerChannel::receive(std::chrono::microseconds spin) {
+  Command command = decode_command(receive_frame(state_->socket, spin).to_string_view());
   if (command.step != state_->last_step + 1) {
     throw Error("step " + std::to_string(command.step) + " came after step " + std::to_string(state_->last_step));
   }

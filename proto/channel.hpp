@@ -39,8 +39,9 @@ class WorkerChannel {
   /// Waits up to a second for unsent replies to leave, so a last Failure arrives.
   ~WorkerChannel();
 
-  /// Waits for the next command. Throws Error if it cannot be understood or does not follow the last one's step.
-  Command receive();
+  /// Waits for the next command, without sleeping for the first `spin`. Throws Error if it cannot be understood or does
+  /// not follow the last one's step.
+  Command receive(std::chrono::microseconds spin = {});
   void send(const Reply& reply);
 
  private:

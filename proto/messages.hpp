@@ -34,6 +34,7 @@ struct Measure {
 struct Footprint {
   std::string device_name;
   std::uint64_t free = 0;  ///< On the device, or the host for a CPU rank, with every rank's context created.
+  std::uint64_t used = 0;  ///< By this rank already, such as for its CUDA context.
   std::uint64_t weights = 0;
   std::uint64_t fixed = 0;
   std::uint64_t per_chunk_token = 0;
@@ -57,6 +58,7 @@ struct Ready {
   std::string collective;  ///< "none", "shared-memory", "mailbox", "nccl" or "host".
   std::string probe;       ///< What the start-up probe found, for the log.
   std::string kernels;     ///< "cpu", "volta" or "native".
+  std::uint64_t used = 0;  ///< Bytes of the device that this rank now holds, as measured.
 };
 
 // ---- Steps, each answered by a StepResult. ----

@@ -23,6 +23,9 @@ namespace tandem::worker {
 namespace {
 
 constexpr std::chrono::milliseconds kProgressInterval{200};
+/// The next command mostly comes within this time, and a sleeping thread would leave the GPU idle while it wakes. CPU
+/// ranks do not spin, since they share their cores with the coordinator.
+constexpr std::chrono::microseconds kGpuSpin{500};
 
 struct Flags {
   bool list_devices = false;
@@ -99,7 +102,8 @@ class Service {
   [[noreturn]] void run() {
     try {
       start();
-      while (true) answer(channel_->receive());
+      const auto spin = flags_.device.backend == "cpu" ? std::chrono::microseconds(0) : kGpuSpin;
+      while (true) answer(channel_->receive(spin));
     } catch (const std::exception& error) {
       report(error);
     }
@@ -122,10 +126,17 @@ class Service {
       reply(worker_->load(*load, [this](double fraction) { report_progress(fraction); }));
     } else {
       proto::StepResult result = worker_->step(command);
-      steps_.Increment();
-      saturations_.Increment(static_cast<double>(device_->backend().saturations()) - saturations_.Value());
+      count_step();
       reply(std::move(result));
     }
+  }
+
+  void count_step() {
+    steps_.Increment();
+    saturations_.Increment(static_cast<double>(device_->backend().saturations()) - saturations_.Value());
+    const IdleTime idle = device_->idle_meter().take();
+    idle_seconds_.Increment(idle.seconds);
+    idle_gaps_.Increment(static_cast<double>(idle.gaps));
   }
 
   void report_progress(double fraction) {
@@ -151,6 +162,10 @@ class Service {
   prometheus::Counter& steps_ = metrics::counter("tandem_worker_steps_total", "Steps that this rank has carried out");
   prometheus::Counter& saturations_ =
       metrics::counter("tandem_worker_saturations_total", "Values clamped to the range of FP16");
+  prometheus::Counter& idle_seconds_ =
+      metrics::counter("tandem_worker_gpu_idle_seconds_total", "Time that the GPU waited between back-to-back rounds");
+  prometheus::Counter& idle_gaps_ =
+      metrics::counter("tandem_worker_gpu_idle_gaps_total", "Gaps between back-to-back rounds that were timed");
   std::unique_ptr<http::Server> metrics_server_;
   std::unique_ptr<Device> device_;
   std::optional<Worker> worker_;

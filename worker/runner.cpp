@@ -126,12 +126,14 @@ proto::StepResult Runner::run(const proto::Round& command) {
   clear_step();
   for (int i = 0; i < shape.sequences; ++i) plan_entry(i, shape.width, command.entries[i]);
   upload_step();
+  device_.idle_meter().begin_round();
 
   // A byte for each part of the shape; the top one tells the round's two graphs apart.
   const std::uint64_t batch_key = shape.sequences | shape.width << 8;
   replay(batch_key | shape.mtp_drafts << 16 | int{shape.needs_cutoffs} << 24, [&] { queue_round(shape); });
   begin_results(shape.sequences * shape.width);
   if (shape_.mtp) replay(batch_key | std::uint64_t{1} << 56U, [&] { queue_mtp_advance(shape); });
+  device_.idle_meter().end_round();
   const StepRows& rows = finish_results();
 
   proto::StepResult result;

@@ -55,6 +55,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const std::size_t base = bytes(0, 0, 0);
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
+          .used = device_.used_bytes(),
           .weights = loader_->weight_bytes(),
           .fixed = base + loader_->scratch_bytes(),
           .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
@@ -76,11 +77,12 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
                                      settings_.vocab_size, command.cuda_graphs);
   loader_.reset();
   if (device_.kernels_name() != "cpu") warm_up(*runner_, command);
-  return {connection.name, connection.probe, device_.kernels_name()};
+  return {connection.name, connection.probe, device_.kernels_name(), device_.used_bytes()};
 }
 
 proto::StepResult Worker::step(const proto::Command& command) {
   require(runner_ != nullptr, "steps come after the model is loaded");
+  if (!std::holds_alternative<proto::Round>(command.body)) device_.idle_meter().interrupt();
   const auto run = [&](const auto& body) -> proto::StepResult {
     if constexpr (requires { runner_->run(body); }) {
       return runner_->run(body);

@@ -85,7 +85,8 @@ Json memory_plan(const cluster::MemoryPlan& plan) {
                      {"weight_bytes", rank.weights},
                      {"scratch_bytes", rank.scratch},
                      {"slot_bytes", rank.slots},
-                     {"kv_bytes", rank.kv}});
+                     {"kv_bytes", rank.kv},
+                     {"used_bytes", rank.used}});
   }
   return {{"max_context", plan.max_context},
           {"kv_capacity", plan.pages * kPageTokens},

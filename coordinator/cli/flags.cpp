@@ -101,6 +101,7 @@ void add_memory_flags(CLI::App& app, cluster::ClusterOptions& cluster) {
       ->check(one_of({"f16", "bf16", "int8"}));
   add_automatic(app, "--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
   add_automatic(app, "--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
+  add_automatic(app, "--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");
 }
 
 void add_speculation_flags(CLI::App& app, ServeOptions& options) {

@@ -22,11 +22,12 @@ constexpr std::chrono::seconds kGracePeriod{30};  ///< For open requests to fini
 constexpr std::chrono::seconds kFlushPeriod{3};   ///< For their last bytes to reach the clients.
 
 /// The free memory that each rank has to itself.
-std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement) {
+std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement, std::optional<int> rank_mib) {
   std::vector<std::uint64_t> bytes;
   bytes.reserve(placement.devices.size());
   for (const cluster::Device& device : placement.devices) {
     bytes.push_back(device.free_bytes / std::ranges::count(placement.devices, device.index, &cluster::Device::index));
+    if (rank_mib) bytes.back() = std::min(bytes.back(), *rank_mib * cluster::kMib);
   }
   return bytes;
 }
@@ -65,7 +66,8 @@ class Coordinator {
   void load() {
     cluster::ClusterOptions& cluster = options_.cluster;
     cluster.placement = cluster::find_placement(options_.placement);
-    cluster.model.model_path = hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement));
+    cluster.model.model_path =
+        hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib));
     const std::unique_ptr<ModelFile> file = open_model(cluster.model.model_path, cluster.model.mtp_path);
     const TextAssets text = file->text_assets();
     const Tokenizer& tokenizer = tokenizer_.emplace(text);

@@ -139,11 +139,23 @@ class ProcessCluster final : public Cluster {
                                    .slots = memory.slots,
                                    .prefill_chunk = memory.prefill_chunk,
                                    .cuda_graphs = options.cuda_graphs});
-    const proto::Ready ready = await_start_up<proto::Ready>().front();
+    const std::vector<proto::Ready> replies = await_start_up<proto::Ready>();
+    const proto::Ready& ready = replies.front();
     status_.collective = ready.collective;
     status_.kernels = ready.kernels;
     spdlog::info("Loaded in {:.1f} s; kernels: {}; collective: {}{}", Seconds(Clock::now() - start).count(),
                  ready.kernels, ready.collective, ready.probe.empty() ? "" : " (" + ready.probe + ")");
+    record_use(replies, options.memory.rank_mib);
+  }
+
+  void record_use(const std::vector<proto::Ready>& replies, std::optional<int> rank_mib) {
+    for (int rank = 0; rank < workers_.ranks(); ++rank) {
+      status_.memory.ranks[rank].used = replies[rank].used;
+      if (rank_mib && replies[rank].used > *rank_mib * kMib) {
+        spdlog::warn("Rank {} uses more than planned, and exceeds --device-memory-mib {}", rank, *rank_mib);
+      }
+    }
+    spdlog::info("{}", describe_use(status_.memory));
   }
 
   template <typename Body>

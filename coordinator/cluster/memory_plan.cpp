@@ -21,12 +21,12 @@ constexpr int kSmallestChunk = 128;
 /// A default chunk size and slot count shrink to leave room for this many tokens, but not for more.
 constexpr int kUsefulContext = 32768;
 /// Left free for each GPU rank, since the driver rounds allocations up and keeps memory for each CUDA graph.
-constexpr std::uint64_t kGpuMarginBytes = std::uint64_t{256} << 20;
+constexpr std::uint64_t kGpuMarginBytes = 256 * kMib;
 
 int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
 std::string format_bytes(std::uint64_t bytes) {
-  const double mib = static_cast<double>(bytes) / (1 << 20);
+  const double mib = static_cast<double>(bytes) / kMib;
   return mib < 1024 ? fmt::format("{:.0f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
 }
 
@@ -50,21 +50,20 @@ std::vector<Shape> shapes_from(Shape start, bool shrink_chunk, bool shrink_slots
   return shapes;
 }
 
-/// The memory of each card, or of the host, against the summed costs of the ranks that share it.
+/// The memory of each card, or of the host, against the summed costs of the ranks that share it. A rank's cap is one
+/// more such pool, which it has to itself.
 class Budget {
  public:
-  Budget(const Placement& placement, const std::vector<proto::Footprint>& footprints) {
+  Budget(const Placement& placement, const std::vector<proto::Footprint>& footprints, std::optional<int> rank_mib) {
     for (int rank = 0; rank < placement.ranks; ++rank) {
-      const proto::Footprint& cost = footprints[rank];
-      const auto [entry, is_first] = pools_.try_emplace(placement.on_cpu() ? 0 : placement.devices[rank].index);
-      proto::Footprint& pool = entry->second;
-      pool.device_name = cost.device_name;
-      pool.free = is_first ? cost.free : std::min(pool.free, cost.free);
-      pool.weights += cost.weights;
-      pool.fixed += cost.fixed + (placement.on_cpu() ? 0 : kGpuMarginBytes);
-      pool.per_chunk_token += cost.per_chunk_token;
-      pool.per_slot += cost.per_slot;
-      pool.per_page += cost.per_page;
+      proto::Footprint cost = footprints[rank];
+      if (!placement.on_cpu()) cost.fixed += kGpuMarginBytes;
+      add_to_pool(placement.on_cpu() ? 0 : placement.devices[rank].index, cost);
+      if (!rank_mib) continue;
+      cost.device_name += fmt::format(" under --device-memory-mib {}", *rank_mib);
+      cost.free = *rank_mib * kMib;
+      cost.fixed += cost.used;
+      add_to_pool(-1 - rank, cost);
     }
   }
 
@@ -93,12 +92,24 @@ class Budget {
   }
 
  private:
+  void add_to_pool(int key, const proto::Footprint& cost) {
+    const auto [entry, is_first] = pools_.try_emplace(key);
+    proto::Footprint& pool = entry->second;
+    pool.device_name = cost.device_name;
+    pool.free = is_first ? cost.free : std::min(pool.free, cost.free);
+    pool.weights += cost.weights;
+    pool.fixed += cost.fixed;
+    pool.per_chunk_token += cost.per_chunk_token;
+    pool.per_slot += cost.per_slot;
+    pool.per_page += cost.per_page;
+  }
+
   static std::uint64_t need(const proto::Footprint& pool, Shape shape, int pages) {
     return pool.weights + pool.fixed + pool.per_chunk_token * shape.chunk + pool.per_slot * shape.slots +
            pool.per_page * pages;
   }
 
-  std::map<int, proto::Footprint> pools_;
+  std::map<int, proto::Footprint> pools_;  ///< By the card's index; the caps have negative keys.
 };
 
 /// What to change, given that `pages` do not fit beside `leanest`.
@@ -149,7 +160,7 @@ void check_limits(const MemoryOptions& options, int model_max_context) {
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
                        const std::vector<proto::Footprint>& footprints) {
   check_limits(options, model_max_context);
-  const Budget budget(placement, footprints);
+  const Budget budget(placement, footprints, options.rank_mib);
   const int longest =
       options.max_context.value_or(std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
   const Shape shape = choose_shape(options, longest, placement.on_cpu(), budget);
@@ -189,6 +200,15 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
                                 format_bytes(memory.kv), format_bytes(memory.slots), format_bytes(memory.scratch)));
   }
   return lines;
+}
+
+std::string describe_use(const MemoryPlan& plan) {
+  std::vector<std::string> ranks;
+  ranks.reserve(plan.ranks.size());
+  for (const RankMemory& memory : plan.ranks) {
+    ranks.push_back(fmt::format("rank {} {} MiB", ranks.size(), ceil_div(memory.used, kMib)));
+  }
+  return fmt::format("Memory in use: {}", fmt::join(ranks, ", "));
 }
 
 }  // namespace tandem::cluster

@@ -11,12 +11,15 @@
 
 namespace tandem::cluster {
 
+inline constexpr std::uint64_t kMib = 1 << 20;
+
 /// What is unset is chosen to fit.
 struct MemoryOptions {
   std::optional<int> max_context;    ///< --max-context
   std::optional<int> kv_capacity;    ///< --kv-capacity, in tokens.
   std::optional<int> slots;          ///< --max-concurrency
   std::optional<int> prefill_chunk;  ///< --prefill-chunk
+  std::optional<int> rank_mib;       ///< --device-memory-mib. Unset leaves a rank all that is free.
 };
 
 /// Bytes.
@@ -27,6 +30,7 @@ struct RankMemory {
   std::uint64_t scratch = 0;  ///< Fixed buffers and those of a prefill chunk.
   std::uint64_t slots = 0;
   std::uint64_t kv = 0;
+  std::uint64_t used = 0;  ///< Measured after loading, with the CUDA context.
 };
 
 struct MemoryPlan {
@@ -43,5 +47,6 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
 
 /// Lines for the log.
 std::vector<std::string> describe(const MemoryPlan& plan);
+std::string describe_use(const MemoryPlan& plan);
 
 }  // namespace tandem::cluster

@@ -1,6 +1,7 @@
 #include "worker/device/cpu_device.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -34,6 +35,13 @@ int usable_cores() {
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::min(cores, core_quota().value_or(cores));
+}
+
+std::size_t resident_bytes() {
+  std::size_t mapped_pages = 0;
+  std::size_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
 }
 
 /// Exchanges FP32 rows, and hands the ranks' pieces to the backend as the planes of one update.
@@ -88,6 +96,8 @@ class CpuDevice final : public Device {
 
   [[nodiscard]] kernels::Backend& backend() override { return *backend_; }
   [[nodiscard]] std::string kernels_name() const override { return "cpu"; }
+  [[nodiscard]] std::size_t used_bytes() const override { return resident_bytes(); }
+  [[nodiscard]] IdleMeter& idle_meter() override { return idle_meter_; }
 
   [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
     require_automatic(options);
@@ -110,6 +120,7 @@ class CpuDevice final : public Device {
  private:
   std::unique_ptr<kernels::Backend> backend_;
   std::optional<HostGroup> group_;
+  IdleMeter idle_meter_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/backend.hpp"
+#include "worker/device/idle_meter.hpp"
 
 namespace tandem::worker {
 
@@ -53,6 +54,9 @@ class Device {
   [[nodiscard]] virtual kernels::Backend& backend() = 0;
   /// "cpu", "volta" or "native".
   [[nodiscard]] virtual std::string kernels_name() const = 0;
+  /// All that this rank holds of the backend's memory, with what the runtime takes for itself.
+  [[nodiscard]] virtual std::size_t used_bytes() const = 0;
+  [[nodiscard]] virtual IdleMeter& idle_meter() = 0;
 
   /// The most of the backend's memory that connect() takes. Linear in `max_rows`.
   [[nodiscard]] virtual std::size_t collective_bytes(const CollectiveOptions& options) const = 0;

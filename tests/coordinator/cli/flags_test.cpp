@@ -50,6 +50,7 @@ TEST_CASE("flags that are translated") {
   CHECK(accepted({"--step-timeout-ms", "3000"}).cluster.step_timeout == std::chrono::seconds(3));
   CHECK(accepted({"--presence-penalty", "-1.5"}).defaults.sampling.presence_penalty == -1.5F);
   CHECK(accepted({"--no-thinking"}).defaults.template_options.enable_thinking == false);
+  CHECK(accepted({"--device-memory-mib", "15500"}).cluster.memory.rank_mib == 15500);
   CHECK_FALSE(accepted({"--no-cuda-graph"}).cluster.cuda_graphs);
 }
 

@@ -13,7 +13,6 @@ namespace {
 
 using doctest::Contains;
 
-constexpr std::uint64_t kMib = 1 << 20;
 constexpr int kModelContext = 262144;
 
 DeviceList cards(int count) {
@@ -32,6 +31,7 @@ std::vector<int> indices(const Placement& placement) {
 MemoryPlan plan(const MemoryOptions& options, int free_mib, const PlacementOptions& where = {}) {
   const proto::Footprint cost{.device_name = "V100",
                               .free = free_mib * kMib,
+                              .used = 300 * kMib,
                               .weights = 8000 * kMib,
                               .fixed = 500 * kMib,
                               .per_chunk_token = kMib / 4,
@@ -99,6 +99,15 @@ TEST_CASE("ranks on one card or on the CPU share its memory") {
   CHECK(cpu.prefill_chunk == 512);
   CHECK(cpu.pages == (10000 - 8500 - 128 - 800) / 2);
   CHECK(plan({}, 500000, {.backend = "cpu"}).pages == kModelContext / kPageTokens);
+}
+
+TEST_CASE("a cap on each rank counts its context, and rehearses a smaller card") {
+  const int pages_on_small_card = plan({}, 16000 - 300).pages;
+  CHECK(plan({.rank_mib = 16000}, 80000).pages == pages_on_small_card);
+  CHECK(plan({.rank_mib = 16000}, 80000, {.devices = {0, 0}}).pages == pages_on_small_card);
+  CHECK(plan({.rank_mib = 80000}, 16000).pages == plan({}, 16000).pages);
+  CHECK(plan({.rank_mib = 10300}, 500000, {.backend = "cpu"}).pages == plan({}, 20000, {.backend = "cpu"}).pages);
+  CHECK_THROWS_WITH_AS(plan({.rank_mib = 8000}, 80000), Contains("--device-memory-mib 8000"), Error);
 }
 
 TEST_CASE("what cannot work is refused") {

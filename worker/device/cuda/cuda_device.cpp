@@ -1,10 +1,11 @@
 #include "worker/device/cuda/cuda_device.hpp"
 
-#include <optional>
 #include <unordered_map>
 
 #include "kernels/cuda/runtime.hpp"
+#include "worker/device/cuda/card_usage.hpp"
 #include "worker/device/cuda/choice.hpp"
+#include "worker/device/cuda/event_idle_meter.hpp"
 #include "worker/device/lone_rank.hpp"
 
 namespace tandem::worker {
@@ -39,15 +40,18 @@ RunnableGraph record(cudaStream_t stream, const std::function<void()>& work) {
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
-      : backend_(cuda::make_backend(options.device, options.kernels == "volta")),
-        context_(cuda::context_of(*backend_)) {
-    if (options.ranks > 1) group_.emplace(options.shared_fd, options.rank, options.ranks);
-  }
+      : group_(options.ranks > 1 ? std::make_unique<HostGroup>(options.shared_fd, options.rank, options.ranks)
+                                 : nullptr),
+        usage_(options.device, group_.get()),
+        backend_(cuda::make_backend(options.device, options.kernels == "volta")),
+        context_(cuda::context_of(*backend_)) {}
 
   [[nodiscard]] kernels::Backend& backend() override { return *backend_; }
   [[nodiscard]] std::string kernels_name() const override {
     return context_.primitive == cuda::Primitive::kVolta ? "volta" : "native";
   }
+  [[nodiscard]] std::size_t used_bytes() const override { return usage_.bytes(backend_->free_bytes()); }
+  [[nodiscard]] IdleMeter& idle_meter() override { return idle_meter_; }
 
   [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
     return group_ ? gpu_collective_bytes(options, group_->ranks()) : 0;
@@ -69,9 +73,11 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::unique_ptr<HostGroup> group_;  ///< Null for a lone rank.
+  CardUsage usage_;
   std::unique_ptr<kernels::Backend> backend_;
   const cuda::Context& context_;
-  std::optional<HostGroup> group_;
+  EventIdleMeter idle_meter_{context_.stream};
   std::unordered_map<std::uint64_t, RunnableGraph> graphs_;
 };
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+
+#include "worker/device/host_group.hpp"
+
+namespace tandem::worker {
+
+/// How much of a card's memory a rank uses, its CUDA context included: the fall in free memory since before the ranks
+/// opened the card, split evenly among those that share it. The driver's own figures for each process name other
+/// process ids in a container, and none under MPS.
+class CardUsage {
+ public:
+  /// All ranks construct it together, before any has a context. `group` is null for a lone rank.
+  CardUsage(int device, HostGroup* group);
+
+  [[nodiscard]] std::size_t bytes(std::size_t free_now) const;
+
+ private:
+  std::size_t free_before_;
+  std::size_t sharers_ = 1;
+};
+
+}  // namespace tandem::worker
