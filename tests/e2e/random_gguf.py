@@ -1,14 +1,20 @@
 """Writes a random model as a GGUF file, with the conventions of llama.cpp's converter."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import gguf
+import numpy as np
 import torch
 from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
 
-from random_model import CONTROL_TOKENS, MERGES, ORDINARY_TOKENS, TOKENS, VOCAB_ROWS
+from random_model import CONTROL_TOKENS, MERGES, ORDINARY_TOKENS, TOKENS, deviation, random_weight, token_count
 
-F32, F16, Q8_0 = (gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "Q8_0"))
+F32, F16, Q8_0, Q4_K, Q6_K = (gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "Q8_0", "Q4_K", "Q6_K"))
+K_BLOCK = 256
+POOL_BLOCKS = 1 << 14
 
 # Matrices that a server may fuse, such as gate and up, differ in type here, as they do in published files.
 TENSORS = {
@@ -84,30 +90,88 @@ def _add_geometry(writer: gguf.GGUFWriter, config: Qwen3_5TextConfig) -> None:
     writer.add_uint32("qwen35.ssm.group_count", config.linear_num_key_heads)
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter) -> None:
-    padding = [f"[PAD{index}]" for index in range(len(TOKENS), VOCAB_ROWS)]
-    groups = {
-        gguf.TokenType.NORMAL: ORDINARY_TOKENS,
-        gguf.TokenType.CONTROL: CONTROL_TOKENS,
-        gguf.TokenType.UNUSED: padding,
-    }
-    writer.add_token_list(TOKENS + padding)
-    writer.add_token_types([int(kind) for kind, tokens in groups.items() for _ in tokens])
+def _add_tokenizer(writer: gguf.GGUFWriter, config: Qwen3_5TextConfig) -> None:
+    made_up = [f"t{index}" for index in range(len(TOKENS), token_count(config))]
+    padding = [f"[PAD{index}]" for index in range(token_count(config), config.vocab_size)]
+    groups = [
+        (gguf.TokenType.NORMAL, ORDINARY_TOKENS),
+        (gguf.TokenType.CONTROL, CONTROL_TOKENS),
+        (gguf.TokenType.NORMAL, made_up),
+        (gguf.TokenType.UNUSED, padding),
+    ]
+    writer.add_token_list(TOKENS + made_up + padding)
+    writer.add_token_types([int(kind) for kind, tokens in groups for _ in tokens])
     writer.add_token_merges([" ".join(pair) for pair in MERGES])
 
 
-def quantize_and_save(model: Qwen3_5ForCausalLM, path: Path) -> None:
-    """Afterwards the model's own weights are the file's, so that it can serve as the reference."""
+@contextlib.contextmanager
+def _writing(path: Path, config: Qwen3_5TextConfig) -> Iterator[gguf.GGUFWriter]:
     writer = gguf.GGUFWriter(path, "qwen35")
-    _add_geometry(writer, model.config)
-    _add_tokenizer(writer)
-    for name, weight in model.named_parameters():
-        stored_name, kind = _stored_as(name)
-        stored = gguf.quantize(_convert(name, weight, model.config).contiguous().numpy(), kind)
-        writer.add_tensor(stored_name, stored, raw_dtype=kind)
-        # Tiling moves whole blocks, so rounding in the model's order gives the same values.
-        weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind)))
+    _add_geometry(writer, config)
+    _add_tokenizer(writer, config)
+    yield writer
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _add_rounded(writer: gguf.GGUFWriter, name: str, weight: torch.Tensor, config: Qwen3_5TextConfig) -> None:
+    stored_name, kind = _stored_as(name)
+    values = weight.cpu()
+    stored = gguf.quantize(_convert(name, values, config).contiguous().numpy(), kind)
+    writer.add_tensor(stored_name, stored, raw_dtype=kind)
+    # Tiling moves whole blocks, so rounding in the model's order gives the same values.
+    weight.copy_(torch.from_numpy(gguf.dequantize(gguf.quantize(values.numpy(), kind), kind)))
+
+
+@functools.cache
+def _block_pool(kind: gguf.GGMLQuantizationType, spread: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """Random blocks and their decoded values, which have a mean near 0 and a standard deviation of `spread`."""
+    blocks = np.random.default_rng(0).integers(0, 256, (POOL_BLOCKS, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+    # Q4_K starts with its units of scale and of minimum, and 7.5 is the mean code. Q6_K ends with its unit of scale.
+    units, ratios = (slice(0, 4), [1, 7.5]) if kind == Q4_K else (slice(-2, None), [1])
+    blocks[:, units] = np.array(ratios, np.float16).view(np.uint8)
+    unit = spread / gguf.dequantize(blocks, kind).std()
+    blocks[:, units] = (unit * np.array(ratios)).astype(np.float16).view(np.uint8)
+    return torch.from_numpy(blocks), torch.from_numpy(gguf.dequantize(blocks, kind))
+
+
+def _add_random_blocks(
+    writer: gguf.GGUFWriter, name: str, weight: torch.Tensor, config: Qwen3_5TextConfig, generator: torch.Generator
+) -> None:
+    """Draws the matrix's blocks from a pool, since decoding billions of weights one by one would take minutes."""
+    kind = Q6_K if name == "lm_head.weight" else Q4_K
+    rows, columns = weight.shape
+    blocks, values = _block_pool(kind, deviation(name, columns))
+    picks = torch.randint(POOL_BLOCKS, (rows * columns // K_BLOCK,), generator=generator)
+    writer.add_tensor(_stored_as(name)[0], blocks.index_select(0, picks).reshape(rows, -1).numpy(), raw_dtype=kind)
+
+    stored = values.to(weight.device).index_select(0, picks.to(weight.device)).reshape(rows, columns)
+    # Converting the indices tells where each stored row or column belongs.
+    if "out_proj" in name:
+        weight[:, _convert(name, torch.arange(columns)[None, :], config).flatten()] = stored
+    else:
+        weight[_convert(name, torch.arange(rows)[:, None], config).flatten()] = stored
+
+
+def quantize_and_save(model: Qwen3_5ForCausalLM, path: Path) -> None:
+    """Afterwards the model's own weights are the file's, so that it can serve as the reference."""
+    with _writing(path, model.config) as writer:
+        for name, weight in model.named_parameters():
+            _add_rounded(writer, name, weight, model.config)
+
+
+def make_k_quant_model(config: Qwen3_5TextConfig, path: Path, device: str) -> Qwen3_5ForCausalLM:
+    """Writes random Q4_K matrices and a Q6_K head, and returns an FP32 model of exactly those weights."""
+    with torch.device(device):
+        model = Qwen3_5ForCausalLM(config).eval().requires_grad_(False)
+    generator = torch.Generator().manual_seed(0)
+    with _writing(path, config) as writer:
+        for name, weight in model.named_parameters():
+            if weight.dim() == 2:
+                _add_random_blocks(writer, name, weight, config, generator)
+            else:
+                weight.copy_(random_weight(name, weight.shape, generator))
+                _add_rounded(writer, name, weight, config)
+    return model

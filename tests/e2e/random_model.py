@@ -3,6 +3,7 @@
 import itertools
 import string
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 import torch
@@ -15,7 +16,13 @@ TOKENS = ORDINARY_TOKENS + CONTROL_TOKENS
 VOCAB_ROWS = 1024  # The rows after the tokens are padding, which the server must mask.
 
 
-def _random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
+def deviation(name: str, columns: int) -> float:
+    """Of a matrix's weights."""
+    gain = 2 if name.endswith(("embed_tokens.weight", "lm_head.weight")) else 1
+    return float(gain / columns**0.5)
+
+
+def random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
     """Far larger than at the start of training, so that every weight moves the log-probabilities."""
     normal = torch.randn(shape, generator=generator)
     if name.endswith("A_log"):  # Heads that remember for one token, up to hundreds.
@@ -24,39 +31,45 @@ def _random_weight(name: str, shape: torch.Size, generator: torch.Generator) -> 
         return 1 + 0.3 * normal
     if len(shape) == 1:
         return 0.3 * normal
-    gain = 2 if name.endswith(("embed_tokens.weight", "lm_head.weight")) else 1
-    return gain * normal / shape[-1] ** 0.5
+    return normal * deviation(name, shape[-1])
 
 
-def make_model(*, query_group: int, value_group: int, tied: bool) -> Qwen3_5ForCausalLM:
-    """The groups count query heads per KV head and value heads per key head. BF16 holds the weights exactly.
-
-    The sizes are the smallest at which two ranks still get whole blocks of 256 columns from every matrix.
-    """
-    config = Qwen3_5TextConfig(
-        vocab_size=VOCAB_ROWS,
-        hidden_size=256,
-        intermediate_size=512,
-        num_hidden_layers=4,
-        layer_types=["linear_attention", "full_attention"] * 2,
-        num_key_value_heads=2,
-        num_attention_heads=2 * query_group,
-        linear_num_key_heads=4,
-        linear_num_value_heads=4 * value_group,
-        tie_word_embeddings=tied,
-        rope_parameters={
+def make_config(**sizes: Any) -> Qwen3_5TextConfig:
+    """The default sizes are the smallest at which two ranks still get whole blocks of 256 columns from every matrix."""
+    defaults = {
+        "vocab_size": VOCAB_ROWS,
+        "hidden_size": 256,
+        "intermediate_size": 512,
+        "num_hidden_layers": 4,
+        "layer_types": ["linear_attention", "full_attention"] * 2,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 4,
+        "rope_parameters": {
             "rope_type": "default",
             "rope_theta": 1e7,
             "partial_rotary_factor": 0.25,
             "mrope_section": [11, 11, 10],
             "mrope_interleaved": True,
         },
+    }
+    return Qwen3_5TextConfig(**(defaults | sizes))
+
+
+def make_model(*, query_group: int, value_group: int, tied: bool) -> Qwen3_5ForCausalLM:
+    """The groups count query heads per KV head and value heads per key head. BF16 holds the weights exactly."""
+    config = make_config(
+        num_attention_heads=2 * query_group, linear_num_value_heads=4 * value_group, tie_word_embeddings=tied
     )
     model = Qwen3_5ForCausalLM(config).eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)
     for name, weight in model.named_parameters():
-        weight.copy_(_random_weight(name, weight.shape, generator).bfloat16())
+        weight.copy_(random_weight(name, weight.shape, generator).bfloat16())
     return model
+
+
+def token_count(config: Qwen3_5TextConfig) -> int:
+    """A larger vocabulary has as much padding, and made-up tokens after TOKENS."""
+    return int(config.vocab_size) - (VOCAB_ROWS - len(TOKENS))
 
 
 def save_folder(model: Qwen3_5ForCausalLM, folder: Path) -> None:
@@ -71,5 +84,5 @@ def save_folder(model: Qwen3_5ForCausalLM, folder: Path) -> None:
 
 def logprobs(model: Qwen3_5ForCausalLM, ids: list[int]) -> torch.Tensor:
     """Row i is the distribution of the token after ids[i], computed in FP32."""
-    logits = model(torch.tensor([ids]), use_cache=False).logits[0]
-    return logits[:, : len(TOKENS)].log_softmax(-1)
+    logits = model(torch.tensor([ids], device=model.device), use_cache=False).logits[0]
+    return logits[:, : token_count(model.config)].log_softmax(-1)

@@ -3,19 +3,13 @@
 import random
 
 import pytest
-import torch
 
-from random_model import ORDINARY_TOKENS, logprobs, make_model, save_folder
+from agreement import check_greedy_tokens, check_prompt_logprobs, check_sampled_logprobs
+from random_model import ORDINARY_TOKENS, make_model, save_folder
 from server import serve
 
 # With 64-token chunks and pages, both the prompt and the generated tokens cross their edges.
 PROMPT = random.Random(0).choices(range(len(ORDINARY_TOKENS)), k=230)
-GENERATED = 40
-
-# Rounding every matrix operand to FP16 moves the reference by 0.003 on average and 0.015 at most. Misplacing one
-# small tensor of one layer moves it by 0.05 or more on average.
-MEAN_LIMIT = 0.01
-WORST_LIMIT = 0.06
 
 
 @pytest.fixture(scope="module", params=["27b-head-ratios", "tied-embeddings", "gguf"])
@@ -50,48 +44,13 @@ def server(request, checkpoint):
         yield running
 
 
-def assert_close(got, expected):
-    assert len(got) == len(expected)
-    errors = (torch.as_tensor(got) - expected).abs()
-    assert errors.mean() < MEAN_LIMIT
-    assert errors.max() < WORST_LIMIT
-
-
-def generate(server, **settings):
-    reply = server.post(
-        "/v1/completions",
-        prompt=PROMPT,
-        max_tokens=GENERATED,
-        logprobs=1,
-        ignore_eos=True,
-        return_token_ids=True,
-        presence_penalty=0,
-        **settings,
-    )
-    choice = reply["choices"][0]
-    assert len(choice["token_ids"]) == GENERATED
-    return choice["token_ids"], choice["logprobs"]["token_logprobs"]
-
-
-def reference_rows(model, generated):
-    """The distributions from which the generated tokens were drawn."""
-    return logprobs(model, PROMPT + generated[:-1])[-GENERATED:]
-
-
 def test_echoed_logprobs(server, model):
-    reply = server.post("/v1/completions", prompt=PROMPT, echo=True, logprobs=1, max_tokens=0)
-    got = reply["choices"][0]["logprobs"]["token_logprobs"]
-    assert got[0] is None
-    assert_close(got[1:], logprobs(model, PROMPT)[range(len(PROMPT) - 1), PROMPT[1:]])
+    check_prompt_logprobs(server, model, PROMPT)
 
 
 def test_logprobs_of_sampled_tokens(server, model):
-    ids, got = generate(server, temperature=1, seed=1)
-    assert_close(got, reference_rows(model, ids)[range(GENERATED), ids])
+    check_sampled_logprobs(server, model, PROMPT)
 
 
 def test_greedy_tokens_are_the_most_likely(server, model):
-    """Compares probabilities and not ids, since rounding may decide a near tie."""
-    ids, _ = generate(server, temperature=0)
-    rows = reference_rows(model, ids)
-    assert_close(rows[range(GENERATED), ids], rows.max(-1).values)
+    check_greedy_tokens(server, model, PROMPT)
