@@ -114,6 +114,7 @@ def test_a_signal_lets_the_open_stream_finish(folder, stop):
     words = command(folder, "--port", 0, "--max-context", 1024)
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         try:
+            assert process.stderr is not None
             url = next(found[1] for line in process.stderr if (found := re.search(r"Ready at (\S+)/v1", line)))
             stream = open_stream(url, **HELLO | {"max_tokens": 300})
             process.send_signal(stop)
