@@ -28,6 +28,7 @@ struct Measure {
   std::vector<int> draft_vocabulary;
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
+  int synthetic_layers = 0;  ///< If not 0, make_synthetic_model() stands in for the files.
 };
 
 /// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.
@@ -55,13 +56,19 @@ struct Progress {
 };
 
 struct Ready {
-  std::string collective;  ///< "none", "shared-memory", "mailbox", "nccl" or "host".
-  std::string probe;       ///< What the start-up probe found, for the log.
-  std::string kernels;     ///< "cpu", "volta" or "native".
-  std::uint64_t used = 0;  ///< Bytes of the device that this rank now holds, as measured.
+  std::string collective;                          ///< "none", "shared-memory", "mailbox", "nccl" or "host".
+  std::string probe;                               ///< What the start-up probe found, for the log.
+  std::string kernels;                             ///< "cpu", "volta" or "native".
+  std::uint64_t used = 0;                          ///< Bytes of the device that this rank now holds, as measured.
+  std::vector<std::string> launch_configurations;  ///< Their names. The first is in use; the CPU has none.
 };
 
 // ---- Steps, each answered by a StepResult. ----
+
+/// Chooses among Ready::launch_configurations. They round differently, so it comes before any request.
+struct Configure {
+  int launch_configuration = 0;
+};
 
 /// Starts a sequence in `slot`: no pages, zero state, nothing generated.
 struct Open {
@@ -151,7 +158,7 @@ struct Failure {
 
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
-  std::variant<Measure, Load, Open, Prefill, Round, SwapOut, SwapIn, Discard> body;
+  std::variant<Measure, Load, Configure, Open, Prefill, Round, SwapOut, SwapIn, Discard> body;
 };
 
 struct Reply {

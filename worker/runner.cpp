@@ -52,6 +52,14 @@ Runner::Runner(Device& device, std::unique_ptr<Collective> collective, const Sha
       model_(backend_, *collective_, shape_, shard_, buffers_, vocab_size),
       slots_(backend_, shape_, buffers_) {}
 
+proto::StepResult Runner::run(const proto::Configure& command) {
+  const int index = command.launch_configuration;
+  require(index >= 0 && index < std::ssize(backend_.launch_configurations()), "a launch configuration must exist");
+  device_.forget_recordings();
+  backend_.use_launch_configuration(index);
+  return {};
+}
+
 // ---- Prefill ----
 
 proto::StepResult Runner::run(const proto::Prefill& command) {

@@ -17,6 +17,7 @@ class Runner {
   Runner(Device& device, std::unique_ptr<Collective> collective, const ShardShape& shape, Shard shard,
          const Capacity& capacity, int vocab_size, bool graphs);
 
+  proto::StepResult run(const proto::Configure& command);
   proto::StepResult run(const proto::Open& command);
   proto::StepResult run(const proto::Prefill& command);
   proto::StepResult run(const proto::Round& command);

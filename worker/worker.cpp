@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "common/model/synthetic_model.hpp"
 #include "proto/encoding.hpp"
 #include "worker/model/shard_loader.hpp"
 #include "worker/runner.hpp"
@@ -43,8 +44,10 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   require(runner_ == nullptr, "a model is measured before it is loaded");
   kernels::Backend& backend = device_.backend();
   settings_ = command;
-  loader_ = std::make_unique<ShardLoader>(backend, open_model(command.model_path, command.mtp_path), rank_, ranks_,
-                                          command.vocab_size, command.draft_vocabulary);
+  std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
+                                                                 : open_model(command.model_path, command.mtp_path);
+  loader_ = std::make_unique<ShardLoader>(backend, std::move(file), rank_, ranks_, command.vocab_size,
+                                          command.draft_vocabulary);
   const ShardShape& shape = loader_->shape();
   const auto bytes = [&](int chunk, int slots, int pages) {
     return Buffers(shape, backend, capacity_for(command, chunk, slots, pages), nullptr).bytes +
@@ -77,7 +80,8 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
                                      settings_.vocab_size, command.cuda_graphs);
   loader_.reset();
   if (device_.kernels_name() != "cpu") warm_up(*runner_, command);
-  return {connection.name, connection.probe, device_.kernels_name(), device_.used_bytes()};
+  return {connection.name, connection.probe, device_.kernels_name(), device_.used_bytes(),
+          device_.backend().launch_configurations()};
 }
 
 proto::StepResult Worker::step(const proto::Command& command) {

@@ -69,6 +69,7 @@ class Coordinator {
     cluster.model.model_path =
         hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib));
     const std::unique_ptr<ModelFile> file = open_model(cluster.model.model_path, cluster.model.mtp_path);
+    cluster.model_name = file->name();
     const TextAssets text = file->text_assets();
     const Tokenizer& tokenizer = tokenizer_.emplace(text);
     const ChatTemplate chat_template(text.chat_template);

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "coordinator/cluster/launch_tuning.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -88,7 +89,7 @@ class ProcessCluster final : public Cluster {
       : workers_(options), on_cpu_(options.placement.on_cpu()), fixed_timeout_(options.step_timeout) {
     greet();
     plan(options);
-    load(options);
+    tune(options, load(options));
   }
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
@@ -131,7 +132,8 @@ class ProcessCluster final : public Cluster {
     for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
   }
 
-  void load(const ClusterOptions& options) {
+  /// Returns the names of the launch configurations.
+  std::vector<std::string> load(const ClusterOptions& options) {
     const Clock::time_point start = Clock::now();
     const MemoryPlan& memory = status_.memory;
     workers_.broadcast(proto::Load{.max_context = memory.max_context,
@@ -146,6 +148,16 @@ class ProcessCluster final : public Cluster {
     spdlog::info("Loaded in {:.1f} s; kernels: {}; collective: {}{}", Seconds(Clock::now() - start).count(),
                  ready.kernels, ready.collective, ready.probe.empty() ? "" : " (" + ready.probe + ")");
     record_use(replies, options.memory.rank_mib);
+    return ready.launch_configurations;
+  }
+
+  void tune(const ClusterOptions& options, const std::vector<std::string>& names) {
+    if (names.empty()) return;
+    int choice = 0;
+    if (names.size() > 1) {
+      choice = tune_launches(*this, names, {LaunchCache::default_folder(), launch_key(options, status_.kernels)});
+    }
+    status_.launch_configuration = names[choice];
   }
 
   void record_use(const std::vector<proto::Ready>& replies, std::optional<int> rank_mib) {
@@ -211,6 +223,13 @@ class ProcessCluster final : public Cluster {
 };
 
 }  // namespace
+
+proto::StepResult Cluster::run(CommandBody command) {
+  send(std::move(command));
+  std::optional<proto::StepResult> result;
+  while (!result) result = wait();
+  return std::move(*result);
+}
 
 std::unique_ptr<Cluster> start_cluster(const ClusterOptions& options) {
   return std::make_unique<ProcessCluster>(options);

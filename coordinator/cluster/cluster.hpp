@@ -20,6 +20,7 @@ struct ClusterOptions {
   Placement placement;
   /// The model, --kv-dtype and --collective. engine::plan_speculation gives the two fields about drafts.
   proto::Measure model;
+  std::string model_name;     ///< ModelFile::name().
   int model_max_context = 0;  ///< ModelConfig::max_positions.
   MemoryOptions memory;
   std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
@@ -39,6 +40,7 @@ struct ClusterStatus {
   MemoryPlan memory;
   std::string collective;  ///< As in proto::Ready, like `kernels`.
   std::string kernels;
+  std::string launch_configuration;  ///< Empty on the CPU.
   std::vector<WorkerStatus> workers;
 };
 
@@ -57,6 +59,9 @@ class Cluster {
   virtual void send(CommandBody command) = 0;
   /// Returns the step's result, or nothing if wake() came first. With no step under way it only watches the workers.
   virtual std::optional<proto::StepResult> wait() = 0;
+
+  /// A whole step, for a caller that has nothing to do meanwhile.
+  proto::StepResult run(CommandBody command);
 };
 
 /// Starts the workers, logs the memory plan and the load's progress, and returns when they are ready. Throws Error if

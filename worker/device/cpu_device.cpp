@@ -116,6 +116,7 @@ class CpuDevice final : public Device {
   }
 
   void replay(std::uint64_t /*key*/, const std::function<void()>& work) override { work(); }
+  void forget_recordings() override {}
 
  private:
   std::unique_ptr<kernels::Backend> backend_;

@@ -65,6 +65,8 @@ class Device {
 
   /// Does what `work` queues, which must be the same for equal keys. A GPU records it as a graph once, and replays it.
   virtual void replay(std::uint64_t key, const std::function<void()>& work) = 0;
+  /// After it, a key may stand for other work.
+  virtual void forget_recordings() = 0;
 };
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options);

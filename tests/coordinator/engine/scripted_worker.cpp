@@ -46,6 +46,7 @@ proto::StepResult ScriptedWorker::run(const cluster::CommandBody& command) {
 
 void ScriptedWorker::apply(const proto::Measure& /*command*/) { require(false, "Measure is for start-up"); }
 void ScriptedWorker::apply(const proto::Load& /*command*/) { require(false, "Load is for start-up"); }
+void ScriptedWorker::apply(const proto::Configure& /*command*/) { require(false, "Configure is for start-up"); }
 
 void ScriptedWorker::apply(const proto::Open& command) {
   require(command.slot >= 0 && command.slot < plan_.slots, "the slot exists");

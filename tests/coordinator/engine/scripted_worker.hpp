@@ -48,6 +48,7 @@ class ScriptedWorker {
 
   void apply(const proto::Measure& command);
   void apply(const proto::Load& command);
+  void apply(const proto::Configure& command);
   void apply(const proto::Open& command);
   void apply(const proto::Prefill& command);
   void apply(const proto::Round& command);

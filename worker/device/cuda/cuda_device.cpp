@@ -72,6 +72,11 @@ class CudaDevice final : public Device {
     cuda::check(cudaGraphLaunch(graph->second.get(), context_.stream));
   }
 
+  void forget_recordings() override {
+    cuda::check(cudaStreamSynchronize(context_.stream));
+    graphs_.clear();
+  }
+
  private:
   std::unique_ptr<HostGroup> group_;  ///< Null for a lone rank.
   CardUsage usage_;
