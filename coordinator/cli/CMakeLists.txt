@@ -1,5 +1,5 @@
-tandem_library(tandem_cli SOURCES flags.cpp serve.cpp stop_request.cpp
-               LINKS tandem_api tandem_cluster tandem_engine tandem_hub CLI11::CLI11)
+tandem_library(tandem_cli SOURCES bench.cpp flags.cpp model_setup.cpp serve.cpp stop_request.cpp
+               LINKS tandem_api tandem_bench tandem_cluster tandem_engine tandem_hub CLI11::CLI11)
 target_compile_definitions(tandem_cli PRIVATE TANDEM_VERSION="${PROJECT_VERSION}")
 
 add_executable(tandem main.cpp)

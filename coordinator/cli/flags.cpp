@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMaxPort = 65535;
 constexpr int kMaxTokens = 1 << 30;
+constexpr int kMaxBenchRounds = 4096;
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 
 CLI::Validator one_of(const std::vector<std::string>& values) { return CLI::IsMember(values); }
@@ -42,14 +43,19 @@ void add_automatic(CLI::App& app, const std::string& name, std::optional<int>& t
   app.add_option_function<std::string>(name, store, help)->check(check)->type_name("N|auto");
 }
 
-std::vector<int> parse_devices(const std::string& list) {
-  std::vector<int> devices;
-  std::istringstream input(list + ",");
-  for (std::string item; std::getline(input, item, ',');) {
-    if (!between(0, kMaxInt)(item).empty()) throw CLI::ValidationError("--devices", "give GPU numbers, such as 0,1");
-    devices.push_back(std::stoi(item));
-  }
-  return devices;
+/// Numbers with commas between them.
+void add_list(CLI::App& app, const std::string& name, std::vector<int>& target, int least, int most,
+              const std::string& help) {
+  const auto store = [name, &target, least, most](const std::string& list) {
+    target.clear();
+    std::istringstream input(list + ",");
+    for (std::string item; std::getline(input, item, ',');) {
+      const std::string problem = between(least, most)(item);
+      if (!problem.empty()) throw CLI::ValidationError(name, problem + "; give a list such as 1,2");
+      target.push_back(std::stoi(item));
+    }
+  };
+  app.add_option_function<std::string>(name, store, help)->type_name("A,B");
 }
 
 void add_server_flags(CLI::App& app, ServeOptions& options, std::optional<int>& worker_metrics_port) {
@@ -67,17 +73,14 @@ void add_server_flags(CLI::App& app, ServeOptions& options, std::optional<int>& 
       ->check(between(0, kMaxPort));
 }
 
-void add_hardware_flags(CLI::App& app, ServeOptions& options) {
+void add_hardware_flags(CLI::App& app, ModelOptions& options) {
   app.option_defaults()->group("Hardware");
   cluster::ClusterOptions& cluster = options.cluster;
   cluster.model.collective = "auto";
   app.add_option("--backend", options.placement.backend, "Where to compute [auto]")
       ->check(one_of({"auto", "cuda", "cpu"}));
   add_automatic(app, "--tp", options.placement.ranks, kMaxRanks, "Ranks that share the model [one a device, or 2]");
-  app.add_option_function<std::string>(
-         "--devices", [&options](const std::string& list) { options.placement.devices = parse_devices(list); },
-         "The GPU of each rank; 0,0 puts two ranks on one")
-      ->type_name("A,B");
+  add_list(app, "--devices", options.placement.devices, 0, kMaxInt, "The GPU of each rank; 0,0 puts two ranks on one");
   app.add_option("--collective", cluster.model.collective, "How GPU ranks exchange sums [auto]")
       ->check(one_of({"auto", "mailbox", "nccl", "host"}));
   app.add_option("--kernels", cluster.kernels, "Tensor-core instruction; volta forces the V100's on any card [auto]")
@@ -137,7 +140,35 @@ void add_request_flags(CLI::App& app, api::RequestDefaults& defaults) {
   app.add_flag("--greedy", defaults.greedy, "Always take the best token, whatever a request asks");
 }
 
-void check_together(const ServeOptions& options) {
+void add_bench_flags(CLI::App& app, BenchOptions& options) {
+  CLI::Option* model =
+      app.add_option("MODEL", options.model, "As for serve [random weights in the shape of a 4-bit 27B]");
+  app.option_defaults()->take_last()->group("Benchmark");
+  bench::Plan& plan = options.plan;
+  plan.sampling = api::kPlainPreset;
+  add_list(app, "--depths", plan.depths, 1, kMaxTokens, "Prompt lengths [512,4096,32768]");
+  add_list(app, "--concurrency", plan.concurrencies, 1, kMaxSlots, "Streams that decode together [1,4,8]");
+  app.add_option("--rounds", plan.rounds, "Rounds to time at each depth and concurrency [32]")
+      ->check(between(1, kMaxBenchRounds));
+  app.add_option("--layers", options.layers, "Layers of the synthetic model [64]")
+      ->check(between(kFewestSyntheticLayers, kLayersOf27b))
+      ->excludes(model);
+  app.add_flag_callback("--greedy", [&plan] { plan.sampling.temperature = 0; }, "Take the best token");
+  app.add_flag("--json", options.json, "Print JSON instead of a table");
+
+  app.option_defaults()->group("Speculation");
+  app.add_option("--spec", options.speculation.mode, "Whether to draft [mtp if the model has the layer]")
+      ->check(one_of({"off", "mtp"}));
+  app.add_option("--draft-tokens", options.speculation.draft_tokens, "MTP drafts a round, up to 7 [4]")
+      ->check(between(1, kMaxMtpDrafts));
+  app.add_option("--mtp", options.cluster.model.mtp_path, "A GGUF file with the MTP layer")
+      ->type_name("FILE")
+      ->needs(model);
+  add_hardware_flags(app, options);
+  add_memory_flags(app, options.cluster);
+}
+
+void check_together(const ModelOptions& options) {
   if (options.placement.backend == "cpu" && !options.placement.devices.empty()) {
     throw CLI::ValidationError("--devices", "names GPUs, but --backend is cpu");
   }
@@ -148,7 +179,7 @@ void check_together(const ServeOptions& options) {
 
 }  // namespace
 
-std::variant<ServeOptions, EarlyExit> parse_command_line(std::span<const char* const> arguments) {
+Invocation parse_command_line(std::span<const char* const> arguments) {
   CLI::App app("Tandem serves Qwen3.5, 3.6 and 3.8 dense models on two GPUs.", "tandem");
   app.set_version_flag("--version", "tandem " TANDEM_VERSION);
   app.require_subcommand(1);
@@ -167,8 +198,15 @@ std::variant<ServeOptions, EarlyExit> parse_command_line(std::span<const char* c
   add_speculation_flags(serve, options);
   add_request_flags(serve, options.defaults);
 
+  BenchOptions bench_options;
+  add_bench_flags(*app.add_subcommand("bench", "Time prefill and decode, with or without a model"), bench_options);
+
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
+    if (!serve.parsed()) {
+      check_together(bench_options);
+      return bench_options;
+    }
     options.cluster.worker_metrics_port = worker_metrics_port.value_or(options.port == 0 ? 0 : options.port + 1);
     check_together(options);
     return options;

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "common/log.hpp"
+#include "coordinator/cli/bench.hpp"
 #include "coordinator/cli/flags.hpp"
 #include "coordinator/cli/serve.hpp"
 
@@ -17,6 +18,10 @@ int main(int argc, char** argv) {
     if (const auto* early = std::get_if<cli::EarlyExit>(&parsed)) {
       (early->code == 0 ? std::cout : std::cerr) << early->text;
       return early->code;
+    }
+    if (const auto* bench = std::get_if<cli::BenchOptions>(&parsed)) {
+      std::cout << cli::run_bench(*bench) << std::flush;
+      return std::cout ? 0 : cli::kExitFailure;
     }
     return cli::serve(std::get<cli::ServeOptions>(parsed));
   } catch (const std::exception& error) {

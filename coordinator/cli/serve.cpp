@@ -2,15 +2,14 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
 #include <atomic>
 #include <thread>
 
 #include "common/model/model_file.hpp"
 #include "coordinator/api/service.hpp"
+#include "coordinator/cli/model_setup.hpp"
 #include "coordinator/cli/stop_request.hpp"
 #include "coordinator/engine/engine.hpp"
-#include "coordinator/hub/resolve.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -20,17 +19,6 @@ using Clock = std::chrono::steady_clock;
 constexpr int kHandlerThreads = 4;
 constexpr std::chrono::seconds kGracePeriod{30};  ///< For open requests to finish.
 constexpr std::chrono::seconds kFlushPeriod{3};   ///< For their last bytes to reach the clients.
-
-/// The free memory that each rank has to itself.
-std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement, std::optional<int> rank_mib) {
-  std::vector<std::uint64_t> bytes;
-  bytes.reserve(placement.devices.size());
-  for (const cluster::Device& device : placement.devices) {
-    bytes.push_back(device.free_bytes / std::ranges::count(placement.devices, device.index, &cluster::Device::index));
-    if (rank_mib) bytes.back() = std::min(bytes.back(), *rank_mib * cluster::kMib);
-  }
-  return bytes;
-}
 
 engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets& text) {
   engine::Vocabulary vocabulary{.token_bytes = {}, .stop_tokens = text.stop_tokens};
@@ -64,12 +52,8 @@ class Coordinator {
   }
 
   void load() {
-    cluster::ClusterOptions& cluster = options_.cluster;
-    cluster.placement = cluster::find_placement(options_.placement);
-    cluster.model.model_path =
-        hub::resolve_model(options_.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib));
-    const std::unique_ptr<ModelFile> file = open_model(cluster.model.model_path, cluster.model.mtp_path);
-    cluster.model_name = file->name();
+    options_.cluster.placement = cluster::find_placement(options_.placement);
+    const std::unique_ptr<ModelFile> file = fetch_model(options_);
     const TextAssets text = file->text_assets();
     const Tokenizer& tokenizer = tokenizer_.emplace(text);
     const ChatTemplate chat_template(text.chat_template);
@@ -77,7 +61,7 @@ class Coordinator {
       spdlog::warn("--preserve-thinking has no effect: the {} template lacks that switch", chat_template.name());
     }
 
-    engine::Engine& engine = start_engine(file->config(), text, tokenizer);
+    engine::Engine& engine = start_engine(*file, text, tokenizer);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine)});
     log_summary(id);
@@ -99,20 +83,17 @@ class Coordinator {
   }
 
  private:
-  engine::Engine& start_engine(const ModelConfig& config, const TextAssets& text, const Tokenizer& tokenizer) {
-    engine::EngineOptions options{.vocabulary = reply_vocabulary(tokenizer, text),
-                                  .speculation = engine::plan_speculation(options_.speculation, config.has_mtp, text),
-                                  .max_pending_requests = options_.max_pending_requests,
-                                  .on_fault = [this](const std::string& /*cause*/) {
-                                    faulted_ = true;
-                                    request_stop();
-                                  }};
-    cluster::ClusterOptions& cluster = options_.cluster;
-    cluster.model.vocab_size = tokenizer.size();
-    cluster.model.draft_vocabulary = options.speculation.draft_vocabulary;
-    cluster.model.speculative = options.speculation.any();
-    cluster.model_max_context = config.max_positions;
-    cluster_ = cluster::start_cluster(cluster);
+  engine::Engine& start_engine(const ModelFile& file, const TextAssets& text, const Tokenizer& tokenizer) {
+    engine::EngineOptions options{
+        .vocabulary = reply_vocabulary(tokenizer, text),
+        .speculation = engine::plan_speculation(options_.speculation, file.config().has_mtp, text),
+        .max_pending_requests = options_.max_pending_requests,
+        .on_fault = [this](const std::string& /*cause*/) {
+          faulted_ = true;
+          request_stop();
+        }};
+    describe_model(options_.cluster, file, text, options.speculation);
+    cluster_ = cluster::start_cluster(options_.cluster);
     catch_stop_signals();  // Until here there is nothing to finish, so a signal just ends the process.
     engine_ = std::make_unique<engine::Engine>(*cluster_, std::move(options));
     return *engine_;

@@ -7,8 +7,8 @@
 namespace tandem::cli {
 namespace {
 
-std::variant<ServeOptions, EarlyExit> parse(std::vector<const char*> flags) {
-  flags.insert(flags.begin(), {"tandem", "serve"});
+Invocation parse(std::vector<const char*> flags, const char* command = "serve") {
+  flags.insert(flags.begin(), {"tandem", command});
   return parse_command_line(flags);
 }
 
@@ -77,6 +77,22 @@ TEST_CASE("a bad flag exits with 2 and is named") {
     const auto exit = std::get<EarlyExit>(parse(flags));
     CHECK(exit.code == 2);
     CHECK(exit.text.find(flag) != std::string::npos);
+  }
+}
+
+TEST_CASE("bench takes lists and the hardware's flags, and refuses what it would ignore") {
+  const auto options = std::get<BenchOptions>(parse({"--depths", "1", "--depths", "64,85000", "--tp", "1"}, "bench"));
+  CHECK(options.plan.depths == std::vector{64, 85000});
+  CHECK(options.placement.ranks == 1);
+  CHECK(options.layers == 64);
+
+  const std::vector<std::vector<const char*>> cases = {{"--layers", "4", "model.gguf"}, {"--mtp", "mtp.gguf"},
+                                                       {"--concurrency", "1,9"},        {"--depths", ""},
+                                                       {"--draft-tokens", "auto"},      {"--port", "80"}};
+  for (const auto& flags : cases) {
+    const std::string flag = flags.front();
+    CAPTURE(flag);
+    CHECK(std::get<EarlyExit>(parse(flags, "bench")).text.find(flag) != std::string::npos);
   }
 }
 

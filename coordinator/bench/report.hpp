@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "coordinator/bench/measure.hpp"
+
+namespace tandem::bench {
+
+/// The figures, with all that a reader needs to compare them with others.
+struct Report {
+  std::string version;
+  std::string model;
+  bool synthetic = false;
+  std::string kv_dtype;
+  Plan plan;
+  cluster::ClusterStatus cluster;
+  std::vector<Measurement> measurements;
+};
+
+/// Markdown that also reads well in a terminal.
+std::string to_table(const Report& report);
+std::string to_json(const Report& report);
+
+}  // namespace tandem::bench

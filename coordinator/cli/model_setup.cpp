@@ -1,0 +1,39 @@
+#include "coordinator/cli/model_setup.hpp"
+
+#include <algorithm>
+
+#include "coordinator/hub/resolve.hpp"
+
+namespace tandem::cli {
+namespace {
+
+/// The free memory that each rank has to itself.
+std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement, std::optional<int> rank_mib) {
+  std::vector<std::uint64_t> bytes;
+  bytes.reserve(placement.devices.size());
+  for (const cluster::Device& device : placement.devices) {
+    bytes.push_back(device.free_bytes / std::ranges::count(placement.devices, device.index, &cluster::Device::index));
+    if (rank_mib) bytes.back() = std::min(bytes.back(), *rank_mib * cluster::kMib);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
+  cluster::ClusterOptions& cluster = options.cluster;
+  cluster.model.model_path =
+      hub::resolve_model(options.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib));
+  return open_model(cluster.model.model_path, cluster.model.mtp_path);
+}
+
+void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, const TextAssets& text,
+                    const engine::Speculation& speculation) {
+  cluster.model.vocab_size = static_cast<int>(text.tokens.size());
+  cluster.model.draft_vocabulary = speculation.draft_vocabulary;
+  cluster.model.speculative = speculation.any();
+  cluster.model_name = file.name();
+  cluster.model_max_context = file.config().max_positions;
+}
+
+}  // namespace tandem::cli

@@ -1,0 +1,1 @@
+tandem_test(bench_test SOURCES *.cpp LINKS tandem_bench)
