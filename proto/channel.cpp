@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <thread>
+
+#include <tuple>
 #include <vector>
 #include <zmq.hpp>
 
 #include "common/error.hpp"
 #include "proto/encoding.hpp"
+#include "proto/io_thread.hpp"
 
 namespace tandem::proto {
 namespace {
@@ -46,17 +48,16 @@ void require_file_endpoint(const std::string& endpoint) {
 /// Routing ids that start with a zero byte are ZeroMQ's own.
 char routing_id(int rank) { return static_cast<char>('0' + rank); }
 
-zmq::message_t receive_frame(zmq::socket_t& socket, std::chrono::microseconds spin = {}) {
+zmq::message_t receive_frame(zmq::socket_t& socket) {
   zmq::message_t frame;
-  const auto receive = [&](zmq::recv_flags flags) {
-    return retrying("receive a message", [&] { return socket.recv(frame, flags); }).has_value();
-  };
-  for (const auto end = steady_clock::now() + spin; steady_clock::now() < end;) {
-    if (receive(zmq::recv_flags::dontwait)) return frame;
-    std::this_thread::yield();  // ZeroMQ's own thread may need this core to deliver the message.
-  }
-  receive(zmq::recv_flags::none);
+  std::ignore = retrying("receive a message", [&] { return socket.recv(frame); });
   return frame;
+}
+
+/// Polls without sleeping until one of `items` is ready or `end` has come.
+void spin_until(steady_clock::time_point end, std::span<zmq::pollitem_t> items, IoThread& io_thread) {
+  const auto poll = [&] { return zmq::poll(items.data(), items.size(), milliseconds(0)); };
+  while (steady_clock::now() < end && retrying("wait for a message", poll) == 0) io_thread.run_here();
 }
 
 void send_frame(zmq::socket_t& socket, std::string_view bytes, zmq::send_flags flags, std::string_view action) {
@@ -69,6 +70,8 @@ void send_frame(zmq::socket_t& socket, std::string_view bytes, zmq::send_flags f
 
 struct CoordinatorChannel::State {
   int ranks = 0;
+  steady_clock::time_point spin_end;
+  IoThread io_thread;
   zmq::context_t context;
   zmq::socket_t socket = make_socket(context, zmq::socket_type::router, 0);
 };
@@ -83,7 +86,7 @@ CoordinatorChannel::CoordinatorChannel(const std::string& endpoint, int ranks) :
 
 CoordinatorChannel::~CoordinatorChannel() = default;
 
-void CoordinatorChannel::broadcast(const Command& command) {
+void CoordinatorChannel::broadcast(const Command& command, std::chrono::microseconds spin) {
   using zmq::send_flags;
   const std::string bytes = encode(command);
   for (int rank = 0; rank < state_->ranks; ++rank) {
@@ -92,11 +95,14 @@ void CoordinatorChannel::broadcast(const Command& command) {
     send_frame(state_->socket, {&id, 1}, send_flags::sndmore | send_flags::dontwait, action);
     send_frame(state_->socket, bytes, send_flags::dontwait, action);
   }
+  state_->spin_end = steady_clock::now() + spin;
+  if (spin.count() > 0) state_->io_thread.run_here();
 }
 
 std::optional<RankReply> CoordinatorChannel::receive(steady_clock::time_point deadline, std::span<const int> watched) {
   std::vector<zmq::pollitem_t> items{{state_->socket.handle(), 0, ZMQ_POLLIN, 0}};
   for (const int descriptor : watched) items.push_back({nullptr, descriptor, ZMQ_POLLIN, 0});
+  spin_until(std::min(deadline, state_->spin_end), items, state_->io_thread);
   retrying("wait for the workers", [&] {
     const auto left = std::chrono::ceil<milliseconds>(deadline - steady_clock::now());
     zmq::poll(items, std::max(left, milliseconds(0)));
@@ -112,6 +118,7 @@ std::optional<RankReply> CoordinatorChannel::receive(steady_clock::time_point de
 
 struct WorkerChannel::State {
   std::uint64_t last_step = 0;
+  IoThread io_thread;
   zmq::context_t context;
   zmq::socket_t socket = make_socket(context, zmq::socket_type::dealer, kWorkerLingerMs);
 };
@@ -125,7 +132,9 @@ WorkerChannel::WorkerChannel(const std::string& endpoint, int rank) : state_(std
 WorkerChannel::~WorkerChannel() = default;
 
 Command WorkerChannel::receive(std::chrono::microseconds spin) {
-  Command command = decode_command(receive_frame(state_->socket, spin).to_string_view());
+  zmq::pollitem_t item{state_->socket.handle(), 0, ZMQ_POLLIN, 0};
+  spin_until(steady_clock::now() + spin, {&item, 1}, state_->io_thread);
+  Command command = decode_command(receive_frame(state_->socket).to_string_view());
   if (command.step != state_->last_step + 1) {
     throw Error("step " + std::to_string(command.step) + " came after step " + std::to_string(state_->last_step));
   }

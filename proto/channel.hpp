@@ -24,7 +24,8 @@ class CoordinatorChannel {
   ~CoordinatorChannel();
 
   /// Sends to every rank without waiting. A rank can be reached once its first reply has arrived.
-  void broadcast(const Command& command);
+  /// For the next `spin`, receive() polls instead of sleeping.
+  void broadcast(const Command& command, std::chrono::microseconds spin = {});
   /// The next reply of any rank, or nothing once `deadline` passes or one of the `watched` descriptors is readable.
   std::optional<RankReply> receive(std::chrono::steady_clock::time_point deadline, std::span<const int> watched = {});
 

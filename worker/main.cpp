@@ -25,7 +25,7 @@ namespace {
 constexpr std::chrono::milliseconds kProgressInterval{200};
 /// The next command mostly comes within this time, and a sleeping thread would leave the GPU idle while it wakes. CPU
 /// ranks do not spin, since they share their cores with the coordinator.
-constexpr std::chrono::microseconds kGpuSpin{500};
+constexpr std::chrono::microseconds kGpuSpin{2000};
 
 struct Flags {
   bool list_devices = false;

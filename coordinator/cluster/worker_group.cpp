@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 #include "common/error.hpp"
 
@@ -47,6 +49,13 @@ void throw_if_failure(const proto::RankReply& message) {
   }
 }
 
+/// GPUs wait while the coordinator wakes up, so it stays awake through their rounds if it can have a core to itself.
+std::chrono::microseconds round_spin(const Placement& placement) {
+  constexpr std::chrono::milliseconds kLongRound(100);
+  const bool has_core = std::cmp_greater(std::thread::hardware_concurrency(), placement.ranks + 1);
+  return !placement.on_cpu() && has_core ? kLongRound : std::chrono::milliseconds(0);
+}
+
 }  // namespace
 
 PrivateFolder::PrivateFolder() {
@@ -68,6 +77,7 @@ void PrivateFolder::remove() {
 
 WorkerGroup::WorkerGroup(const ClusterOptions& options)
     : channel_(endpoint_in(folder_), options.placement.ranks),
+      round_spin_(round_spin(options.placement)),
       wake_event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor"),
       watched_{wake_event_.get()} {
   // The ranks size this file and meet in it. It has no name, so it goes when they do.
@@ -81,7 +91,8 @@ WorkerGroup::WorkerGroup(const ClusterOptions& options)
 
 void WorkerGroup::broadcast(CommandBody body) {
   try {
-    channel_.broadcast({.step = ++step_, .body = std::move(body)});
+    const auto spin = std::holds_alternative<proto::Round>(body) ? round_spin_ : std::chrono::microseconds(0);
+    channel_.broadcast({.step = ++step_, .body = std::move(body)}, spin);
   } catch (const Error&) {
     throw_if_one_exited();
     throw;

@@ -56,6 +56,7 @@ class WorkerGroup {
 
   PrivateFolder folder_;
   proto::CoordinatorChannel channel_;
+  std::chrono::microseconds round_spin_;
   Descriptor wake_event_;
   std::deque<Process> processes_;
   std::vector<int> watched_;  ///< The wake event and each process's lifeline.
