@@ -73,7 +73,8 @@ struct Linear {
   const Weights* weights = nullptr;
   HalfRows x;
   int rows = 0;
-  float* scratch = nullptr;  ///< product_floats(); for a table, `rows` strides are enough.
+  float* scratch = nullptr;       ///< product_floats(); for a table, `rows` strides are enough.
+  const Weights* next = nullptr;  ///< A hint: the weights of the product that comes next.
 };
 
 /// out = silu(x gate^T) * (x up^T).

@@ -1,4 +1,6 @@
+#include <array>
 #include <cstring>
+#include <format>
 
 #include "kernels/cuda/cublas.hpp"
 #include "kernels/cuda/ops.hpp"
@@ -6,6 +8,9 @@
 
 namespace tandem::kernels::cuda {
 namespace {
+
+/// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
+constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {3, 4}, {3, 0}}};
 
 class CudaBackend final : public Backend {
  public:
@@ -69,14 +74,25 @@ class CudaBackend final : public Backend {
     return cuda::attention_scratch_bytes(context_, query_heads, kv_heads, rows);
   }
 
+  [[nodiscard]] std::vector<std::string> launch_configurations() const override {
+    std::vector<std::string> names;
+    names.reserve(kConfigurations.size());
+    for (const LaunchConfiguration& option : kConfigurations) {
+      names.push_back(std::format("{} blocks per SM, {} MiB prefetch", option.blocks_per_sm, option.prefetch_mib));
+    }
+    return names;
+  }
+
+  void use_launch_configuration(int index) override { context_.configuration = kConfigurations.at(index); }
+
   Partials linear(const Linear& op) override {
-    if (op.rows <= kMaxRoundRows) return stream_linear(context_, op);
+    if (op.rows <= kMaxStreamedRows) return stream_linear(context_, op);
     expand(context_, packed(op), loader_.scratch());
     return cublas_.multiply(op, loader_.scratch());
   }
 
   void gated_linear(const GatedLinear& op) override {
-    if (op.product.rows <= kMaxRoundRows && packed(op.product).interleaved) {
+    if (op.product.rows <= kMaxStreamedRows && packed(op.product).interleaved) {
       stream_gated_linear(context_, op);
     } else {
       swiglu(context_, op, linear(op.product));
@@ -124,6 +140,7 @@ std::unique_ptr<Backend> make_backend(int device, bool force_volta) {
   Context context;
   context.primitive = force_volta || compiled_architecture() < 75 ? Primitive::kVolta : Primitive::kTuring;
   context.multiprocessors = properties.multiProcessorCount;
+  context.configuration = kConfigurations.front();
   check(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking));
   return std::make_unique<CudaBackend>(properties.name, context);
 }

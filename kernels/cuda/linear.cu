@@ -15,22 +15,49 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
 
+/// Where each warp of a product starts to read.
+struct Streams {
+  const std::byte* records;
+  int record_bytes;
+  int row_records;
+  int planes;
+  int count;       ///< Slab rows times planes.
+  int head_bytes;  ///< Of each, to prefetch.
+};
+
 struct Product {
   Segment weights;
   HalfRows x;
   int tokens;
   float* planes;  ///< [plane][token][stride].
   int stride;
+  int plane_stride;
   HalfRows gated_out;  ///< If not null, the rows are interleaved, and SwiGLU goes here instead.
   unsigned long long* saturations;
+
+  Streams next;
 };
+
+/// Asks L2 for the first bytes of every stream, and does not wait. They arrive while this kernel ends and the small
+/// ones after it run, when memory would be idle.
+__device__ __forceinline__ void prefetch_heads(const Streams& streams) {
+  constexpr int kFetchBytes = 64;
+  const int warps = gridDim.x * gridDim.y * kWarps;
+  for (int i = (blockIdx.y * gridDim.x + blockIdx.x) * kWarps + warp_id(); i < streams.count; i += warps) {
+    const std::size_t record = streams.row_records * i / streams.planes;
+    const std::byte* head = streams.records + record * streams.record_bytes;
+    for (int offset = lane_id() * kFetchBytes; offset < streams.head_bytes; offset += kWarpSize * kFetchBytes) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(head + offset));
+    }
+  }
+}
 
 /// How a variant spends its registers: 168 a thread leave room for three blocks on an SM.
 template <typename Encoding, int kTiles>
 struct Budget {
   static constexpr int kRecordRegisters = sizeof(Encoding) / 4;
   static constexpr int kTokenRegisters = 16 * kTiles;  // Sums, and columns on their way to shared memory.
-  /// With few tokens a warp keeps a second record in flight. With many, the other warps' work covers its wait.
+  /// With few tokens a warp loads the next record while it works. With many, the other warps' work covers its wait.
   static constexpr int kRecordsInFlight = 2 * kRecordRegisters + kTokenRegisters <= 132 ? 2 : 1;
   static constexpr int kBlocksPerSm = kRecordRegisters + kTokenRegisters <= 140 ? 3 : 2;
 };
@@ -70,7 +97,7 @@ __device__ __forceinline__ void write_outputs(const Product& product, int token,
     return;
   }
   const int column = product.weights.first_row + row;
-  float* out = product.planes + std::size_t{blockIdx.y * product.tokens + token} * product.stride + column;
+  float* out = product.planes + blockIdx.y * product.plane_stride + token * product.stride + column;
   if (rows_left >= 4 && column % 4 == 0) return sums.store(out);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -96,32 +123,32 @@ __global__ void __launch_bounds__(kThreads, Budget<Encoding, kTiles>::kBlocksPer
 
     TokenColumns<Shared, kTiles> columns;
     Encoding weights[kDepth];
-    columns.load(product, begin * kColumns);
-#pragma unroll
-    for (int i = 0; i < kDepth; ++i) weights[i].template load<Mma>(records[min(begin + i, end - 1)]);
+    const auto load = [&](int record, Encoding& into) {
+      if (record >= end) return;
+      columns.load(product, record * kColumns);
+      into.template load<Mma>(records[record]);
+    };
 
+    // A wait for one load is a wait for all that are in flight, so new ones are issued just after that wait.
     Tile tiles[kTiles] = {};
+    load(begin, weights[0]);
     for (int first = begin; first < end; first += kDepth) {
 #pragma unroll
       for (int i = 0; i < kDepth; ++i) {
-        const int record = first + i;
-        if (record >= end) break;
+        if (first + i >= end) break;
         __syncthreads();
         columns.store(shared);
-        // Loads return in order, so the next columns must be asked for before any weights that are needed later.
-        if (kDepth > 1 && record + 1 < end) columns.load(product, (record + 1) * kColumns);
+        if (kDepth == 2) load(first + i + 1, weights[(i + 1) % kDepth]);
         __syncthreads();
 #pragma unroll
         for (int slab = 0; slab < Encoding::kSlabs; ++slab) {
           Mma::multiply(tiles, shared, slab,
                         [&](int unit, int piece) { return weights[i].decode(slab * kLaneUnits + unit, piece); });
         }
-        if (record + kDepth < end) {
-          if (kDepth == 1) columns.load(product, (record + 1) * kColumns);
-          weights[i].template load<Mma>(records[record + kDepth]);
-        }
+        if (kDepth == 1) load(first + 1, weights[0]);
       }
     }
+    prefetch_heads(product.next);
 
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
@@ -138,35 +165,60 @@ void launch_product(const Context& context, const Product& product, int planes) 
     const auto kernel = tiles <= 1   ? linear_kernel<Mma, Encoding, 1>
                         : tiles <= 2 ? linear_kernel<Mma, Encoding, 2>
                         : tiles <= 3 ? linear_kernel<Mma, Encoding, 3>
+                        : tiles <= 4 ? linear_kernel<Mma, Encoding, 4>
                         : tiles <= 5 ? linear_kernel<Mma, Encoding, 5>
                                      : linear_kernel<Mma, Encoding, 8>;
     launch(context, kernel, grid, product);
   });
 }
 
-/// As many planes as give each SM up to two blocks, which keeps 70 KB of Q4_K in flight there.
-int planes_for(const Context& context, const Weights& weights) {
-  if (weights.role == WeightRole::kTable) return 1;
-  static const int per_sm = getenv("TUNE_BLOCKS") ? atoi(getenv("TUNE_BLOCKS")) : 2;
-  const int wanted = per_sm * context.multiprocessors / ceil_div(weights.rows, kWarps * kSlabRows);
-  return std::clamp(wanted, 1, std::min(kMaxPlanes, weights.columns / kColumnMultiple));
+int planes_for(const Context& context, const Weights& weights, int rows) {
+  if (weights.role == WeightRole::kTable || static_cast<const PackedWeights&>(weights).interleaved) return 1;
+  const int blocks = context.configuration.blocks_per_sm * context.multiprocessors;
+  const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), weights.columns / kColumnMultiple);
+  return std::clamp(blocks / ceil_div(weights.rows, kWarps * kSlabRows), 1, most);
+}
+
+/// Of the first segment of `op.next`.
+Streams next_streams(const Context& context, const Linear& op) {
+  if (op.next == nullptr) return {};
+  const Segment& segment = static_cast<const PackedWeights*>(op.next)->segments.front();
+  return with_encoding(segment.type, [&]<typename Encoding>(Encoding) {
+    Streams streams{segment.records,
+                    sizeof(typename Encoding::Record),
+                    segment.columns / kRecordColumns<Encoding>,
+                    planes_for(context, *op.next, op.rows),
+                    0,
+                    0};
+    streams.count = ceil_div(segment.rows, kSlabRows) * streams.planes;
+    streams.head_bytes = std::min((context.configuration.prefetch_mib << 20) / streams.count,
+                                  streams.row_records / streams.planes * streams.record_bytes);
+    return streams;
+  });
+}
+
+/// Writes to `gated_out` if that is not null, and otherwise to the result.
+Partials stream(const Context& context, const Linear& op, HalfRows gated_out) {
+  const auto& weights = static_cast<const PackedWeights&>(*op.weights);
+  const int stride = product_stride(weights.rows);
+  const Partials result{op.scratch, stride, planes_for(context, weights, op.rows), op.rows * stride};
+  for (int first = 0; first < op.rows; first += kMaxRoundRows) {
+    for (const Segment& segment : weights.segments) {
+      const bool is_last = first + kMaxRoundRows >= op.rows && &segment == &weights.segments.back();
+      launch_product(context,
+                     {segment, op.x.from_row(first), std::min(kMaxRoundRows, op.rows - first),
+                      op.scratch + first * stride, stride, result.plane_stride, gated_out.from_row(first),
+                      context.saturations, is_last ? next_streams(context, op) : Streams{}},
+                     result.planes);
+    }
+  }
+  return result;
 }
 
 }  // namespace
 
-Partials stream_linear(const Context& context, const Linear& op) {
-  const auto& weights = static_cast<const PackedWeights&>(*op.weights);
-  const int planes = planes_for(context, weights);
-  const int stride = product_stride(weights.rows);
-  for (const Segment& segment : weights.segments) {
-    launch_product(context, {segment, op.x, op.rows, op.scratch, stride, {}, nullptr}, planes);
-  }
-  return {op.scratch, stride, planes, op.rows * stride};
-}
+Partials stream_linear(const Context& context, const Linear& op) { return stream(context, op, {}); }
 
-void stream_gated_linear(const Context& context, const GatedLinear& op) {
-  const Segment& segment = static_cast<const PackedWeights&>(*op.product.weights).segments.front();
-  launch_product(context, {segment, op.product.x, op.product.rows, nullptr, 0, op.out, context.saturations}, 1);
-}
+void stream_gated_linear(const Context& context, const GatedLinear& op) { stream(context, op.product, op.out); }
 
 }  // namespace tandem::kernels::cuda

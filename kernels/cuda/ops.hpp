@@ -6,7 +6,10 @@
 
 namespace tandem::kernels::cuda {
 
-/// Products of up to kMaxRoundRows rows, which stream the packed weights into the tensor cores.
+/// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS.
+inline constexpr int kMaxStreamedRows = 3 * kMaxRoundRows;
+
+/// Products of up to kMaxStreamedRows rows, which stream the packed weights into the tensor cores.
 Partials stream_linear(const Context& context, const Linear& op);
 /// For interleaved weights.
 void stream_gated_linear(const Context& context, const GatedLinear& op);

@@ -36,10 +36,17 @@ class Event {
   cudaEvent_t event_ = nullptr;
 };
 
+/// How the linear kernel keeps the memory busy.
+struct LaunchConfiguration {
+  int blocks_per_sm = 0;  ///< A matrix with few outputs is cut along K until there are about this many.
+  int prefetch_mib = 0;   ///< Of the next product's weights, asked of L2 so that memory works through the gap.
+};
+
 struct Context {
   cudaStream_t stream = nullptr;
   Primitive primitive = Primitive::kVolta;
   int multiprocessors = 0;
+  LaunchConfiguration configuration;
   unsigned long long* saturations = nullptr;  ///< On the device.
 };
 

@@ -42,13 +42,14 @@ HalfRows Model::decode(const Decoder& decoder, Partials update, const Pass& pass
 
   for (const Layer& layer : decoder.layers) {
     all_reduce_and_norm(layer.input_norm);
-    const Partials projected = linear(layer.mixer_in, normed, rows);
+    const Partials projected = linear(layer.mixer_in, normed, rows, layer.mixer_out);
     std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, pass); }, layer.mixer);
-    update = linear(layer.mixer_out, buffers_.inner, rows);
+    update = linear(layer.mixer_out, buffers_.inner, rows, layer.gate_up);
 
     all_reduce_and_norm(layer.mlp_norm);
-    backend_.gated_linear({{layer.gate_up, normed, rows, buffers_.product}, buffers_.inner});
-    update = linear(layer.down, buffers_.inner, rows);
+    backend_.gated_linear({{layer.gate_up, normed, rows, buffers_.product, layer.down}, buffers_.inner});
+    const kernels::Weights* next = &layer == &decoder.layers.back() ? nullptr : (&layer + 1)->mixer_in;
+    update = linear(layer.down, buffers_.inner, rows, next);
   }
   all_reduce_and_norm(decoder.final_norm);
   return normed;
@@ -112,8 +113,8 @@ Partials Model::embed(const int* tokens, int rows) {
   return backend_.embed({shard_.embedding, shape_.first_token(), tokens, rows, buffers_.product});
 }
 
-Partials Model::linear(const kernels::Weights* weights, HalfRows x, int rows) {
-  return backend_.linear({weights, x, rows, buffers_.product});
+Partials Model::linear(const kernels::Weights* weights, HalfRows x, int rows, const kernels::Weights* next) {
+  return backend_.linear({weights, x, rows, buffers_.product, next});
 }
 
 kernels::NormWeights Model::norm(const float* weight) const {

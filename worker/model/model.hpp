@@ -44,7 +44,8 @@ class Model {
   void sample_with(const Head& head, const Draw& draw);
 
   kernels::Partials embed(const int* tokens, int rows);
-  kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows);
+  kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows,
+                           const kernels::Weights* next = nullptr);
   [[nodiscard]] kernels::NormWeights norm(const float* weight) const;
 
   kernels::Backend& backend_;
