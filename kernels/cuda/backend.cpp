@@ -10,7 +10,7 @@ namespace tandem::kernels::cuda {
 namespace {
 
 /// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
-constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {3, 4}, {3, 0}}};
+constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {2, 10}, {3, 4}}};
 
 class CudaBackend final : public Backend {
  public:
