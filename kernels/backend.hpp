@@ -19,6 +19,16 @@ namespace tandem::kernels {
 /// Memory of a backend, 256-byte aligned.
 using Memory = std::unique_ptr<std::byte[], void (*)(std::byte*)>;
 
+/// `rows` runs of `width` bytes, whose starts lie a pitch apart. Either side is the backend's memory or staging.
+struct StridedCopy {
+  std::byte* to = nullptr;
+  std::size_t to_pitch = 0;
+  const std::byte* from = nullptr;
+  std::size_t from_pitch = 0;
+  std::size_t width = 0;
+  std::size_t rows = 1;
+};
+
 /// Copies and ops take effect in the order of their calls, but may return before they have.
 class Backend {
  public:
@@ -34,6 +44,15 @@ class Backend {
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
   /// Waits for all earlier work. `to` is filled on return.
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+
+  virtual void copy_strided(const StridedCopy& copy) = 0;
+  /// Waits for all earlier work.
+  virtual void synchronize() = 0;
+
+  /// Host memory for copy_beside().
+  [[nodiscard]] virtual Memory allocate_staging(std::size_t bytes) = 0;
+  /// For one other thread: copies beside the queued work, in no order with it, and is done on return.
+  virtual void copy_beside(const StridedCopy& copy) = 0;
 
   /// A download of up to kMaxResultBytes in two halves, so that more work can be queued before the wait.
   /// The bytes that finish_download() returns are valid until the next one begins.

@@ -28,7 +28,8 @@ struct Measure {
   std::vector<int> draft_vocabulary;
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
-  int synthetic_layers = 0;  ///< If not 0, make_synthetic_model() stands in for the files.
+  int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
+  bool prefix_reuse = false;  ///< Whether checkpoints will be taken.
 };
 
 /// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.
@@ -41,6 +42,8 @@ struct Footprint {
   std::uint64_t per_chunk_token = 0;
   std::uint64_t per_slot = 0;
   std::uint64_t per_page = 0;
+  int state_pages = 0;  ///< Pages that hold one checkpoint's state, or 0 without reuse. `fixed` includes that many.
+  std::uint64_t host_free = 0;
 };
 
 struct Load {
@@ -49,6 +52,16 @@ struct Load {
   int slots = 0;
   int prefill_chunk = 0;
   bool cuda_graphs = true;
+  int host_pages = 0;       ///< Room for pages in host memory.
+  std::string cache_dir{};  ///< Empty for no disk tier.
+};
+
+/// One of a checkpoint's two files: its state, or the whole pages that it adds to those of its parent.
+struct DiskEntry {
+  std::uint64_t id = 0;
+  bool is_state = false;
+  std::uint64_t parent = 0;   ///< Of pages; 0 at a sequence's start.
+  std::vector<int> tokens{};  ///< Of pages: those after the parent's.
 };
 
 struct Progress {
@@ -61,6 +74,7 @@ struct Ready {
   std::string kernels;                             ///< "cpu", "volta" or "native".
   std::uint64_t used = 0;                          ///< Bytes of the device that this rank now holds, as measured.
   std::vector<std::string> launch_configurations;  ///< Their names. The first is in use; the CPU has none.
+  std::vector<DiskEntry> disk_entries{};           ///< What this rank found in the cache folder.
 };
 
 // ---- Steps, each answered by a StepResult. ----
@@ -125,6 +139,43 @@ struct Discard {
   std::uint64_t ticket = 0;
 };
 
+/// Commits `keep` rows, then copies into `state_pages` all that a resume needs besides the slot's whole pages.
+struct Checkpoint {
+  int slot = 0;
+  int keep = 0;
+  int length = 0;  ///< The tokens that the slot then holds.
+  std::vector<int> state_pages;
+};
+
+/// Starts a sequence from a checkpoint of `length` tokens. A Prefill follows.
+struct Resume {
+  Open open;
+  int length = 0;
+  std::vector<int> pages;  ///< The checkpoint's whole pages, which are only read, then one of the sequence's own.
+  std::vector<int> state_pages;
+  int next_token = 0;  ///< The prompt's token at index `length`.
+};
+
+enum class Tier : std::uint8_t { kGpu, kHost, kDisk };
+
+/// Copies pages from one tier to another. The disk's side has an entry in place of page numbers.
+struct Move {
+  Tier from = Tier::kGpu;
+  Tier to = Tier::kGpu;
+  std::vector<int> from_pages{};
+  std::vector<int> to_pages{};
+  DiskEntry entry{};
+};
+
+/// Erases, then moves, in order and beside the steps that follow. One transfer is under way at a time.
+struct Transfer {
+  std::vector<DiskEntry> erasures;
+  std::vector<Move> moves;
+};
+
+/// Waits for the transfer, but for so short a time that a new request does not notice.
+struct Await {};
+
 struct TokenLogprob {
   int token = 0;
   float logprob = 0;
@@ -149,6 +200,8 @@ struct SequenceResult {
 struct StepResult {
   std::vector<SequenceResult> sequences;  ///< One for a Prefill, one for each entry of a Round, otherwise none.
   std::uint64_t digest = 0;               ///< Of the tokens above. Ranks that disagree are a fault.
+  bool transferring = false;              ///< The latest transfer is still under way.
+  std::vector<int> failed_moves{};        ///< Indices into it, once it is over. Only the disk can fail.
 };
 
 /// Answers any command that could not be carried out. The worker then exits.
@@ -158,7 +211,9 @@ struct Failure {
 
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
-  std::variant<Measure, Load, Configure, Open, Prefill, Round, SwapOut, SwapIn, Discard> body;
+  std::variant<Measure, Load, Configure, Open, Prefill, Round, SwapOut, SwapIn, Discard, Checkpoint, Resume, Transfer,
+               Await>
+      body;
 };
 
 struct Reply {

@@ -77,11 +77,11 @@ void print_devices() {
 }
 
 /// An orphan would hold its GPU's memory. And a Ctrl-C reaches the whole process group, while the coordinator still
-/// needs its ranks to finish the open requests.
+/// needs its ranks to finish the open requests. A cache file that is too large must only fail its write.
 void end_only_with(pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) throw Error("the coordinator is gone");
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) std::signal(signal, SIG_IGN);
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
 std::unique_ptr<http::Server> serve_metrics(int port) {

@@ -91,10 +91,16 @@ proto::StepResult Runner::run(const proto::Prefill& command) {
                    buffers_.prompt_tokens + rows});
   }
   begin_results(1);
+  slot.mtp_row = 0;
+  if (shape_.mtp) {
+    backend_.copy_rows({.from = hidden.from_row(rows - 1),
+                        .to = buffers_.hidden_states.from_row(mtp_state_row(command.slot, 0)),
+                        .rows = 1,
+                        .width = shape_.model.hidden_size});
+  }
   if (shape_.mtp && is_followed) {
     const HalfRows states =
         model_.forward_mtp(buffers_.prompt_tokens + 1, hidden, {step.mtp_sequences.data(), 1, rows, true});
-    slot.mtp_row = 0;
     backend_.copy_rows({.from = states.from_row(rows - 1),
                         .to = buffers_.mtp_states.from_row(mtp_state_row(command.slot, 0)),
                         .rows = 1,
@@ -241,6 +247,8 @@ void Runner::queue_round(const RoundShape& shape) {
 void Runner::queue_mtp_advance(const RoundShape& shape) {
   Step& step = *buffers_.step;
   const Batch batch{step.mtp_sequences.data(), shape.sequences, shape.width};
+  backend_.copy_rows({buffers_.normed, nullptr, buffers_.hidden_states, step.saved_states.data(), batch.rows(),
+                      shape_.model.hidden_size});
   const HalfRows states = model_.forward_mtp(buffers_.sampled_tokens, buffers_.normed, batch);
   backend_.copy_rows(
       {states, nullptr, buffers_.mtp_states, step.saved_states.data(), batch.rows(), shape_.model.hidden_size});
@@ -261,12 +269,17 @@ proto::StepResult Runner::run(const proto::Open& command) {
   return {};
 }
 
-proto::StepResult Runner::run(const proto::SwapOut& command) {
+void Runner::commit(int slot_index, int keep) {
   clear_step();
-  plan_commit(0, command.slot, command.keep);
+  plan_commit(0, slot_index, keep);
+  if (keep == 0) return;
   upload_step();
   queue_commit_counts();
   model_.commit({buffers_.step->sequences.data(), 1, 1});
+}
+
+proto::StepResult Runner::run(const proto::SwapOut& command) {
+  commit(command.slot, command.keep);
   slots_.swap_out(command.slot, command.ticket);
   collective_->check();
   return {};
@@ -279,6 +292,42 @@ proto::StepResult Runner::run(const proto::SwapIn& command) {
 
 proto::StepResult Runner::run(const proto::Discard& command) {
   slots_.discard(command.ticket);
+  return {};
+}
+
+// ---- Checkpoints ----
+
+SlotState Runner::state_of(int slot_index) {
+  const Slot& slot = slots_[slot_index];
+  Half* hidden = buffers_.hidden_states.from_row(mtp_state_row(slot_index, slot.mtp_row)).data;
+  return {.recurrent = buffers_.recurrent_memory(slot_index),
+          .hidden = std::as_writable_bytes(std::span(hidden, shape_.model.hidden_size)),
+          .partial_page = slot.length % kPageTokens == 0 ? -1 : slot.pages[slot.length / kPageTokens]};
+}
+
+proto::StepResult Runner::run(const proto::Checkpoint& command) {
+  commit(command.slot, command.keep);
+  require(command.length > 0 && command.length == slots_[command.slot].length, "a checkpoint ends with its sequence");
+  save_state(backend_, page_pool(), state_of(command.slot), command.state_pages);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Resume& command) {
+  const int slot_index = command.open.slot;
+  require(command.length > 0, "a checkpoint holds tokens");
+  require_tokens({&command.next_token, 1});
+  slots_.open(command.open);
+  slots_.extend(slot_index, command.pages, command.length + 1);
+  slots_[slot_index].length = command.length;
+  restore_state(backend_, page_pool(), state_of(slot_index), command.state_pages);
+  if (!shape_.mtp) return {};
+
+  clear_step();
+  step_.mtp_sequences[0] = {slot_index, command.length, 1};
+  upload_step();
+  backend_.upload(buffers_.prompt_tokens, &command.next_token, sizeof(int));
+  model_.forward_mtp(buffers_.prompt_tokens, buffers_.hidden_states.from_row(mtp_state_row(slot_index, 0)),
+                     {buffers_.step->mtp_sequences.data(), 1, 1});
   return {};
 }
 

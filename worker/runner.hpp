@@ -3,10 +3,14 @@
 // The MTP layer reads each row's sample at the end of the step that drew it, before anyone knows which rows will be
 // kept. That is sound because a kept draft equals its sample, and it lets the reply travel while the GPU works. The
 // next round drafts from the state of the last row that was kept.
+//
+// So the MTP entry at a checkpoint's length was made from a token that a later prompt need not share. A checkpoint
+// keeps the last hidden row, and a resume makes that one entry again, in a page of its own.
 #pragma once
 
 #include <memory>
 
+#include "worker/cache/state_pages.hpp"
 #include "worker/model/model.hpp"
 #include "worker/slots.hpp"
 
@@ -24,6 +28,10 @@ class Runner {
   proto::StepResult run(const proto::SwapOut& command);
   proto::StepResult run(const proto::SwapIn& command);
   proto::StepResult run(const proto::Discard& command);
+  proto::StepResult run(const proto::Checkpoint& command);
+  proto::StepResult run(const proto::Resume& command);
+
+  [[nodiscard]] PagePool page_pool() const { return {buffers_, shape_.attention_layers}; }
 
  private:
   /// What a round's graph depends on.
@@ -35,6 +43,8 @@ class Runner {
   };
 
   [[nodiscard]] RoundShape shape_of(const proto::Round& command);
+  void commit(int slot_index, int keep);
+  [[nodiscard]] SlotState state_of(int slot_index);
   void plan_commit(int sequence, int slot_index, int keep);
   void plan_entry(int sequence, int width, const proto::RoundEntry& entry);
   void queue_commit_counts();

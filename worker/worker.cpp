@@ -1,11 +1,17 @@
 #include "worker/worker.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "common/error.hpp"
 #include "common/model/synthetic_model.hpp"
+#include "kernels/cpu/memory.hpp"
 #include "proto/encoding.hpp"
+#include "worker/cache/fingerprint.hpp"
+#include "worker/cache/mover.hpp"
 #include "worker/model/shard_loader.hpp"
 #include "worker/runner.hpp"
 
@@ -34,6 +40,14 @@ void warm_up(Runner& runner, const proto::Load& load) {
   runner.run(proto::Round{{{.position = length, .drafts = {}, .new_pages = {}}}});
 }
 
+/// For tests: whatever reads a part of a page that was never written then gives NaN.
+void poison(kernels::Backend& backend, const PagePool& pool) {
+  const std::vector<std::byte> ones(pool.layer_bytes, std::byte{0xFF});
+  for (int page = 0; page < pool.pages; ++page) {
+    for (int layer = 0; layer < pool.layers; ++layer) backend.upload(pool.at(page, layer), ones.data(), ones.size());
+  }
+}
+
 }  // namespace
 
 Worker::Worker(Device& device, int rank, int ranks) : device_(device), rank_(rank), ranks_(ranks) {}
@@ -46,8 +60,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   settings_ = command;
   std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
                                                                  : open_model(command.model_path, command.mtp_path);
-  loader_ = std::make_unique<ShardLoader>(backend, std::move(file), rank_, ranks_, command.vocab_size,
-                                          command.draft_vocabulary);
+  file_ = std::make_shared<FingerprintedFile>(std::move(file));
+  loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary);
   const ShardShape& shape = loader_->shape();
   const auto bytes = [&](int chunk, int slots, int pages) {
     return Buffers(shape, backend, capacity_for(command, chunk, slots, pages), nullptr).bytes +
@@ -56,14 +70,21 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   // Some buffers have a floor, so the cost of a chunk token is taken where it is highest. The sum is an upper bound.
   constexpr int kLong = 1 << 16;
   const std::size_t base = bytes(0, 0, 0);
+  const std::size_t per_page = bytes(0, 0, 1) - base;
+  const std::size_t recurrent_bytes = sizeof(kernels::GdnHeadState) * shape.gdn_layers * shape.value_heads;
+  const int state_pages = command.prefix_reuse ? count_state_pages(recurrent_bytes, per_page / shape.attention_layers,
+                                                                   shape.attention_layers)
+                                               : 0;
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),
           .weights = loader_->weight_bytes(),
-          .fixed = base + loader_->scratch_bytes(),
+          .fixed = base + loader_->scratch_bytes() + state_pages * per_page,
           .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
           .per_slot = bytes(0, 1, 0) - base,
-          .per_page = bytes(0, 0, 1) - base};
+          .per_page = per_page,
+          .state_pages = state_pages,
+          .host_free = kernels::cpu::available_bytes()};
 }
 
 proto::Ready Worker::load(const proto::Load& command, const std::function<void(double)>& on_progress) {
@@ -80,8 +101,28 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
                                      settings_.vocab_size, command.cuda_graphs);
   loader_.reset();
   if (device_.kernels_name() != "cpu") warm_up(*runner_, command);
-  return {connection.name, connection.probe, device_.kernels_name(), device_.used_bytes(),
-          device_.backend().launch_configurations()};
+  if (std::getenv("TANDEM_POISON_PAGES") != nullptr) poison(device_.backend(), runner_->page_pool());
+  std::vector<proto::DiskEntry> disk_entries = start_mover(command);
+  file_.reset();
+  return {connection.name,
+          connection.probe,
+          device_.kernels_name(),
+          device_.used_bytes(),
+          device_.backend().launch_configurations(),
+          std::move(disk_entries)};
+}
+
+std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
+  const PagePool pool = runner_->page_pool();
+  std::optional<DiskStore> disk;
+  std::vector<proto::DiskEntry> entries;
+  if (!command.cache_dir.empty()) {
+    const std::string layout =
+        fmt::format("{} {} {} {}", device_.kernels_name(), settings_.kv_dtype, ranks_, pool.page_bytes());
+    entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();
+  }
+  mover_ = std::make_unique<Mover>(device_.backend(), pool, command.host_pages, std::move(disk));
+  return entries;
 }
 
 proto::StepResult Worker::step(const proto::Command& command) {
@@ -90,12 +131,16 @@ proto::StepResult Worker::step(const proto::Command& command) {
   const auto run = [&](const auto& body) -> proto::StepResult {
     if constexpr (requires { runner_->run(body); }) {
       return runner_->run(body);
+    } else if constexpr (requires { mover_->run(body); }) {
+      mover_->run(body);
+      return {};
     } else {
       throw Error("a start-up command is not a step");
     }
   };
   proto::StepResult result = std::visit(run, command.body);
   result.digest = proto::digest(result.sequences);
+  mover_->report(result);
   return result;
 }
 

@@ -11,6 +11,8 @@ namespace tandem::worker {
 
 class ShardLoader;
 class Runner;
+class Mover;
+class FingerprintedFile;
 
 /// Every function throws Error for a command that is out of order or out of range, or that cannot be carried out.
 class Worker {
@@ -24,12 +26,17 @@ class Worker {
   proto::StepResult step(const proto::Command& command);
 
  private:
+  /// Returns what the cache folder holds.
+  std::vector<proto::DiskEntry> start_mover(const proto::Load& command);
+
   Device& device_;
   int rank_;
   int ranks_;
   proto::Measure settings_;
+  std::shared_ptr<FingerprintedFile> file_;
   std::unique_ptr<ShardLoader> loader_;
   std::unique_ptr<Runner> runner_;
+  std::unique_ptr<Mover> mover_;
 };
 
 }  // namespace tandem::worker

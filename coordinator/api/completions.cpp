@@ -107,6 +107,7 @@ void completions(const Field& body, const ServedModel& model, const std::shared_
   const std::optional<int> logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   request.top_logprobs = logprobs.value_or(0);
   request.score_prompt = echo && logprobs;
+  request.bypass_cache = echo;
   request.prompt = read_prompt(body["prompt"], model.tokenizer);
   auto reply = std::make_unique<CompletionReply>(body, model, request.prompt, echo, logprobs.has_value());
   generate(model, std::move(request), std::move(reply), responder);

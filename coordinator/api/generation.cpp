@@ -10,12 +10,23 @@ namespace tandem::api {
 namespace {
 
 std::string describe(const engine::Finish& finish) {
-  std::string line = fmt::format("{} prompt tokens at {:.0f}/s, {} generated at {:.1f}/s", finish.prompt_tokens,
-                                 per_second(finish.prompt_tokens, finish.prompt_ms), finish.completion_tokens,
-                                 generated_per_second(finish));
+  std::string line =
+      fmt::format("{} prompt tokens, {} cached and {} read at {:.0f}/s, {} generated at {:.1f}/s", finish.prompt_tokens,
+                  finish.cache.cached_tokens, finish.read_tokens(), per_second(finish.read_tokens(), finish.prompt_ms),
+                  finish.completion_tokens, generated_per_second(finish));
   if (finish.drafted_tokens > 0)
     line += fmt::format(", {} of {} drafts kept", finish.accepted_drafts, finish.drafted_tokens);
   return line + (finish.reason == engine::FinishReason::kLength ? ", cut at the limit" : "");
+}
+
+/// Tells where a client's prompts change from one request to the next.
+void explain_miss(const std::string& id, const engine::Finish& finish) {
+  constexpr int kLongPrompt = 1024;
+  const engine::CacheUse& cache = finish.cache;
+  if (finish.prompt_tokens < kLongPrompt || cache.cached_tokens >= finish.read_tokens() || cache.shared_tokens == 0)
+    return;
+  spdlog::info("{}: most of the prompt was not cached; it leaves the closest cached one at token {}{}", id,
+               cache.shared_tokens, cache.message > 0 ? fmt::format(", in message {}", cache.message) : "");
 }
 
 /// Owned by the engine's sink. Only `open` is also called from another thread.
@@ -52,6 +63,7 @@ class Relay {
   void operator()(const engine::Finish& finish) {
     close(200, format_->finish(finish));
     spdlog::info("{}: {}", format_->id(), describe(finish));
+    explain_miss(format_->id(), finish);
   }
 
   void operator()(const engine::Failure& failure) {

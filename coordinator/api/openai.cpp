@@ -89,14 +89,14 @@ Json usage(const engine::Finish& finish) {
   return {{"prompt_tokens", finish.prompt_tokens},
           {"completion_tokens", finish.completion_tokens},
           {"total_tokens", finish.prompt_tokens + finish.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", 0}}}};
+          {"prompt_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}}}};
 }
 
 Json timings(const engine::Finish& finish) {
-  return {{"cache_n", 0},
-          {"prompt_n", finish.prompt_tokens},
+  return {{"cache_n", finish.cache.cached_tokens},
+          {"prompt_n", finish.read_tokens()},
           {"prompt_ms", finish.prompt_ms},
-          {"prompt_per_second", per_second(finish.prompt_tokens, finish.prompt_ms)},
+          {"prompt_per_second", per_second(finish.read_tokens(), finish.prompt_ms)},
           {"predicted_n", finish.completion_tokens},
           {"predicted_ms", finish.completion_ms},
           {"predicted_per_second", generated_per_second(finish)},

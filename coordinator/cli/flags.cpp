@@ -13,6 +13,7 @@ namespace {
 constexpr int kMaxPort = 65535;
 constexpr int kMaxTokens = 1 << 30;
 constexpr int kMaxBenchRounds = 4096;
+constexpr int kDefaultDiskMib = 32768;
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 
 CLI::Validator one_of(const std::vector<std::string>& values) { return CLI::IsMember(values); }
@@ -107,6 +108,24 @@ void add_memory_flags(CLI::App& app, cluster::ClusterOptions& cluster) {
   add_automatic(app, "--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");
 }
 
+void add_cache_flags(CLI::App& app, cluster::ClusterOptions& cluster) {
+  app.option_defaults()->group("Prefix cache");
+  cluster.model.prefix_reuse = true;
+  cluster.memory.disk_mib = kDefaultDiskMib;
+  CLI::Option* host = app.add_option("--host-kv-mib", cluster.memory.host_mib,
+                                     "Host memory for idle conversations [a quarter of what is free]")
+                          ->check(between(0, kMaxInt));
+  CLI::Option* folder = app.add_option("--cache-dir", cluster.cache_dir, "Keep conversations in this folder too [off]")
+                            ->check([](const std::string& path) { return path.empty() ? "must not be empty" : ""; })
+                            ->type_name("DIR");
+  app.add_option("--cache-dir-mib", cluster.memory.disk_mib, "The most that this model keeps there [32768]")
+      ->check(between(1, kMaxInt))
+      ->needs(folder);
+  app.add_flag_callback(
+         "--no-prefix-reuse", [&cluster] { cluster.model.prefix_reuse = false; }, "Read every prompt from its start")
+      ->excludes(host, folder);
+}
+
 void add_speculation_flags(CLI::App& app, ServeOptions& options) {
   app.option_defaults()->group("Speculation");
   engine::SpeculationOptions& speculation = options.speculation;
@@ -195,6 +214,7 @@ Invocation parse_command_line(std::span<const char* const> arguments) {
   add_server_flags(serve, options, worker_metrics_port);
   add_hardware_flags(serve, options);
   add_memory_flags(serve, options.cluster);
+  add_cache_flags(serve, options.cluster);
   add_speculation_flags(serve, options);
   add_request_flags(serve, options.defaults);
 
@@ -208,6 +228,7 @@ Invocation parse_command_line(std::span<const char* const> arguments) {
       return bench_options;
     }
     options.cluster.worker_metrics_port = worker_metrics_port.value_or(options.port == 0 ? 0 : options.port + 1);
+    if (options.cluster.cache_dir.empty()) options.cluster.memory.disk_mib = 0;
     check_together(options);
     return options;
   } catch (const CLI::ParseError& error) {

@@ -19,12 +19,14 @@ using Clock = std::chrono::steady_clock;
 constexpr int kHandlerThreads = 4;
 constexpr std::chrono::seconds kGracePeriod{30};  ///< For open requests to finish.
 constexpr std::chrono::seconds kFlushPeriod{3};   ///< For their last bytes to reach the clients.
+constexpr std::chrono::seconds kSavePeriod{15};   ///< For the cache to reach the disk.
 
 engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets& text) {
   engine::Vocabulary vocabulary{.token_bytes = {}, .stop_tokens = text.stop_tokens};
   vocabulary.token_bytes.reserve(tokenizer.size());
   for (int id = 0; id < tokenizer.size(); ++id) {
     vocabulary.token_bytes.emplace_back(tokenizer.is_special(id) ? "" : tokenizer.token_bytes(id));
+    if (tokenizer.is_special(id) && tokenizer.token_bytes(id) == "<|im_start|>") vocabulary.message_start = id;
   }
   return vocabulary;
 }
@@ -78,6 +80,9 @@ class Coordinator {
       }
     } else {
       spdlog::warn("Dropping the requests that are still open");
+    }
+    if (!faulted_ && !options_.cluster.cache_dir.empty() && !engine_->save_cache(kSavePeriod)) {
+      spdlog::warn("The latest turns may be missing from the cache folder");
     }
     return faulted_ ? kExitFailure : 0;
   }

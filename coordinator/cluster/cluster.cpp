@@ -137,11 +137,14 @@ class ProcessCluster final : public Cluster {
     const Clock::time_point start = Clock::now();
     const MemoryPlan& memory = status_.memory;
     workers_.broadcast(proto::Load{.max_context = memory.max_context,
-                                   .pages = memory.pages,
+                                   .pages = memory.pages + memory.state_pages,
                                    .slots = memory.slots,
                                    .prefill_chunk = memory.prefill_chunk,
-                                   .cuda_graphs = options.cuda_graphs});
-    const std::vector<proto::Ready> replies = await_start_up<proto::Ready>();
+                                   .cuda_graphs = options.cuda_graphs,
+                                   .host_pages = memory.host_pages,
+                                   .cache_dir = options.cache_dir});
+    std::vector<proto::Ready> replies = await_start_up<proto::Ready>();
+    for (proto::Ready& reply : replies) status_.disk_entries.push_back(std::move(reply.disk_entries));
     const proto::Ready& ready = replies.front();
     status_.collective = ready.collective;
     status_.kernels = ready.kernels;
@@ -195,6 +198,8 @@ class ProcessCluster final : public Cluster {
     }
     std::vector<proto::StepResult> results = replies.take();
     for (std::size_t rank = 1; rank < results.size(); ++rank) {
+      results[0].transferring |= results[rank].transferring;
+      std::ranges::copy(results[rank].failed_moves, std::back_inserter(results[0].failed_moves));
       if (results[rank].digest == results[0].digest) continue;
       throw Error(fmt::format("ranks 0 and {} produced different tokens", rank));
     }

@@ -23,6 +23,7 @@ struct ClusterOptions {
   std::string model_name;     ///< ModelFile::name().
   int model_max_context = 0;  ///< ModelConfig::max_positions.
   MemoryOptions memory;
+  std::string cache_dir{};       ///< --cache-dir, or empty.
   std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
   bool cuda_graphs = true;
   int worker_metrics_port = 0;                            ///< Rank r listens on this + r; 0 means any free port.
@@ -42,6 +43,7 @@ struct ClusterStatus {
   std::string kernels;
   std::string launch_configuration;  ///< Empty on the CPU.
   std::vector<WorkerStatus> workers;
+  std::vector<std::vector<proto::DiskEntry>> disk_entries{};  ///< What each rank found at its start.
 };
 
 /// A fault is a worker that exits, fails, misses its deadline or disagrees with another. The call that finds one kills

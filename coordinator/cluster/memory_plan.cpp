@@ -155,6 +155,26 @@ void check_limits(const MemoryOptions& options, int model_max_context) {
   }
 }
 
+void plan_prefix_cache(const MemoryOptions& options, const std::vector<proto::Footprint>& footprints,
+                       MemoryPlan& plan) {
+  constexpr int kDefaultHostShare = 4;  // The default takes one part in this many of the free host memory.
+  constexpr std::uint64_t kMostPages = 1 << 22;
+  plan.state_pages = footprints[0].state_pages;
+  if (plan.state_pages == 0) return;
+  for (const proto::Footprint& cost : footprints) plan.page_bytes += cost.per_page;
+  const auto bytes_of = [](int mib) { return static_cast<std::uint64_t>(mib) << 20; };
+  const auto pages_in = [&](std::uint64_t bytes) {
+    return static_cast<int>(std::min(bytes / plan.page_bytes, kMostPages));
+  };
+  const std::uint64_t host_free = footprints[0].host_free;
+  if (bytes_of(options.host_mib.value_or(0)) > host_free) {
+    throw Error(fmt::format("only {} of host memory is free; give --host-kv-mib {} or less", format_bytes(host_free),
+                            host_free >> 20));
+  }
+  plan.host_pages = pages_in(options.host_mib ? bytes_of(*options.host_mib) : host_free / kDefaultHostShare);
+  plan.disk_pages = pages_in(bytes_of(options.disk_mib));
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
@@ -186,6 +206,7 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
                           .slots = cost.per_slot * shape.slots,
                           .kv = cost.per_page * pages});
   }
+  plan_prefix_cache(options, footprints, plan);
   return plan;
 }
 
@@ -198,6 +219,11 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(fmt::format("  rank {} on {} ({} free): weights {}, KV {}, sequence state {}, scratch {}", rank,
                                 memory.device_name, format_bytes(memory.free), format_bytes(memory.weights),
                                 format_bytes(memory.kv), format_bytes(memory.slots), format_bytes(memory.scratch)));
+  }
+  if (plan.state_pages > 0) {
+    lines.push_back(fmt::format("  prefix cache: the unused KV pages, {} of host memory and {} of disk",
+                                format_bytes(plan.host_pages * plan.page_bytes),
+                                format_bytes(plan.disk_pages * plan.page_bytes)));
   }
   return lines;
 }

@@ -20,6 +20,8 @@ struct MemoryOptions {
   std::optional<int> slots;          ///< --max-concurrency
   std::optional<int> prefill_chunk;  ///< --prefill-chunk
   std::optional<int> rank_mib;       ///< --device-memory-mib. Unset leaves a rank all that is free.
+  std::optional<int> host_mib{};     ///< --host-kv-mib
+  int disk_mib = 0;                  ///< --cache-dir-mib, or 0 without --cache-dir.
 };
 
 /// Bytes.
@@ -39,6 +41,12 @@ struct MemoryPlan {
   int slots = 0;
   int prefill_chunk = 0;
   std::vector<RankMemory> ranks;
+
+  // The prefix cache. All are 0 without it.
+  int state_pages = 0;  ///< What a checkpoint's state takes. The workers have that many beyond `pages`.
+  int host_pages = 0;
+  int disk_pages = 0;
+  std::uint64_t page_bytes = 0;  ///< Over all ranks.
 };
 
 /// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -38,8 +39,37 @@ void validate(const Request& request, int vocabulary_size, int max_context) {
   }
 }
 
+/// Far from those of any other run that used the same cache folder, and never 0.
+CheckpointId random_checkpoint_id() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<CheckpointId>(1, CheckpointId{1} << 63U)(entropy);
+}
+
+prometheus::Labels label_of(Tier tier) {
+  return {{"tier", tier == Tier::kGpu ? "gpu" : tier == Tier::kHost ? "host" : "disk"}};
+}
+
+struct TierMeters {
+  explicit TierMeters(Tier tier)
+      : held(metrics::gauge("tandem_prefix_cache_bytes", "Memory that holds checkpoints.", label_of(tier))),
+        read(metrics::counter("tandem_prefix_cache_read_bytes_total", "Bytes copied out of a tier.", label_of(tier))),
+        written(
+            metrics::counter("tandem_prefix_cache_written_bytes_total", "Bytes copied into a tier.", label_of(tier))) {}
+
+  prometheus::Gauge& held;
+  prometheus::Counter& read;
+  prometheus::Counter& written;
+};
+
 struct Meters {
-  void observe(const Scheduler& scheduler, int pages) {
+  explicit Meters(const cluster::MemoryPlan& plan)
+      : pages(plan.pages), page_bytes(static_cast<double>(plan.page_bytes)) {}
+
+  TierMeters& of(Tier tier) { return tiers[static_cast<int>(tier)]; }
+
+  void observe(Scheduler& scheduler) {
+    for (const Tier tier : kTiers) of(tier).held.Set(page_bytes * scheduler.cache().cached_pages(tier));
+    transferring.Set(scheduler.cache().transferring() ? 1 : 0);
     running.Set(scheduler.running());
     waiting.Set(scheduler.waiting());
     kv_usage.Set(1 - static_cast<double>(scheduler.free_pages()) / pages);
@@ -51,6 +81,14 @@ struct Meters {
     }
     if (std::holds_alternative<proto::Round>(command)) rounds.Increment();
     if (std::holds_alternative<proto::SwapOut>(command)) swaps.Increment();
+    if (const auto* resume = std::get_if<proto::Resume>(&command)) cached_tokens.Increment(resume->length);
+    if (const auto* transfer = std::get_if<proto::Transfer>(&command)) {
+      for (const proto::Move& move : transfer->moves) {
+        const double bytes = page_bytes * static_cast<double>(std::min(move.from_pages.size(), move.to_pages.size()));
+        of(move.from).read.Increment(bytes);
+        of(move.to).written.Increment(bytes);
+      }
+    }
   }
 
   void observe(const Event& event) {
@@ -63,6 +101,12 @@ struct Meters {
     }
   }
 
+  int pages;
+  double page_bytes;
+  std::array<TierMeters, kTiers.size()> tiers{TierMeters(Tier::kGpu), TierMeters(Tier::kHost), TierMeters(Tier::kDisk)};
+  prometheus::Gauge& transferring = metrics::gauge("tandem_prefix_cache_copying", "1 while pages move between tiers.");
+  prometheus::Counter& cached_tokens =
+      metrics::counter("tandem_prompt_tokens_cached_total", "Prompt tokens taken from the cache.");
   prometheus::Gauge& running = metrics::gauge("tandem_requests_running", "Requests that hold a slot.");
   prometheus::Gauge& waiting = metrics::gauge("tandem_requests_waiting", "Requests that are queued or swapped out.");
   prometheus::Gauge& kv_usage = metrics::gauge("tandem_kv_usage_ratio", "Share of the KV pages in use.");
@@ -83,7 +127,8 @@ class Engine::Loop {
       : cluster_(cluster),
         plan_(cluster.status().memory),
         options_(std::move(options)),
-        scheduler_(plan_, options_.speculation, options_.vocabulary),
+        scheduler_(plan_, options_.speculation, options_.vocabulary, random_checkpoint_id()),
+        meters_(plan_),
         thread_([this] { run(); }) {}
 
   Loop(const Loop&) = delete;
@@ -125,6 +170,12 @@ class Engine::Loop {
     return emptied_.wait_for(lock, patience, [&] { return open_requests_ == 0 && !delivering_; });
   }
 
+  bool save_cache(std::chrono::milliseconds patience) {
+    post([&] { inbox_.save_cache = true; });
+    std::unique_lock lock(mutex_);
+    return emptied_.wait_for(lock, patience, [&] { return cache_saved_; });
+  }
+
  private:
   struct Arrival {
     RequestId id = 0;
@@ -135,6 +186,7 @@ class Engine::Loop {
   struct Inbox {
     std::vector<Arrival> arrivals;
     std::vector<RequestId> cancellations;
+    bool save_cache = false;
     bool stop = false;
   };
 
@@ -159,11 +211,13 @@ class Engine::Loop {
   }
 
   void serve() {
+    scheduler_.cache().adopt(cluster_.status().disk_entries);
     while (read_inbox()) {
       // The next command goes out first, so the workers compute while the last step's events are delivered.
       if (!stepping_) start_step();
-      meters_.observe(scheduler_, plan_.pages);
+      meters_.observe(scheduler_);
       deliver();
+      if (saving_cache_ && !stepping_) update_drain_state([&] { cache_saved_ = true; });
       if (std::optional<proto::StepResult> result = cluster_.wait()) finish_step(std::move(*result));
     }
   }
@@ -182,6 +236,10 @@ class Engine::Loop {
     for (const RequestId id : inbox.cancellations) {
       scheduler_.cancel(id);
       if (sinks_.erase(id) > 0) update_drain_state([&] { --open_requests_; });
+    }
+    if (inbox.save_cache) {
+      saving_cache_ = true;
+      scheduler_.cache().save_everything();
     }
     return !inbox.stop;
   }
@@ -249,6 +307,7 @@ class Engine::Loop {
   RequestId last_id_ = 0;
   int open_requests_ = 0;
   bool delivering_ = false;
+  bool cache_saved_ = false;
   std::optional<std::string> closed_because_;
 
   // The step thread's own.
@@ -257,6 +316,7 @@ class Engine::Loop {
   std::map<RequestId, EventSink> sinks_;
   std::vector<Delivery> undelivered_;
   bool stepping_ = false;
+  bool saving_cache_ = false;
   Clock::time_point step_start_;
   std::thread thread_;
 };
@@ -270,5 +330,6 @@ RequestId Engine::submit(Request request, EventSink sink) { return loop_->submit
 void Engine::cancel(RequestId id) { loop_->cancel(id); }
 bool Engine::accepting() const { return loop_->accepting(); }
 bool Engine::drain(std::chrono::milliseconds patience) { return loop_->drain(patience); }
+bool Engine::save_cache(std::chrono::milliseconds patience) { return loop_->save_cache(patience); }
 
 }  // namespace tandem::engine

@@ -39,6 +39,8 @@ class Engine {
   [[nodiscard]] bool accepting() const;
   /// Refuses new requests from now on, and waits at most `patience` for the open ones. Returns whether none is left.
   bool drain(std::chrono::milliseconds patience);
+  /// Writes what the cache folder lacks, and waits at most `patience` for that. Returns whether it is done.
+  bool save_cache(std::chrono::milliseconds patience);
 
  private:
   class Loop;

@@ -9,6 +9,9 @@ class PageAllocator {
  public:
   explicit PageAllocator(int pages);
 
+  [[nodiscard]] int size() const { return static_cast<int>(holders_.size()); }
+  /// By page.
+  [[nodiscard]] const std::vector<int>& holders() const { return holders_; }
   [[nodiscard]] int available() const { return static_cast<int>(free_.size()); }
 
   /// A page with one holder. These three throw std::logic_error if no page is available or `page` is not held.

@@ -25,7 +25,8 @@ struct Request {
   std::vector<std::string> stop;
   bool ignore_eos = false;
   int top_logprobs = 0;       ///< Alternatives in each Sample. A token's own log-probability always comes.
-  bool score_prompt = false;  ///< Report PromptScores.
+  bool score_prompt = false;  ///< Report PromptScores. It bypasses the prefix cache.
+  bool bypass_cache = false;
 };
 
 /// Samples for the next prompt tokens, from the second token on. They all come before any Output.
@@ -42,15 +43,24 @@ struct Output {
 
 enum class FinishReason : std::uint8_t { kStopToken, kStopString, kLength };
 
+struct CacheUse {
+  int cached_tokens = 0;  ///< Of the prompt, which were not read again.
+  int shared_tokens = 0;  ///< That it had in common with the closest cached sequence.
+  int message = 0;        ///< The one in which it left that sequence, from 1. 0 for a prompt without messages.
+};
+
 struct Finish {
+  [[nodiscard]] int read_tokens() const { return prompt_tokens - cache.cached_tokens; }
+
   FinishReason reason = FinishReason::kLength;
   std::string stop_string;  ///< The one that matched.
   int prompt_tokens = 0;
   int completion_tokens = 0;
   int drafted_tokens = 0;
   int accepted_drafts = 0;
-  double prompt_ms = 0;      ///< From getting a slot to the end of the prompt, which gives the first token.
+  double prompt_ms = 0;      ///< From when a slot is free to the end of the prompt, which gives the first token.
   double completion_ms = 0;  ///< From there to the last token.
+  CacheUse cache{};
 };
 
 /// The server could not finish the request.

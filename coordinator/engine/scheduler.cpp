@@ -5,12 +5,16 @@
 #include <utility>
 
 #include "common/limits.hpp"
+#include "coordinator/engine/prefix/cuts.hpp"
 
 namespace tandem::engine {
 namespace {
 
 /// Of the time while prompts are being read, running streams get at least this share.
 constexpr double kDecodeShare = 0.25;
+
+/// A sequence's end needs no cut, so it is kept if it is even this far beyond the last checkpoint.
+constexpr int kLeastEndGain = 16;
 
 int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
 
@@ -30,7 +34,8 @@ std::vector<int> Scheduler::Sequence::send_pages_covering(int tokens) {
   return {pages.begin() + first, pages.begin() + pages_sent};
 }
 
-Scheduler::Scheduler(const cluster::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary)
+Scheduler::Scheduler(const cluster::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
+                     CheckpointId first_checkpoint)
     : max_context_(plan.max_context),
       slots_(plan.slots),
       prefill_chunk_(plan.prefill_chunk),
@@ -38,12 +43,13 @@ Scheduler::Scheduler(const cluster::MemoryPlan& plan, const Speculation& specula
       lookup_(speculation.lookup),
       fixed_drafts_(speculation.draft_tokens),
       vocabulary_(&vocabulary),
-      pages_(plan.pages) {}
+      cache_(plan, first_checkpoint) {}
 
 void Scheduler::add(RequestId id, Request request) {
   waiting_.push_back({.id = id,
                       .open = {.slot = 0, .sampling = request.sampling, .top_logprobs = request.top_logprobs},
                       .score_prompt = request.score_prompt,
+                      .uses_cache = cache_.enabled() && !request.score_prompt && !request.bypass_cache,
                       .transcript = Transcript(std::move(request), max_context_, *vocabulary_),
                       .lookup = {},
                       .acceptance = {},
@@ -51,58 +57,148 @@ void Scheduler::add(RequestId id, Request request) {
 }
 
 void Scheduler::cancel(RequestId id) {
-  // Whatever the step under way does with the slot and the pages, it is over before a later command reuses them.
   if (const auto sequence = std::ranges::find(running_, id, &Sequence::id); sequence != running_.end()) {
-    release_pages(*sequence);
-    running_.erase(sequence);
+    end_sequence(sequence);
   }
   if (const auto sequence = std::ranges::find(waiting_, id, &Sequence::id); sequence != waiting_.end()) {
     if (sequence->is_swapped()) tickets_to_discard_.push_back(id);
+    if (id == preparing_) cache_.want_nothing();
     waiting_.erase(sequence);
   }
 }
 
 std::optional<cluster::CommandBody> Scheduler::start_step() {
+  if (std::optional<cluster::CommandBody> command = choose_step()) return command;
+  if (std::optional<proto::Transfer> transfer = cache_.start_transfer()) return *transfer;
+  if (cache_.transferring()) return proto::Await{};
+  return std::nullopt;
+}
+
+std::optional<cluster::CommandBody> Scheduler::choose_step() {
   if (!tickets_to_discard_.empty()) {
     const proto::Discard discard{.ticket = tickets_to_discard_.back()};
     tickets_to_discard_.pop_back();
     return discard;
   }
-  if (!waiting_.empty() && can_admit(waiting_.front())) return admit_first_waiting();
+  // The next request may be the one that needs a checkpoint, so none starts while one is owed.
+  cache_.back_up();
+  for (auto place = running_.begin(); place != running_.end();) {
+    const auto sequence = place++;
+    if (!sequence->owes_checkpoint()) continue;
+    std::optional<proto::Checkpoint> checkpoint = take_checkpoint(*sequence);
+    if (sequence->closing && !sequence->uses_cache) end_sequence(sequence);
+    if (checkpoint) return *checkpoint;
+  }
+  if (std::ranges::none_of(running_, &Sequence::owes_checkpoint)) {
+    if (std::optional<cluster::CommandBody> command = admit()) return command;
+  }
+  if (std::optional<proto::Transfer> transfer = cache_.start_transfer()) return *transfer;
+  return choose_computation();
+}
+
+std::optional<cluster::CommandBody> Scheduler::choose_computation() {
   if (decoding().empty()) decode_credit_ms_ = 0;
   if (decode_credit_ms_ <= 0) {
     if (Sequence* sequence = choose_prompt()) return start_prefill(*sequence);
   }
-  if (running_.empty()) return std::nullopt;
-  if (std::optional<proto::SwapOut> swap = make_room_for_round()) return *swap;
+  if (decoding().empty()) return std::nullopt;
+  if (pages_lacking(0) > cache_.room()) {
+    if (std::ranges::any_of(running_, &Sequence::owes_checkpoint)) return std::nullopt;
+    if (std::optional<proto::SwapOut> swap = swap_out_for_round()) return *swap;
+  }
+  cache_.make_room(std::min(cache_.room(), pages_lacking(mtp_ || lookup_ ? kMaxSequenceRows - 1 : 0)));
+  if (pages_lacking(0) > cache_.free_pages()) return std::nullopt;
   return start_round(decoding());
 }
 
 std::vector<Scheduler::Sequence*> Scheduler::decoding() {
   std::vector<Sequence*> batch;
   for (Sequence& sequence : running_) {
-    if (sequence.prompt_left() == 0) batch.push_back(&sequence);
+    if (sequence.prompt_left() == 0 && !sequence.closing) batch.push_back(&sequence);
   }
   return batch;
 }
 
 // ---- Slots and pages ----
 
-bool Scheduler::can_admit(const Sequence& sequence) const {
-  // A spare page for each keeps a newcomer from being swapped out again within a few rounds.
-  const int spare = running_.empty() ? 0 : running() + 1;
-  return running() < slots_ && sequence.pages_needed() + spare <= pages_.available();
+std::optional<cluster::CommandBody> Scheduler::admit() {
+  if (running() == slots_) return std::nullopt;
+  for (auto place = waiting_.begin(); place != waiting_.end(); ++place) {
+    if (follows_leader(*place)) continue;
+    const bool may_resume = place->uses_cache && !place->is_swapped();
+    const PrefixCache::Hit hit = may_resume ? cache_.find(place->transcript.tokens()) : PrefixCache::Hit{};
+    if (may_resume && find_leader(*place, hit.length)) continue;
+
+    // A spare page for each keeps a newcomer from being swapped out again within a few rounds.
+    const int spare = running_.empty() ? 0 : running() + 1;
+    if (place->pages_needed() - hit.used_pages + spare > cache_.room()) break;
+    preparing_ = place->id;
+    if (!cache_.prepare(hit, place->pages_needed() - hit.length / kPageTokens)) break;
+    return start_sequence(place, hit);
+  }
+  return std::nullopt;
 }
 
-cluster::CommandBody Scheduler::admit_first_waiting() {
-  Sequence& sequence = waiting_.front();
+bool Scheduler::follows_leader(const Sequence& sequence) const {
+  const auto leader = std::ranges::find(running_, sequence.leader, &Sequence::id);
+  return leader != running_.end() && !leader->checkpoints.empty() && leader->checkpoints.front() <= sequence.awaited;
+}
+
+bool Scheduler::find_leader(Sequence& sequence, int cached_tokens) const {
+  const std::span<const int> prompt = sequence.transcript.tokens();
+  for (const Sequence& other : running_) {
+    if (other.checkpoints.empty()) continue;
+    const int shared = common_length(prompt.first(prompt.size() - 1), other.transcript.tokens());
+    const auto beyond = std::ranges::upper_bound(other.checkpoints, shared);
+    const int usable = beyond == other.checkpoints.begin() ? 0 : *std::prev(beyond);
+    if (usable < cached_tokens + kCutTokens) continue;
+    sequence.leader = other.id;
+    sequence.awaited = usable;
+    return true;
+  }
+  return false;
+}
+
+cluster::CommandBody Scheduler::start_sequence(Place place, const PrefixCache::Hit& hit) {
+  Sequence& sequence = *place;
   sequence.open.slot = free_slot();
+  sequence.leader = 0;
+  if (sequence.is_swapped()) {
+    running_.splice(running_.end(), waiting_, place);
+    grow(sequence, sequence.pages_needed());
+    return proto::SwapIn{.slot = sequence.open.slot,
+                         .ticket = sequence.id,
+                         .pages = {sequence.pages.begin(), sequence.pages.begin() + sequence.pages_sent}};
+  }
+  if (sequence.uses_cache) plan_prompt(sequence, hit);
+  running_.splice(running_.end(), waiting_, place);
+  if (hit.length > 0) return resume(sequence, hit);
   grow(sequence, sequence.pages_needed());
-  running_.splice(running_.end(), waiting_, waiting_.begin());
-  if (!sequence.is_swapped()) return sequence.open;
-  return proto::SwapIn{.slot = sequence.open.slot,
-                       .ticket = sequence.id,
-                       .pages = {sequence.pages.begin(), sequence.pages.begin() + sequence.pages_sent}};
+  return sequence.open;
+}
+
+void Scheduler::plan_prompt(Sequence& sequence, const PrefixCache::Hit& hit) const {
+  const std::span<const int> prompt = sequence.transcript.tokens();
+  int shared = hit.shared;  // Prompts that are being read are as good as cached.
+  for (const Sequence& other : running_) {
+    if (!other.checkpoints.empty()) shared = std::max(shared, common_length(prompt, other.transcript.tokens()));
+  }
+  sequence.checkpoints = plan_checkpoints(prompt, hit.length, shared, {prefill_chunk_, vocabulary_->message_start});
+  sequence.transcript.note_cache_use(hit.length, hit.shared);
+}
+
+proto::Resume Scheduler::resume(Sequence& sequence, const PrefixCache::Hit& hit) {
+  PrefixCache::Resumption found = cache_.resume(hit, sequence.id);
+  sequence.lineage = std::move(found.lineage);
+  sequence.inherited = sequence.lineage.size();
+  sequence.pages = std::move(found.pages);
+  sequence.prefilled = sequence.committed = sequence.last_checkpoint = hit.length;
+  grow(sequence, sequence.pages_needed());
+  return {.open = sequence.open,
+          .length = hit.length,
+          .pages = sequence.send_pages_covering(hit.length + 1),
+          .state_pages = std::move(found.state_pages),
+          .next_token = sequence.transcript.tokens()[hit.length]};
 }
 
 int Scheduler::free_slot() const {
@@ -111,27 +207,70 @@ int Scheduler::free_slot() const {
   return slot;
 }
 
-std::optional<proto::SwapOut> Scheduler::make_room_for_round() {
-  for (;;) {
-    int lacking = 0;
-    for (const Sequence& sequence : running_) lacking += sequence.pages_needed() - count(sequence.pages);
-    if (lacking <= pages_.available()) return std::nullopt;
+int Scheduler::pages_lacking(int drafts) const {
+  int lacking = 0;
+  for (const Sequence& sequence : running_) {
+    if (sequence.prompt_left() > 0 || sequence.closing) continue;
+    const int longest = sequence.transcript.length() + std::min(sequence.transcript.room(), drafts + 1);
+    lacking += std::max(0, pages_for(longest) - count(sequence.pages));
+  }
+  return lacking;
+}
 
+std::optional<proto::SwapOut> Scheduler::swap_out_for_round() {
+  while (pages_lacking(0) > cache_.room()) {
     Sequence& youngest = running_.back();
     release_pages(youngest);
     waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
     if (youngest.is_swapped()) {
+      youngest.committed += youngest.keep;
       return proto::SwapOut{.slot = youngest.open.slot, .keep = std::exchange(youngest.keep, 0), .ticket = youngest.id};
     }
   }
+  return std::nullopt;
 }
 
 void Scheduler::grow(Sequence& sequence, int pages) {
-  while (count(sequence.pages) < pages) sequence.pages.push_back(pages_.allocate());
+  while (count(sequence.pages) < pages) sequence.pages.push_back(cache_.allocate());
 }
 
 void Scheduler::release_pages(Sequence& sequence) {
-  for (const int page : std::exchange(sequence.pages, {})) pages_.release(page);
+  for (const int page : std::exchange(sequence.pages, {})) cache_.release(page);
+}
+
+// ---- Checkpoints ----
+
+void Scheduler::end_sequence(Place place) {
+  if (place->transcript.failed())
+    cache_.forget(std::span(place->lineage).subspan(std::min(place->inherited, place->lineage.size())));
+  place->closing = true;
+  if (place->uses_cache && !place->transcript.failed()) return;
+  // Whatever the step under way does with the slot and the pages, it is over before a later command reuses them.
+  release_pages(*place);
+  running_.erase(place);
+}
+
+std::optional<proto::Checkpoint> Scheduler::take_checkpoint(Sequence& sequence) {
+  // A reply's last token is left out even if it was a draft, so that drafts do not change where the next turn resumes.
+  const int length = sequence.keep > 0 ? sequence.transcript.length() - 1 : sequence.committed;
+  const std::span<const int> tokens = sequence.transcript.tokens().first(length);
+  // The MTP layer has not read the end of a prompt that no token follows.
+  const bool is_useful = length < sequence.transcript.length() &&
+                         length >= std::max(kCutTokens, sequence.last_checkpoint + kLeastEndGain) &&
+                         !cache_.refresh(tokens, sequence.id);
+  if (is_useful && !cache_.make_room_for_state()) return std::nullopt;
+
+  sequence.last_checkpoint = length;
+  if (sequence.closing) {
+    sequence.uses_cache = false;
+  } else {
+    sequence.checkpoints.erase(sequence.checkpoints.begin());
+  }
+  if (!is_useful) return std::nullopt;
+  return proto::Checkpoint{.slot = sequence.open.slot,
+                           .keep = length - sequence.committed,
+                           .length = length,
+                           .state_pages = cache_.add(tokens, sequence.pages, sequence.lineage, sequence.id)};
 }
 
 // ---- Prefill ----
@@ -140,7 +279,7 @@ Scheduler::Sequence* Scheduler::choose_prompt() {
   // The oldest prompt and the shortest take turns, so a long one neither blocks the others nor starves.
   Sequence* chosen = nullptr;
   for (Sequence& sequence : running_) {
-    if (sequence.prompt_left() == 0) continue;
+    if (sequence.prompt_left() == 0 || sequence.owes_checkpoint()) continue;
     if (chosen == nullptr || (shortest_prompt_next_ && sequence.prompt_left() < chosen->prompt_left())) {
       chosen = &sequence;
     }
@@ -152,7 +291,8 @@ Scheduler::Sequence* Scheduler::choose_prompt() {
 proto::Prefill Scheduler::start_prefill(Sequence& sequence) {
   const std::span<const int> prompt = sequence.transcript.tokens();
   const int begin = sequence.prefilled;
-  const int end = sequence.prefilled += std::min(prefill_chunk_, sequence.prompt_left());
+  const int next_cut = sequence.checkpoints.empty() ? count(prompt) : sequence.checkpoints.front();
+  const int end = sequence.committed = sequence.prefilled = std::min(begin + prefill_chunk_, next_cut);
   const bool is_last = sequence.prompt_left() == 0;
   const bool sample = is_last && sequence.transcript.room() > 0;
   parts_.push_back({.id = sequence.id,
@@ -202,13 +342,13 @@ int Scheduler::mtp_drafts_for(const std::vector<Sequence*>& batch) const {
 proto::RoundEntry Scheduler::start_entry(Sequence& sequence, int most_drafts, int mtp_drafts) {
   const Transcript& transcript = sequence.transcript;
   // Drafts use free pages, but never cause a swap.
-  const int room_in_pages = (count(sequence.pages) + pages_.available()) * kPageTokens - transcript.length();
+  const int room_in_pages = (count(sequence.pages) + cache_.free_pages()) * kPageTokens - transcript.length();
   most_drafts = std::min({most_drafts, transcript.room() - 1, room_in_pages - 1});
 
   proto::RoundEntry entry;
   entry.slot = sequence.open.slot;
   entry.keep = std::exchange(sequence.keep, 0);
-  entry.position = transcript.length() - 1;
+  entry.position = sequence.committed = transcript.length() - 1;
   entry.anchor = transcript.tokens().back();
   if (sequence.lookup) {
     sequence.lookup->extend(transcript.tokens());
@@ -242,6 +382,7 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
   };
   if (!std::ranges::equal(result.sequences, parts_, answers)) throw Error("the workers' reply does not fit its step");
   account_for_time(milliseconds);
+  if (cache_.transferring() && !result.transferring) cache_.finish_transfer(result.failed_moves);
 
   std::vector<Delivery> deliveries;
   for (std::size_t i = 0; i < parts_.size(); ++i) {
@@ -253,8 +394,10 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
     } else {
       finish_prefill(*sequence, part, std::move(result.sequences[i]));
     }
-    for (Event& event : sequence->transcript.take_events()) deliveries.push_back({part.id, std::move(event)});
-    if (sequence->transcript.ended()) cancel(part.id);
+    for (Event& event : sequence->transcript.take_events()) {
+      if (!sequence->closing) deliveries.push_back({part.id, std::move(event)});
+    }
+    if (sequence->transcript.ended()) end_sequence(sequence);
   }
   parts_.clear();
   in_round_ = false;
@@ -264,7 +407,7 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
 void Scheduler::account_for_time(double milliseconds) {
   for (Sequence& sequence : running_) sequence.transcript.spend(milliseconds);
   for (Sequence& sequence : waiting_) {
-    if (sequence.is_swapped()) sequence.transcript.spend(milliseconds);
+    if (sequence.is_swapped() || sequence.id == preparing_) sequence.transcript.spend(milliseconds);
   }
   if (in_round_) {
     decode_credit_ms_ -= milliseconds;

@@ -19,6 +19,11 @@ Transcript::Transcript(Request request, int max_context, const Vocabulary& vocab
   summary_.prompt_tokens = length();
 }
 
+void Transcript::note_cache_use(int cached_tokens, int shared_tokens) {
+  const auto messages = std::ranges::count(tokens().first(shared_tokens + 1), vocabulary_->message_start);
+  summary_.cache = {cached_tokens, shared_tokens, static_cast<int>(messages)};
+}
+
 void Transcript::spend(double milliseconds) {
   (summary_.completion_tokens == 0 ? summary_.prompt_ms : summary_.completion_ms) += milliseconds;
 }
@@ -79,7 +84,7 @@ bool Transcript::append(Sample sample, Output& output) {
 
 void Transcript::fail_on_logits() {
   events_.emplace_back(Failure{"the model's logits were not finite; the model file may be damaged"});
-  ended_ = true;
+  ended_ = failed_ = true;
 }
 
 }  // namespace tandem::engine

@@ -23,7 +23,9 @@ class Transcript {
   /// How many more tokens the reply may have.
   [[nodiscard]] int room() const { return max_length_ - length(); }
   [[nodiscard]] bool ended() const { return ended_; }
+  [[nodiscard]] bool failed() const { return failed_; }
 
+  void note_cache_use(int cached_tokens, int shared_tokens);
   /// Adds time to the prompt's until the first token is there, and to the reply's afterwards.
   void spend(double milliseconds);
   void add_scores(std::vector<Sample> scores);
@@ -44,6 +46,7 @@ class Transcript {
   StopMatcher stops_;
   Finish summary_;
   bool ended_ = false;
+  bool failed_ = false;
   std::vector<Event> events_;
 };
 

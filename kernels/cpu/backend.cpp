@@ -26,6 +26,16 @@ class CpuBackend final : public Backend {
   void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
   void download(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
 
+  void copy_strided(const StridedCopy& op) override {
+    for (std::size_t row = 0; row < op.rows; ++row) {
+      copy(op.to + row * op.to_pitch, op.from + row * op.from_pitch, op.width);
+    }
+  }
+  void synchronize() override {}
+
+  [[nodiscard]] Memory allocate_staging(std::size_t bytes) override { return allocate(bytes); }
+  void copy_beside(const StridedCopy& op) override { copy_strided(op); }
+
   void begin_download(const void* from, std::size_t bytes) override {
     result_.resize(bytes);
     copy(result_.data(), from, bytes);

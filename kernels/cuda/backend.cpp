@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <format>
+#include <limits>
 
 #include "kernels/cuda/cublas.hpp"
 #include "kernels/cuda/ops.hpp"
@@ -12,15 +14,30 @@ namespace {
 /// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
 constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {2, 10}, {3, 4}}};
 
+void queue_copy(const StridedCopy& op, cudaStream_t stream) {
+  constexpr std::size_t kMaxPitch = std::numeric_limits<int>::max();
+  if (op.rows > 1 && std::max(op.to_pitch, op.from_pitch) <= kMaxPitch) {
+    check(cudaMemcpy2DAsync(op.to, op.to_pitch, op.from, op.from_pitch, op.width, op.rows, cudaMemcpyDefault, stream));
+    return;
+  }
+  for (std::size_t row = 0; row < op.rows; ++row) {
+    check(
+        cudaMemcpyAsync(op.to + row * op.to_pitch, op.from + row * op.from_pitch, op.width, cudaMemcpyDefault, stream));
+  }
+}
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(std::string name, const Context& context) : name_(std::move(name)), context_(context) {
     context_.saturations = reinterpret_cast<unsigned long long*>(saturations_.get());
+    check(cudaGetDevice(&device_));
+    check(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking));
   }
 
   ~CudaBackend() override {
     cudaStreamSynchronize(context_.stream);
     cudaStreamDestroy(context_.stream);
+    cudaStreamDestroy(copy_stream_);
   }
 
   [[nodiscard]] const Context& context() const { return context_; }
@@ -42,6 +59,17 @@ class CudaBackend final : public Backend {
     copy(to, from, bytes);
     fetch_saturations();
     check(cudaStreamSynchronize(context_.stream));
+  }
+
+  void copy_strided(const StridedCopy& op) override { queue_copy(op, context_.stream); }
+  void synchronize() override { check(cudaStreamSynchronize(context_.stream)); }
+
+  Memory allocate_staging(std::size_t bytes) override { return pinned_memory(bytes); }
+
+  void copy_beside(const StridedCopy& op) override {
+    check(cudaSetDevice(device_));  // Each thread has its own current device.
+    queue_copy(op, copy_stream_);
+    check(cudaStreamSynchronize(copy_stream_));
   }
 
   void begin_download(const void* from, std::size_t bytes) override {
@@ -121,6 +149,8 @@ class CudaBackend final : public Backend {
 
   std::string name_;
   Context context_;
+  int device_ = 0;
+  cudaStream_t copy_stream_ = nullptr;
   Memory saturations_ = device_memory(sizeof(std::uint64_t));
   Memory results_ = pinned_memory(kMaxResultBytes + sizeof(std::uint64_t));  ///< A result, then the saturations.
   std::size_t result_bytes_ = 0;

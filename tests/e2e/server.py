@@ -32,6 +32,10 @@ class Server:
     def post(self, route: str, **body: Any) -> Any:
         return self._json(requests.post(self.url + route, json=body, timeout=TIMEOUT_SECONDS))
 
+    def metric(self, name: str) -> float:
+        lines = requests.get(self.url + "/metrics", timeout=TIMEOUT_SECONDS).text.splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(name + " "))
+
     def is_healthy(self) -> bool:
         try:
             return bool(requests.get(self.url + "/health", timeout=10).ok)

@@ -51,6 +51,7 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   gdn_logs = take<kernels::GdnLogRow>(slots * slot_heads * capacity.sequence_rows);
   token_counts = take<int>(slots * vocab_rows);
   mtp_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
+  hidden_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
 
   const int rows = std::max(capacity.chunk, kMaxRoundRows);
   step = take<Step>(1);
@@ -77,8 +78,11 @@ std::span<std::byte> Buffers::page_memory(int layer, int first, int count) const
 }
 
 std::vector<std::span<std::byte>> Buffers::slot_memory(int slot) const {
-  return {part_of(gdn_states, slot, slot_heads), part_of(token_counts, slot, vocab_rows),
-          part_of(mtp_states.data, slot, std::size_t{1} * capacity.sequence_rows * mtp_states.stride)};
+  const std::size_t row_values = std::size_t{1} * capacity.sequence_rows * mtp_states.stride;
+  return {recurrent_memory(slot), part_of(token_counts, slot, vocab_rows), part_of(mtp_states.data, slot, row_values),
+          part_of(hidden_states.data, slot, row_values)};
 }
+
+std::span<std::byte> Buffers::recurrent_memory(int slot) const { return part_of(gdn_states, slot, slot_heads); }
 
 }  // namespace tandem::worker

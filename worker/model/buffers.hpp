@@ -26,9 +26,13 @@ class Buffers {
   [[nodiscard]] kernels::KvPages kv_pages(int layer) const;
   /// The memory of `count` pages in a row, of one layer.
   [[nodiscard]] std::span<std::byte> page_memory(int layer, int first, int count) const;
+  /// From a page of one layer to the same page of the next.
+  [[nodiscard]] std::size_t layer_pitch() const { return page_bytes_ * capacity.pages; }
   [[nodiscard]] int* page_table(int slot) const { return page_tables_ + std::ptrdiff_t{slot} * table_stride_; }
   /// All that a slot holds once it is committed. Zeros start a sequence.
   [[nodiscard]] std::vector<std::span<std::byte>> slot_memory(int slot) const;
+
+  [[nodiscard]] std::span<std::byte> recurrent_memory(int slot) const;
 
   Capacity capacity;
   std::size_t bytes = 0;
@@ -38,8 +42,9 @@ class Buffers {
   kernels::GdnHeadState* gdn_states = nullptr;
   kernels::GdnLogRow* gdn_logs = nullptr;
   int vocab_rows = 0;
-  int* token_counts = nullptr;   ///< [slot][vocab_rows].
-  kernels::HalfRows mtp_states;  ///< [slot][sequence_rows]: the MTP layer's output for each row of the last round.
+  int* token_counts = nullptr;      ///< [slot][vocab_rows].
+  kernels::HalfRows mtp_states;     ///< [slot][sequence_rows]: the MTP layer's output for each row of the last round.
+  kernels::HalfRows hidden_states;  ///< Likewise its input, the model's own output, which a checkpoint needs.
 
   // Valid within a step.
   Step* step = nullptr;

@@ -21,6 +21,7 @@ const Vocabulary& toy_vocabulary() {
   static const Vocabulary vocabulary = [] {
     Vocabulary letters{.token_bytes = std::vector<std::string>(kToyTokens), .stop_tokens = {kToyStopToken}};
     for (int id = 0; id < kToyStopToken; ++id) letters.token_bytes[id] = static_cast<char>('a' + id);
+    letters.message_start = kToyMessageStart;
     return letters;
   }();
   return vocabulary;
@@ -36,11 +37,13 @@ int toy_next_token(std::span<const int> tokens, std::uint64_t seed) {
   return static_cast<int>(hash / 32 % kToyTokens);
 }
 
-ScriptedWorker::ScriptedWorker(const cluster::MemoryPlan& plan) : plan_(plan), pages_(plan.pages) {}
+ScriptedWorker::ScriptedWorker(const cluster::MemoryPlan& plan)
+    : plan_(plan), pages_(plan.pages + plan.state_pages), host_pages_(plan.host_pages) {}
 
 proto::StepResult ScriptedWorker::run(const cluster::CommandBody& command) {
   result_ = {};
   std::visit([&](const auto& body) { apply(body); }, command);
+  advance_transfer();
   return result_;
 }
 
@@ -58,8 +61,9 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
   const bool is_last = command.next_token < 0;
   require(command.position == slot.length && slot.pending == 0, "a chunk starts where the last one ended");
   require(slot.length == 0 || command.tokens.at(0) == slot.next_token, "a chunk starts with the announced token");
-  require(is_last ? size_of(command.tokens) <= plan_.prefill_chunk : size_of(command.tokens) == plan_.prefill_chunk,
-          "cuts depend only on the chunk size");
+  require(is_last || plan_.state_pages > 0 ? size_of(command.tokens) <= plan_.prefill_chunk
+                                           : size_of(command.tokens) == plan_.prefill_chunk,
+          "without a cache, cuts depend only on the chunk size");
   require(is_last || !command.sample, "only the last chunk samples");
   add_pages(command.slot, command.new_pages, slot.length + size_of(command.tokens) + (!is_last || command.sample));
   write(command.slot, command.tokens);
@@ -67,6 +71,10 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
 
   const std::vector<int> tokens = read(command.slot);
   slot.next_token = is_last ? toy_next_token(tokens, slot.seed) : command.next_token;
+  if (!is_last || command.sample) {
+    for (int i = command.position + 1; i < slot.length; ++i) write_mtp(command.slot, i, tokens[i]);
+    write_mtp(command.slot, slot.length, slot.next_token);
+  }
   std::vector<proto::Sample>& samples = result_.sequences.emplace_back().samples;
   if (command.score) {
     for (int i = command.position + 1; i < slot.length; ++i) samples.push_back({.token = tokens[i]});
@@ -101,6 +109,7 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   for (int row = 0;; ++row) {
     const int sample = toy_next_token(tokens, slot.seed);
     result.samples.push_back({.token = sample});
+    write_mtp(entry.slot, size_of(tokens), sample);
     if (row == drafts) break;
     const int mtp_draft = tokens.size() % 7 == 0 ? 0 : std::max(sample, 0);
     tokens.push_back(result.drafts.emplace_back(entry.drafts.empty() ? mtp_draft : entry.drafts[row]));
@@ -122,6 +131,8 @@ void ScriptedWorker::apply(const proto::SwapIn& command) {
   apply(proto::Open{.slot = command.slot, .sampling = {.seed = swapped.slot.seed}});
   add_pages(command.slot, command.pages, swapped.slot.length);
   write(command.slot, swapped.tokens);
+  for (int i = 1; i < swapped.slot.length; ++i) write_mtp(command.slot, i, swapped.tokens[i]);
+  write_mtp(command.slot, swapped.slot.length, swapped.slot.next_token);
   slots_[command.slot].length = swapped.slot.length;
   slots_[command.slot].next_token = swapped.slot.next_token;
   swapped_.erase(command.ticket);
@@ -131,11 +142,77 @@ void ScriptedWorker::apply(const proto::Discard& command) {
   require(swapped_.erase(command.ticket) == 1, "a discarded ticket exists");
 }
 
+void ScriptedWorker::apply(const proto::Checkpoint& command) {
+  Slot& slot = slots_.at(command.slot);
+  require(command.keep <= slot.pending && (command.keep > 0) == (slot.pending > 0), "only right rows are kept");
+  slot.length += command.keep;
+  slot.pending = 0;
+  require(command.length == slot.length && size_of(command.state_pages) == plan_.state_pages, "a checkpoint is whole");
+  Page saved = slot.length % kPageTokens == 0 ? Page{} : page_at(command.slot, slot.length);
+  saved.state = read(command.slot);
+  for (const int page : command.state_pages) pages_.at(page) = saved;
+}
+
+void ScriptedWorker::apply(const proto::Resume& command) {
+  apply(command.open);
+  const int index = command.open.slot;
+  Slot& slot = slots_.at(index);
+  require(size_of(command.pages) == command.length / kPageTokens + 1, "a resume has one page of its own");
+  slot.pages = command.pages;
+  slot.length = command.length;
+  slot.next_token = command.next_token;
+  page_at(index, slot.length) = pages_.at(command.state_pages.at(0));
+  write_mtp(index, slot.length, command.next_token);
+  for (const int page : command.state_pages) require(pages_.at(page).state == read(index), "a state fits its pages");
+  require_mtp_entries(index);
+}
+
+void ScriptedWorker::apply(const proto::Transfer& command) {
+  require(!transfer_, "one transfer is under way at a time");
+  transfer_ = command;
+  transfer_steps_left_ = transfer_steps;
+  for (const proto::Move& move : command.moves) {
+    if (move.to != proto::Tier::kGpu) continue;
+    for (const int page : move.to_pages) pages_.at(page) = {};
+  }
+}
+
+void ScriptedWorker::apply(const proto::Await& /*command*/) { require(transfer_.has_value(), "there is a transfer"); }
+
+void ScriptedWorker::advance_transfer() {
+  if (!transfer_) return;
+  result_.transferring = transfer_steps_left_-- > 0;
+  if (result_.transferring) return;
+  for (const proto::DiskEntry& entry : transfer_->erasures) disk.erase({entry.id, entry.is_state});
+  for (int i = 0; i < size_of(transfer_->moves); ++i) {
+    if (!carry_out(transfer_->moves[i])) result_.failed_moves.push_back(i);
+  }
+  transfer_.reset();
+}
+
+bool ScriptedWorker::carry_out(const proto::Move& move) {
+  const std::pair name{move.entry.id, move.entry.is_state};
+  std::vector<Page> moved;
+  if (move.from == proto::Tier::kDisk) {
+    if (!disk.contains(name) || disk[name].damaged) return false;
+    moved = disk[name].pages;
+  } else {
+    for (const int page : move.from_pages) moved.push_back(pages_in(move.from).at(page));
+  }
+  if (move.to == proto::Tier::kDisk) {
+    if (!disk_is_full) disk[name] = {move.entry, moved};
+    return !disk_is_full;
+  }
+  require(moved.size() == move.to_pages.size(), "a move has as many pages on each side");
+  for (int i = 0; i < size_of(moved); ++i) pages_in(move.to).at(move.to_pages[i]) = moved[i];
+  return true;
+}
+
 void ScriptedWorker::add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover) {
   std::vector<int>& held = slots_.at(slot).pages;
   for (const int page : pages) {
     require(std::ranges::count(held, page) == 0, "a sequence holds a page once");
-    pages_.at(page) = {.slot = slot, .tokens = std::vector<int>(kPageTokens, -1)};
+    pages_.at(page) = {};
     held.push_back(page);
   }
   require(tokens_to_cover <= plan_.max_context, "a sequence stays within the context");
@@ -150,10 +227,22 @@ void ScriptedWorker::commit(int slot, int keep) {
   state.pending = 0;
 }
 
-int& ScriptedWorker::cell(int slot, int position) {
-  Page& page = pages_[slots_.at(slot).pages.at(position / kPageTokens)];
-  require(page.slot == slot, "a page in use is not given to another sequence");
-  return page.tokens[position % kPageTokens];
+ScriptedWorker::Page& ScriptedWorker::page_at(int slot, int position) {
+  return pages_[slots_.at(slot).pages.at(position / kPageTokens)];
+}
+
+int& ScriptedWorker::cell(int slot, int position) { return page_at(slot, position).tokens[position % kPageTokens]; }
+
+void ScriptedWorker::write_mtp(int slot, int position, int token) {
+  page_at(slot, position).mtp_tokens[position % kPageTokens] = token;
+}
+
+void ScriptedWorker::require_mtp_entries(int slot) {
+  const Slot& state = slots_.at(slot);
+  for (int i = 1; i <= state.length; ++i) {
+    const int token = i < state.length ? cell(slot, i) : state.next_token;
+    require(page_at(slot, i).mtp_tokens[i % kPageTokens] == token, "MTP entries are of the sequence's own tokens");
+  }
 }
 
 std::vector<int> ScriptedWorker::read(int slot) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "common/limits.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/vocabulary.hpp"
 
@@ -20,12 +22,31 @@ const Vocabulary& toy_vocabulary();
 /// Mostly repeats what came 20 tokens before, so that lookups both hit and miss.
 int toy_next_token(std::span<const int> tokens, std::uint64_t seed);
 
+inline constexpr int kToyMessageStart = 25;
+
 class ScriptedWorker {
  public:
+  /// Each index holds its token twice: as the model read it, and as the MTP layer did a step earlier.
+  struct Page {
+    std::vector<int> tokens = std::vector<int>(kPageTokens, -1);
+    std::vector<int> mtp_tokens = tokens;
+    std::vector<int> state{};  ///< In a page of a state: all tokens up to its checkpoint.
+  };
+
+  struct File {
+    proto::DiskEntry entry;
+    std::vector<Page> pages;
+    bool damaged = false;
+  };
+
   explicit ScriptedWorker(const cluster::MemoryPlan& plan);
 
   proto::StepResult run(const cluster::CommandBody& command);
   [[nodiscard]] bool holds_tickets() const { return !swapped_.empty(); }
+
+  std::map<std::pair<std::uint64_t, bool>, File> disk;
+  bool disk_is_full = false;
+  int transfer_steps = 3;  ///< A transfer spoils its targets at once, and is carried out this many steps later.
 
  private:
   struct Slot {
@@ -41,11 +62,6 @@ class ScriptedWorker {
     std::vector<int> tokens;
   };
 
-  struct Page {
-    int slot = -1;
-    std::vector<int> tokens;
-  };
-
   void apply(const proto::Measure& command);
   void apply(const proto::Load& command);
   void apply(const proto::Configure& command);
@@ -56,16 +72,29 @@ class ScriptedWorker {
   void apply(const proto::SwapOut& command);
   void apply(const proto::SwapIn& command);
   void apply(const proto::Discard& command);
+  void apply(const proto::Checkpoint& command);
+  void apply(const proto::Resume& command);
+  void apply(const proto::Transfer& command);
+  void apply(const proto::Await& command);
+  void advance_transfer();
+  bool carry_out(const proto::Move& move);
+  std::vector<Page>& pages_in(proto::Tier tier) { return tier == proto::Tier::kGpu ? pages_ : host_pages_; }
 
   void add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover);
   void commit(int slot, int keep);
+  Page& page_at(int slot, int position);
   int& cell(int slot, int position);
+  void require_mtp_entries(int slot);
+  void write_mtp(int slot, int position, int token);
   std::vector<int> read(int slot);
   void write(int slot, std::span<const int> tokens);
 
   cluster::MemoryPlan plan_;
   std::map<int, Slot> slots_;
   std::vector<Page> pages_;
+  std::vector<Page> host_pages_;
+  std::optional<proto::Transfer> transfer_;
+  int transfer_steps_left_ = 0;
   std::map<std::uint64_t, Swapped> swapped_;
   proto::StepResult result_;
 };

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <functional>
+#include <random>
+
+#include "coordinator/engine/scheduler.hpp"
+#include "tests/coordinator/engine/scripted_worker.hpp"
+
+namespace tandem::engine {
+
+struct Outcome {
+  std::vector<int> scored;
+  std::vector<int> tokens;
+  std::string text;
+  std::optional<FinishReason> reason;  ///< Unset for a failure.
+
+  bool operator==(const Outcome&) const = default;
+};
+
+/// The request run alone, a token at a time.
+inline Outcome expected_outcome(const Request& request, int max_context) {
+  Outcome outcome;
+  if (request.score_prompt) outcome.scored.assign(request.prompt.begin() + 1, request.prompt.end());
+  std::vector<int> all = request.prompt;
+  while (std::ssize(all) < max_context && std::ssize(outcome.tokens) != request.max_tokens) {
+    const int token = toy_next_token(all, request.sampling.seed);
+    if (token < 0) return outcome;
+    all.push_back(token);
+    outcome.tokens.push_back(token);
+    outcome.text += toy_vocabulary().token_bytes[token];
+    if (token == kToyStopToken && !request.ignore_eos) outcome.reason = FinishReason::kStopToken;
+    if (!request.stop.empty() && outcome.text.ends_with(request.stop[0])) {
+      outcome.text.resize(outcome.text.size() - request.stop[0].size());
+      outcome.reason = FinishReason::kStopString;
+    }
+    if (outcome.reason) return outcome;
+  }
+  outcome.reason = FinishReason::kLength;
+  return outcome;
+}
+
+/// A scheduler and a scripted worker. Every request that ends is compared with its expected outcome.
+struct Simulation {
+  struct Client {
+    Request request;
+    Outcome outcome;
+  };
+
+  Simulation(const cluster::MemoryPlan& memory, const Speculation& speculation, CheckpointId first_checkpoint = 1)
+      : plan(memory), scheduler(plan, speculation, toy_vocabulary(), first_checkpoint), worker(plan) {}
+
+  RequestId add(const Request& request) {
+    clients[++last_id] = {request};
+    scheduler.add(last_id, request);
+    return last_id;
+  }
+
+  void cancel(RequestId id) {
+    scheduler.cancel(id);
+    clients.erase(id);
+  }
+
+  /// `meanwhile` runs while the step is under way. Prefill chunks take 30 ms, and other steps 1 ms.
+  bool step(const std::function<void()>& meanwhile = [] {}) {
+    const std::optional<cluster::CommandBody> command = scheduler.start_step();
+    if (!command) return false;
+    commands.push_back(*command);
+    meanwhile();
+    const double milliseconds = std::holds_alternative<proto::Prefill>(*command) ? 30 : 1;
+    for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
+    return true;
+  }
+
+  void deliver(RequestId id, const Event& event) {
+    Outcome& outcome = clients.at(id).outcome;
+    if (const auto* scores = std::get_if<PromptScores>(&event)) {
+      for (const Sample& sample : scores->tokens) outcome.scored.push_back(sample.token);
+    } else if (const auto* output = std::get_if<Output>(&event)) {
+      for (const Sample& sample : output->tokens) outcome.tokens.push_back(sample.token);
+      outcome.text += output->text;
+    } else {
+      Outcome expected = expected_outcome(clients.at(id).request, plan.max_context);
+      if (const auto* finish = std::get_if<Finish>(&event)) {
+        outcome.reason = finish->reason;
+        finishes[id] = *finish;
+        REQUIRE(finish->completion_tokens == std::ssize(outcome.tokens));
+      } else {
+        ++failures;
+        expected.text.resize(outcome.text.size());  // A failure does not release held-back text.
+      }
+      REQUIRE(outcome == expected);
+      clients.erase(id);
+    }
+  }
+
+  void run_to_the_end() {
+    for (int steps = 0; step(); ++steps) REQUIRE(steps < 100000);
+    REQUIRE(clients.empty());
+    REQUIRE(scheduler.free_pages() == plan.pages);
+    REQUIRE(scheduler.cache().balances());
+    REQUIRE_FALSE(worker.holds_tickets());
+  }
+
+  template <typename Command>
+  [[nodiscard]] int count() const {
+    return std::ranges::count_if(commands, [](const auto& each) { return std::holds_alternative<Command>(each); });
+  }
+
+  cluster::MemoryPlan plan;
+  Scheduler scheduler;
+  ScriptedWorker worker;
+  RequestId last_id = 0;
+  std::map<RequestId, Client> clients;
+  std::map<RequestId, Finish> finishes;
+  int failures = 0;
+  std::vector<cluster::CommandBody> commands;
+};
+
+struct Dice {
+  int from(int least, int most) { return least + static_cast<int>(engine() % (most - least + 1)); }
+  bool one_in(int cases) { return from(1, cases) == 1; }
+
+  std::mt19937 engine;
+};
+
+}  // namespace tandem::engine

@@ -1,0 +1,44 @@
+// Moves pages between the backend, host memory and the disk, on a thread of its own while steps go on.
+#pragma once
+
+#include <future>
+#include <optional>
+#include <vector>
+
+#include "worker/cache/disk_store.hpp"
+#include "worker/cache/state_pages.hpp"
+
+namespace tandem::worker {
+
+/// Every page passes through one pinned buffer. So the host tier is ordinary memory, which takes no time to pin and no
+/// room until it is used.
+class Mover {
+ public:
+  Mover(kernels::Backend& backend, const PagePool& pool, int host_pages, std::optional<DiskStore> disk);
+
+  void run(const proto::Transfer& command);
+  void run(const proto::Await& command) const;
+  /// Says how the latest transfer stands. Throws Error if the backend failed in it.
+  void report(proto::StepResult& result);
+
+ private:
+  void check(const proto::Move& move) const;
+  /// Returns the moves that failed.
+  std::vector<int> carry_out(const proto::Transfer& transfer);
+  void carry_out(const proto::Move& move);
+  /// Returns the page's bytes, which are valid until the next call.
+  const std::byte* fetch(proto::Tier tier, int page);
+  void store(proto::Tier tier, int page, const std::byte* bytes);
+
+  kernels::Backend& backend_;
+  PagePool pool_;
+  int host_pages_;
+  kernels::Memory host_;
+  kernels::Memory staging_;
+  std::optional<DiskStore> disk_;
+  bool writes_fail_ = false;  ///< A full disk is logged once.
+  std::vector<int> failed_moves_;
+  std::future<std::vector<int>> transfer_;  ///< Last, since its end waits for the thread.
+};
+
+}  // namespace tandem::worker

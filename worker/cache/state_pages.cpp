@@ -1,0 +1,70 @@
+#include "worker/cache/state_pages.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "worker/slots.hpp"
+
+namespace tandem::worker {
+namespace {
+
+/// Runs of bytes that a slot and a checkpoint have in common.
+struct Piece {
+  std::byte* in_slot = nullptr;
+  std::size_t slot_pitch = 0;
+  std::byte* in_pages = nullptr;
+  std::size_t width = 0;
+  std::size_t rows = 0;
+};
+
+std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::span<const int> pages) {
+  require(std::ssize(pages) == count_state_pages(state.recurrent.size(), pool.layer_bytes, pool.layers) &&
+              std::ranges::all_of(pages, [&](int page) { return page >= 0 && page < pool.pages; }) &&
+              state.hidden.size() <= pool.layer_bytes,
+          "a state must fit its pages");
+  std::vector<Piece> pieces;
+  const std::size_t layers = pool.layers;
+  if (state.partial_page >= 0) {
+    pieces.push_back({pool.at(state.partial_page), pool.pitch, pool.at(pages[0]), pool.layer_bytes, layers});
+  }
+  std::size_t cell = layers;  // Counts the layers of all pages.
+  for (std::span<std::byte> left : {state.hidden, state.recurrent}) {
+    while (!left.empty()) {
+      const std::size_t width = std::min(left.size(), pool.layer_bytes);
+      const std::size_t rows = std::min(left.size() / width, layers - cell % layers);
+      pieces.push_back(
+          {left.data(), width, pool.at(pages[cell / layers], static_cast<int>(cell % layers)), width, rows});
+      left = left.subspan(width * rows);
+      cell += rows;
+    }
+  }
+  return pieces;
+}
+
+}  // namespace
+
+PagePool::PagePool(const Buffers& buffers, int layers)
+    : data(buffers.page_memory(0, 0, 1).data()),
+      layer_bytes(buffers.page_memory(0, 0, 1).size()),
+      pitch(buffers.layer_pitch()),
+      layers(layers),
+      pages(buffers.capacity.pages) {}
+
+int count_state_pages(std::size_t recurrent_bytes, std::size_t layer_bytes, int layers) {
+  return 1 + ceil_div(1 + static_cast<int>(ceil_div(recurrent_bytes, layer_bytes)), layers);
+}
+
+void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages) {
+  for (const Piece& piece : pieces_of(pool, state, pages)) {
+    backend.copy_strided({piece.in_pages, pool.pitch, piece.in_slot, piece.slot_pitch, piece.width, piece.rows});
+  }
+}
+
+void restore_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state,
+                   std::span<const int> pages) {
+  for (const Piece& piece : pieces_of(pool, state, pages)) {
+    backend.copy_strided({piece.in_slot, piece.slot_pitch, piece.in_pages, pool.pitch, piece.width, piece.rows});
+  }
+}
+
+}  // namespace tandem::worker
