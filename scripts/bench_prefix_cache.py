@@ -106,6 +106,7 @@ def clear_gpu(server: Server, capacity: int) -> None:
     body = {"prompt": [1] * (capacity - 1), "max_tokens": 1, "echo": True, "stream": True}
     with requests.post(server.url + "/v1/completions", json=body, stream=True, timeout=TIMEOUT_SECONDS):
         wait_until(lambda: server.metric("tandem_requests_running") > 0)
+    server.post("/v1/completions", prompt=[1], max_tokens=1)  # Waits out the chunk that was under way.
 
 
 def drop_from_page_cache(folder: Path) -> None:
