@@ -6,6 +6,7 @@ import signal
 import stat
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -89,7 +90,7 @@ def test_no_prefix_reuse(model):
 
 def test_bad_files_cost_only_their_own_entries(model, tmp_path, capsys):
     prompts = [text(seed, 100) for seed in range(4)]
-    files = []
+    files: list[Path] = []
     for prompt in prompts:
         before = set(tmp_path.glob("*rank0/*.state"))
         with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server:
