@@ -1,0 +1,36 @@
+// What the tools' schemas say about the types of their parameters.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tandem {
+
+/// The JSON types that a parameter may have. The model writes every value as bare text.
+class ParameterType {
+ public:
+  /// Takes one of JSON Schema's type names. Until one is allowed, all are.
+  void allow(std::string_view type);
+
+  /// Whether a value that begins with this text is certain to be a string.
+  [[nodiscard]] bool is_string(std::string_view beginning) const;
+  /// The value as JSON. Text that fits none of the types becomes a string, for the client to complain about.
+  [[nodiscard]] std::string to_json(std::string_view text) const;
+
+ private:
+  unsigned allowed_ = 0;
+};
+
+using ParameterTypes = std::map<std::string, ParameterType, std::less<>>;
+using ToolTypes = std::map<std::string, ParameterTypes, std::less<>>;
+
+/// Takes Conversation::tools. Follows unions and local references; what it cannot follow stays untyped.
+ToolTypes read_tool_types(std::span<const std::string> tools);
+
+/// The inside of a JSON string.
+std::string escape_json(std::string_view text);
+
+}  // namespace tandem
