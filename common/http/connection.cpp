@@ -18,8 +18,8 @@ bool matches(std::string_view pattern, std::string_view path) {
   return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
 }
 
-Response error_response(const Site& site, int status, const std::string& message) {
-  if (site.error) return site.error(status, message);
+Response error_response(const Site& site, const std::string& path, int status, const std::string& message) {
+  if (site.error) return site.error(path, status, message);
   return {.status = status, .body = message + "\n", .content_type = "text/plain"};
 }
 
@@ -34,10 +34,10 @@ void route(const Site& site, const Request& request, const std::shared_ptr<Respo
     allowed += (allowed.empty() ? "" : ", ") + candidate.method;
   }
   if (allowed.empty()) {
-    responder->send(error_response(site, 404, "there is no route " + request.path));
+    responder->send(error_response(site, request.path, 404, "there is no route " + request.path));
     return;
   }
-  Response response = error_response(site, 405, fmt::format("{} takes {}", request.path, allowed));
+  Response response = error_response(site, request.path, 405, fmt::format("{} takes {}", request.path, allowed));
   response.headers["Allow"] = allowed;
   responder->send(std::move(response));
 }
@@ -67,7 +67,9 @@ class Connection::Exchange final : public Responder {
   void send(Response response) override {
     post([response = std::move(response)](Connection& c) mutable { c.send(std::move(response)); });
   }
-  void begin_stream() override { post(&Connection::begin_stream); }
+  void begin_stream(std::string heartbeat) override {
+    post([heartbeat = std::move(heartbeat)](Connection& c) { c.begin_stream(heartbeat); });
+  }
   void write(std::string events) override {
     post([events = std::move(events)](Connection& c) { c.write_events(events); });
   }
@@ -108,7 +110,7 @@ Connection::Connection(Context& context, asio::ip::tcp::socket socket)
 void Connection::start() {
   context_.connections.insert(shared_from_this());
   if (++context_.open_connections > context_.limits.connections) {
-    refuse(error_response(context_.site, 503, "the server has too many open connections; try again later"));
+    refuse(error_response(context_.site, path_, 503, "the server has too many open connections; try again later"));
   } else {
     await_request();
   }
@@ -138,6 +140,7 @@ void Connection::close() {
 void Connection::await_request() {
   phase_ = Phase::kHeader;
   head_only_ = false;
+  path_.clear();
   ++exchanges_;
   parser_.emplace(context_.limits);
   arm(read_timer_, context_.limits.idle_timeout, &Connection::close);
@@ -166,12 +169,13 @@ void Connection::parse() {
     if (phase_ == Phase::kHeader && parser_->read_header(input_)) accept_header();
     if (phase_ == Phase::kBody) accept_body();
   } catch (const ProtocolError& error) {
-    refuse(error_response(context_.site, error.status(), error.what()));
+    refuse(error_response(context_.site, path_, error.status(), error.what()));
   }
 }
 
 void Connection::accept_header() {
   request_ = parser_->header();
+  path_ = request_.path;
   head_only_ = request_.method == "HEAD";
   keep_alive_ = keep_alive_ && parser_->keep_alive();
   chunked_ = parser_->understands_chunks();
@@ -233,8 +237,9 @@ void Connection::send(Response response) {
   queue(head_only_ ? "" : response.body);
 }
 
-void Connection::begin_stream() {
+void Connection::begin_stream(std::string heartbeat) {
   if (phase_ != Phase::kHandling) return;
+  heartbeat_ = std::move(heartbeat);
   phase_ = Phase::kStreaming;
   // X-Accel-Buffering keeps nginx from holding events back.
   Headers headers{{"Content-Type", "text/event-stream"}, {"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}};
@@ -265,15 +270,16 @@ void Connection::abandon() {
   if (phase_ == Phase::kStreaming) {
     close();
   } else {
-    send(error_response(context_.site, 500, "the request failed; the server's log says why"));
+    send(error_response(context_.site, path_, 500, "the request failed; the server's log says why"));
   }
 }
 
-void Connection::heartbeat() { write_events(": keep-alive\n\n"); }
+void Connection::heartbeat() { write_events(heartbeat_); }
 
 // ---- Writing ----
 
 void Connection::queue_head(int status, Headers headers) {
+  headers.insert(context_.site.headers.begin(), context_.site.headers.end());
   headers["Connection"] = keep_alive_ ? "keep-alive" : "close";
   output_ += format_head(status, headers);
 }

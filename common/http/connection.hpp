@@ -56,7 +56,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void release_buffered();
 
   void send(Response response);
-  void begin_stream();
+  void begin_stream(std::string heartbeat);
   void write_events(const std::string& events);
   void end_stream();
   void abandon();
@@ -82,11 +82,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::string input_;  ///< Read but not parsed.
   std::optional<RequestParser> parser_;
   Request request_;
+  std::string path_;  ///< Stays when `request_` goes to its handler.
   bool head_only_ = false;
   std::size_t buffered_ = 0;     ///< This connection's share of the context's `buffered_bytes`.
   std::uint64_t exchanges_ = 0;  ///< Numbers the requests, so that an old responder cannot answer a new one.
   std::function<void()> departure_notice_;
 
+  std::string heartbeat_;
   std::string output_;  ///< Waits for `sending_` to go out.
   std::string sending_;
   std::size_t sent_ = 0;

@@ -8,11 +8,14 @@ namespace tandem::http {
 
 using Headers = std::map<std::string, std::string, std::less<>>;
 
+inline constexpr const char* kCommentHeartbeat = ": keep-alive\n\n";
+
 struct Request {
   std::string method;
   std::string path;  ///< Without the query string.
   Headers headers;   ///< Names are in lower case.
   std::string body;
+  std::string query = {};  ///< What follows the '?', undecoded.
 };
 
 struct Response {
@@ -30,8 +33,8 @@ class Responder {
 
   virtual void send(Response response) = 0;
 
-  /// Sends the header of a stream of server-sent events.
-  virtual void begin_stream() = 0;
+  /// Sends the header of a stream of server-sent events. `heartbeat` is repeated while the stream is silent.
+  virtual void begin_stream(std::string heartbeat = kCommentHeartbeat) = 0;
   /// Queues whole events. A client that falls too far behind is dropped, and counts as departed.
   virtual void write(std::string events) = 0;
   virtual void end_stream() = 0;

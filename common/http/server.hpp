@@ -21,7 +21,7 @@ struct Limits {
   int connections = 512;
   std::chrono::milliseconds idle_timeout = std::chrono::minutes(5);  ///< For a request's header to arrive.
   std::chrono::milliseconds io_timeout = std::chrono::minutes(1);    ///< For a body to advance, in either direction.
-  std::chrono::milliseconds heartbeat = std::chrono::seconds(10);    ///< A silent stream gets a comment this often.
+  std::chrono::milliseconds heartbeat = std::chrono::seconds(10);    ///< A silent stream gets one this often.
 };
 
 struct Route {
@@ -38,7 +38,9 @@ struct Site {
   /// Sees each request before its body is read, on the I/O thread, and may refuse it.
   std::function<std::optional<Response>(const Request&)> gate = nullptr;
   /// Words the errors that the server itself finds, such as 404 and 413. The default is plain text.
-  std::function<Response(int status, const std::string& message)> error = nullptr;
+  /// The path is empty if the request's header could not be read.
+  std::function<Response(const std::string& path, int status, const std::string& message)> error = nullptr;
+  Headers headers = {};  ///< Go into every answer.
 };
 
 class Server {

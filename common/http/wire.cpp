@@ -80,6 +80,7 @@ Request RequestParser::header() const {
   Request request;
   request.method = message.method_string();
   request.path = target.substr(0, target.find('?'));
+  if (request.path.size() < target.size()) request.query = target.substr(request.path.size() + 1);
   for (const auto& field : message) request.headers.emplace(lower_case(field.name_string()), field.value());
   return request;
 }
