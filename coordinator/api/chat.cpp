@@ -1,7 +1,69 @@
-#include "coordinator/api/chat_prompt.hpp"
+#include "coordinator/api/chat.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "coordinator/api/efforts.hpp"
+#include "coordinator/api/openai.hpp"
+#include "coordinator/text/python_text.hpp"
 
 namespace tandem::api {
 namespace {
+
+constexpr std::size_t kMaxTools = 2048;
+constexpr std::size_t kMaxToolBytes = 1UL << 20U;
+
+void apply_switch(const Field& field, std::optional<bool>& option) {
+  if (field.present()) option = field.boolean();
+}
+
+/// Removes the message that the reply is to continue.
+std::optional<Message> take_prefill(Chat& chat) {
+  std::vector<Message>& messages = chat.conversation.messages;
+  const bool open_ended =
+      messages.size() > 1 && messages.back().role == Role::kAssistant && messages.back().tool_calls.empty();
+  if (!open_ended || !chat.continues || !chat.options.add_generation_prompt) return std::nullopt;
+  Message prefill = std::move(messages.back());
+  messages.pop_back();
+  return prefill;
+}
+
+std::string describe_thinking(const Prompt& prompt, const TemplateOptions& options, const ChatTemplate& chat_template) {
+  if (!prompt.starts_in_reasoning) return "off";
+  if (!chat_template.has_reasoning_effort()) return "on";
+  return std::string(effort_name(options.reasoning_effort.value_or(ReasoningEffort::kXhigh)));
+}
+
+}  // namespace
+
+void apply_effort(const Field& field, TemplateOptions& options) {
+  if (field.present() && !apply_effort(field.required_string(), options)) {
+    field.refuse(fmt::format("must be {}", kEffortNames));
+  }
+}
+
+/// Clients have many ways to ask for thinking. The later ones here win.
+Chat begin_chat(const Field& body, const TemplateOptions& defaults) {
+  TemplateOptions options = defaults;
+  for (const Field& effort : {body["reasoning"]["effort"], body["reasoning_effort"]}) {
+    if (effort.present()) options.enable_thinking = true;
+    apply_effort(effort, options);
+  }
+  apply_switch(body["reasoning"]["enabled"], options.enable_thinking);
+  if (const Field thinking = body["thinking"]; thinking.json().is_boolean()) {
+    options.enable_thinking = thinking.boolean();
+  } else if (const auto type = thinking["type"].string()) {
+    options.enable_thinking = *type != "disabled";
+  }
+  const Field kwargs = body["chat_template_kwargs"];
+  for (const Field& scope : {body, kwargs}) {
+    apply_switch(scope["enable_thinking"], options.enable_thinking);
+    apply_switch(scope["preserve_thinking"], options.preserve_thinking);
+  }
+  apply_effort(kwargs["reasoning_effort"], options);
+  return {.conversation = {}, .options = options, .single_call = body["parallel_tool_calls"].boolean() == false};
+}
 
 Role read_role(const Field& field) {
   const std::string role = field.required_string();
@@ -12,99 +74,102 @@ Role read_role(const Field& field) {
   field.refuse("must be system, developer, user, assistant or tool");
 }
 
-std::string read_content(const Field& content) {
+Attachments attachment_rule(Role role, bool last) {
+  return role == Role::kUser && last ? Attachments::kRefuse : Attachments::kNote;
+}
+
+std::string read_part(const Field& part, Attachments attachments) {
+  if (part.json().is_string()) return part.required_string();
+  const std::string type = part["type"].string().value_or("text");
+  if (type == "text" || type.ends_with("_text")) return part["text"].required_string();
+  if (type == "refusal") return part["refusal"].required_string();
+  if (type == "tool_reference") return fmt::format("The tool {} is available.", part["tool_name"].required_string());
+  if (type == "document" && part["source"]["type"].json() == "text") return part["source"]["data"].required_string();
+  if (attachments == Attachments::kRefuse) {
+    part["type"].refuse("must be text: image_url, audio, video and file parts are not supported");
+  }
+  return fmt::format("[{:.64} left out: only text can be read]", type);
+}
+
+std::string read_content(const Field& content, Attachments attachments, std::string_view separator) {
   if (content.json().is_string()) return content.required_string();
   if (content.present() && !content.json().is_array()) content.refuse("must be a string or an array of parts");
   std::string text;
-  for (const Field& part : content.items()) {
-    const std::string type = part["type"].string().value_or("text");
-    if (type != "text" && type != "refusal") {
-      part["type"].refuse("must be \"text\": image_url, audio, video and file parts are not supported");
-    }
-    text += part[type].required_string();
-  }
+  for (const Field& part : content.items()) append_text(text, read_part(part, attachments), separator);
   return text;
 }
 
-/// History is replayed forever, so arguments of any kind are accepted.
-ToolCall read_tool_call(const Field& function) {
-  const Field arguments = function["arguments"];
-  return {.name = function["name"].required_string(),
-          .arguments = arguments.json().is_string() ? arguments.required_string() : to_text(arguments.json())};
+void append_text(std::string& text, std::string_view more, std::string_view separator) {
+  text.append(text.empty() || more.empty() ? "" : separator).append(more);
 }
 
-Message read_message(const Field& field) {
-  Message message{.role = read_role(field["role"]), .content = read_content(field["content"])};
-  if (message.role != Role::kAssistant) return message;
-  for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
-    if (field[name].json().is_string()) message.reasoning = field[name].string();
-  }
-  for (const Field& call : field["tool_calls"].items()) message.tool_calls.push_back(read_tool_call(call["function"]));
-  return message;
+std::string read_arguments(const Field& arguments) {
+  return arguments.json().is_string() ? arguments.required_string() : to_text(arguments.json());
 }
 
-std::vector<std::string> read_tools(const Field& body) {
-  const Field choice = body["tool_choice"];
-  if (choice.json() == "none") return {};
+bool offers_tools(const Field& choice) {
+  if (choice.json() == "none") return false;
   if (choice.present() && choice.json() != "auto") choice.refuse(R"(other than "auto" or "none" is not supported)");
-  std::vector<std::string> tools;
-  for (const Field& tool : body["tools"].items()) {
-    if (tool["type"].string().value_or("function") != "function") tool["type"].refuse("must be \"function\"");
-    if (tool["function"]["name"].required_string().empty()) tool["function"]["name"].refuse("must not be empty");
-    tools.push_back(to_text(tool.json()));
-  }
-  return tools;
+  return true;
 }
 
-/// "high" is what several clients send by default, so it does not select the slowest effort.
-void apply_effort(const Field& field, TemplateOptions& options) {
-  if (!field.present()) return;
-  const std::string effort = field.required_string();
-  if (effort == "none") {
-    options.enable_thinking = false;
-  } else if (effort == "minimal" || effort == "low") {
-    options.reasoning_effort = ReasoningEffort::kLow;
-  } else if (effort == "medium" || effort == "high") {
-    options.reasoning_effort = ReasoningEffort::kMedium;
-  } else if (effort == "xhigh" || effort == "max") {
-    options.reasoning_effort = ReasoningEffort::kXhigh;
-  } else {
-    field.refuse("must be none, minimal, low, medium, high, xhigh or max");
-  }
+std::string read_tool_name(const Field& tool) {
+  std::string name = tool["name"].required_string();
+  if (name.empty()) tool["name"].refuse("must not be empty");
+  return name;
 }
 
-void apply_switch(const Field& field, std::optional<bool>& option) {
-  if (field.present()) option = field.boolean();
+void add_tool(Chat& chat, const Field& source, const Json& definition) {
+  std::vector<std::string>& tools = chat.conversation.tools;
+  if (tools.size() == kMaxTools) source.refuse(fmt::format("is beyond the limit of {} tools", kMaxTools));
+  tools.push_back(to_text(definition));
+  if (tools.back().size() > kMaxToolBytes) source.refuse(fmt::format("must have at most {} bytes", kMaxToolBytes));
 }
 
-/// Clients have many ways to ask for thinking. The later ones here win.
-TemplateOptions read_template_options(const Field& body, TemplateOptions options) {
-  for (const Field& effort : {body["reasoning"]["effort"], body["reasoning_effort"]}) {
-    if (effort.present()) options.enable_thinking = true;
-    apply_effort(effort, options);
-  }
-  apply_switch(body["reasoning"]["enabled"], options.enable_thinking);
-  if (const auto type = body["thinking"]["type"].string()) options.enable_thinking = *type != "disabled";
-  const Field kwargs = body["chat_template_kwargs"];
-  for (const Field& scope : {body, kwargs}) {
-    apply_switch(scope["enable_thinking"], options.enable_thinking);
-    apply_switch(scope["preserve_thinking"], options.preserve_thinking);
-  }
-  apply_effort(kwargs["reasoning_effort"], options);
-  options.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true);
-  return options;
+Json function_tool(const std::string& name, const Json& description, const Json& parameters) {
+  Json function = {{"name", name}};
+  if (!description.is_null()) function["description"] = description;
+  if (!parameters.is_null()) function["parameters"] = parameters;
+  return {{"type", "function"}, {"function", std::move(function)}};
 }
 
-}  // namespace
+Prompt render(Chat chat, const ServedModel& model) {
+  const std::optional<Message> prefill = take_prefill(chat);
+  Prompt prompt = model.chat_template.render(chat.conversation, chat.options);
+  if (!prefill || python::strip(prefill->content).empty()) return prompt;
+  if (std::exchange(prompt.starts_in_reasoning, false)) {
+    prompt.append(python::strip(prefill->reasoning.value_or("")), AddedTokens::kTags);
+    prompt.append("\n</think>\n\n");
+  }
+  prompt.append(prefill->content, AddedTokens::kTags);
+  return prompt;
+}
 
-Prompt read_chat_prompt(const Field& body, const ServedModel& model) {
-  const Field continues = body["continue_final_message"];
-  if (continues.boolean().value_or(false)) continues.refuse("is not supported; use /v1/completions");
-  Conversation conversation;
-  for (const Field& message : body["messages"].items()) conversation.messages.push_back(read_message(message));
-  if (conversation.messages.empty()) body["messages"].refuse("must be an array of at least one message");
-  conversation.tools = read_tools(body);
-  return model.chat_template.render(conversation, read_template_options(body, model.defaults.template_options));
+Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const GenerationFields& fields) {
+  CallRules rules{.tools = read_tool_types(chat.conversation.tools), .single_call = chat.single_call};
+  const TemplateOptions options = chat.options;
+  const Prompt prompt = render(std::move(chat), model);
+  const SamplingSettings preset = chat_preset(model.chat_template.release(), prompt.starts_in_reasoning);
+  Job job{.request = read_generation(body, model.defaults, preset, fields),
+          .thinking = describe_thinking(prompt, options, model.chat_template)};
+  job.request.prompt = model.tokenizer.encode(prompt);
+  return {std::move(job), OutputParser(prompt.starts_in_reasoning, std::move(rules))};
+}
+
+StopCause end_turn(OutputParser& parser, const engine::Finish& finish) {
+  parser.finish(finish.reason == engine::FinishReason::kStopToken ? Ending::kNatural : Ending::kCutOff);
+  bool calls = false;
+  for (const Block& block : parser.blocks()) {
+    if (!block.complete) return StopCause::kLength;
+    calls = calls || block.kind == Block::Kind::kCall;
+  }
+  if (finish.reason == engine::FinishReason::kLength) return StopCause::kLength;
+  if (calls) return StopCause::kToolCalls;
+  return finish.reason == engine::FinishReason::kStopString ? StopCause::kStopString : StopCause::kEndOfTurn;
+}
+
+std::string block_id(std::string_view prefix, std::string_view reply_id, std::size_t block) {
+  return fmt::format("{}_{}_{}", prefix, reply_id.substr(reply_id.find_first_of("-_") + 1), block);
 }
 
 }  // namespace tandem::api

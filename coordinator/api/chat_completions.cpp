@@ -1,25 +1,54 @@
+// OpenAI's Chat Completions.
 #include <utility>
 
 #include "common/limits.hpp"
-#include "coordinator/api/chat_prompt.hpp"
+#include "coordinator/api/chat.hpp"
 #include "coordinator/api/openai.hpp"
 #include "coordinator/api/routes.hpp"
-#include "coordinator/text/reasoning_splitter.hpp"
 
 namespace tandem::api {
 namespace {
 
-class ChatReply final : public OpenAiReply {
- public:
-  ChatReply(const Field& body, const ServedModel& model, bool starts_in_reasoning, bool with_logprobs)
-      : OpenAiReply(body, model.id, {"chatcmpl", "chat.completion", "chat.completion.chunk"}),
-        tokenizer_(model.tokenizer),
-        splitter_(starts_in_reasoning),
-        with_logprobs_(with_logprobs) {}
+Message read_message(const Field& field, bool last) {
+  const Role role = read_role(field["role"]);
+  Message message{.role = role, .content = read_content(field["content"], attachment_rule(role, last))};
+  if (role != Role::kAssistant) return message;
+  for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
+    if (field[name].json().is_string()) message.reasoning = field[name].string();
+  }
+  for (const Field& call : field["tool_calls"].items()) {
+    const Field function = call["function"];
+    message.tool_calls.push_back({function["name"].string().value_or(""), read_arguments(function["arguments"])});
+  }
+  return message;
+}
 
- private:
-  void collect(const engine::Output& output) override {
-    append(splitter_.push(output.text));
+Chat read_chat(const Field& body, const ServedModel& model) {
+  Chat chat = begin_chat(body, model.defaults.template_options);
+  const std::optional<bool> continues = body["continue_final_message"].boolean();
+  chat.continues = continues.value_or(true);
+  chat.options.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true) || continues == true;
+  const std::vector<Field> messages = body["messages"].items();
+  if (messages.empty()) body["messages"].refuse("must be an array of at least one message");
+  for (const Field& message : messages) {
+    chat.conversation.messages.push_back(read_message(message, &message == &messages.back()));
+  }
+  if (!offers_tools(body["tool_choice"])) return chat;
+  for (const Field& tool : body["tools"].items()) {
+    if (tool["type"].string().value_or("function") != "function") tool["type"].refuse("must be \"function\"");
+    read_tool_name(tool["function"]);
+    add_tool(chat, tool, tool.json());
+  }
+  return chat;
+}
+
+class ChatChoice final : public Choice {
+ public:
+  ChatChoice(OutputParser parser, const Tokenizer& tokenizer, bool streamed, bool with_logprobs)
+      : parser_(std::move(parser)), tokenizer_(tokenizer), streamed_(streamed), with_logprobs_(with_logprobs) {}
+
+  void add_output(const engine::Output& output) override {
+    parser_.push(output.text);
     if (!with_logprobs_) return;
     for (const engine::Sample& sample : output.tokens) {
       Json top = Json::array();
@@ -29,25 +58,53 @@ class ChatReply final : public OpenAiReply {
     }
   }
 
-  [[nodiscard]] bool has_news() const override {
-    return first_ || !text_.reasoning.empty() || !text_.content.empty() || !logprobs_.empty();
+  const char* end(const engine::Finish& finish) override {
+    const StopCause cause = end_turn(parser_, finish);
+    if (cause == StopCause::kToolCalls) return "tool_calls";
+    return cause == StopCause::kLength ? "length" : "stop";
   }
 
-  Json take_members(bool last) override {
-    if (last) append(splitter_.finish());
-    auto [reasoning, content] = std::exchange(text_, {});
-    Json message = Json::object();
-    if (first_) message["role"] = "assistant";
-    if (!reasoning.empty()) message["reasoning_content"] = std::move(reasoning);
-    if (first_ || !content.empty()) message["content"] = std::move(content);
-    first_ = false;
-    return {{streamed() ? "delta" : "message", std::move(message)},
+  [[nodiscard]] bool has_news() const override { return first_ || parser_.has_events() || !logprobs_.empty(); }
+
+  Json take_members() override {
+    return {{streamed_ ? "delta" : "message", take_message()},
             {"logprobs", with_logprobs_ ? Json{{"content", std::exchange(logprobs_, Json::array())}} : Json()}};
   }
 
-  void append(const ReasoningSplitter::Delta& delta) {
-    text_.reasoning += delta.reasoning;
-    text_.content += delta.content;
+ private:
+  Json take_message() {
+    std::string reasoning;
+    std::string content;
+    Json calls = Json::array();
+    for (const BlockEvent& event : parser_.take_events()) {
+      const Block& block = parser_.blocks()[event.block];
+      if (block.kind != Block::Kind::kCall) {
+        (block.kind == Block::Kind::kText ? content : reasoning) += event.delta;
+      } else if (streamed_ || block.complete) {
+        add_to_calls(event, block, calls);
+      }
+    }
+    Json message = Json::object();
+    if (first_) message["role"] = "assistant";
+    if (!reasoning.empty()) message["reasoning_content"] = std::move(reasoning);
+    if (first_ || !content.empty()) message["content"] = content.empty() && !calls.empty() ? Json() : Json(content);
+    if (!calls.empty()) message["tool_calls"] = std::move(calls);
+    first_ = false;
+    return message;
+  }
+
+  void add_to_calls(const BlockEvent& event, const Block& block, Json& calls) {
+    if (event.step == BlockEvent::Step::kEnd) return;
+    if (event.step == BlockEvent::Step::kBegin) {
+      ++calls_begun_;
+      calls.push_back({{"id", block_id("call", id_, event.block)},
+                       {"type", "function"},
+                       {"function", {{"name", block.name}, {"arguments", ""}}}});
+    } else if (calls.empty()) {
+      calls.push_back(Json::object());
+    }
+    if (streamed_) calls.back()["index"] = calls_begun_ - 1;
+    calls.back()["function"]["arguments"] = event.delta;  // Deltas that wait together are joined into one event.
   }
 
   [[nodiscard]] Json describe(int token, float logprob) const {
@@ -57,26 +114,33 @@ class ChatReply final : public OpenAiReply {
             {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
   }
 
+  OutputParser parser_;
   const Tokenizer& tokenizer_;
-  ReasoningSplitter splitter_;
+  bool streamed_;
   bool with_logprobs_;
+  std::string id_ = random_id("choice_");
   bool first_ = true;
-  ReasoningSplitter::Delta text_;
+  int calls_begun_ = 0;
   Json logprobs_ = Json::array();
 };
 
 }  // namespace
 
 void chat_completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
-  const Prompt prompt = read_chat_prompt(body, model);
-  const bool thinking = prompt.starts_in_reasoning;
-  engine::Request request = read_generation(body, model.defaults, chat_preset(model.chat_template.release(), thinking));
+  Turn turn = prepare_turn(read_chat(body, model), body, model);
   const bool with_logprobs = body["logprobs"].boolean().value_or(false);
-  request.top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
-  if (request.top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
-  auto reply = std::make_unique<ChatReply>(body, model, thinking, with_logprobs);
-  request.prompt = model.tokenizer.encode(prompt);
-  generate(model, std::move(request), std::move(reply), responder);
+  const int top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  if (top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
+  turn.job.request.top_logprobs = top_logprobs;
+  const OpenAiReply::Names names{"chatcmpl-", "chat.completion", "chat.completion.chunk", "delta"};
+  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, [&] {
+    return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
+  });
+  generate(model, std::move(turn.job), std::move(reply), responder);
+}
+
+Json apply_template(const Field& body, const ServedModel& model) {
+  return {{"prompt", render(read_chat(body, model), model).text}};
 }
 
 }  // namespace tandem::api

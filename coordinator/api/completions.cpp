@@ -48,33 +48,36 @@ class LogprobColumns {
   std::int64_t characters_ = 0;
 };
 
-class CompletionReply final : public OpenAiReply {
+class TextChoice final : public Choice {
  public:
-  CompletionReply(const Field& body, const ServedModel& model, const std::vector<int>& prompt, bool echo,
-                  bool with_logprobs)
-      : OpenAiReply(body, model.id, {"cmpl", "text_completion", "text_completion"}) {
+  TextChoice(const Field& body, const ServedModel& model, const std::vector<int>& prompt, bool echo,
+             bool with_logprobs) {
     if (with_logprobs) logprobs_.emplace(model.tokenizer);
     if (echo) text_ = model.tokenizer.decode(prompt);
     if (echo && logprobs_) logprobs_->add_first(prompt.front());
-    if (returns_token_ids()) prompt_ids_ = prompt;
+    if (body["return_token_ids"].boolean() == true) prompt_ids_ = prompt;
   }
 
   void add_scores(const engine::PromptScores& scores) override { add_logprobs(scores.tokens, true); }
 
- private:
-  void collect(const engine::Output& output) override {
+  void add_output(const engine::Output& output) override {
     text_ += output.text;
     add_logprobs(output.tokens, false);
   }
 
+  const char* end(const engine::Finish& finish) override {
+    return finish.reason == engine::FinishReason::kLength ? "length" : "stop";
+  }
+
   [[nodiscard]] bool has_news() const override { return !text_.empty() || (logprobs_ && !logprobs_->empty()); }
 
-  Json take_members(bool /*last*/) override {
+  Json take_members() override {
     Json members = {{"text", std::exchange(text_, {})}, {"logprobs", logprobs_ ? logprobs_->take() : Json()}};
     if (!prompt_ids_.empty()) members["prompt_token_ids"] = std::exchange(prompt_ids_, {});
     return members;
   }
 
+ private:
   void add_logprobs(const std::vector<engine::Sample>& samples, bool in_prompt) {
     if (!logprobs_) return;
     for (const engine::Sample& sample : samples) logprobs_->add(sample, in_prompt);
@@ -108,8 +111,11 @@ void completions(const Field& body, const ServedModel& model, const std::shared_
   request.top_logprobs = logprobs.value_or(0);
   request.score_prompt = echo && logprobs;
   request.prompt = read_prompt(body["prompt"], model.tokenizer);
-  auto reply = std::make_unique<CompletionReply>(body, model, request.prompt, echo, logprobs.has_value());
-  generate(model, std::move(request), std::move(reply), responder);
+  const OpenAiReply::Names names{"cmpl-", "text_completion", "text_completion", nullptr};
+  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, [&] {
+    return std::make_unique<TextChoice>(body, model, request.prompt, echo, logprobs.has_value());
+  });
+  generate(model, {std::move(request)}, std::move(reply), responder);
 }
 
 }  // namespace tandem::api

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -20,6 +21,16 @@ class BadRequest : public Error {
   std::string field_;
 };
 
+/// A 404.
+class NotFound : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr const char* kOverflowCode = "context_length_exceeded";
+
+enum class Dialect : std::uint8_t { kOpenAi, kAnthropic };
+
 struct Problem {
   int status = 400;
   std::string message;
@@ -27,7 +38,7 @@ struct Problem {
   std::string code = {};
 };
 
-/// In OpenAI's shape. The statuses that ask for patience come with Retry-After.
-http::Response error_response(const Problem& problem);
+/// The statuses that ask for patience come with Retry-After.
+http::Response error_response(const Problem& problem, Dialect dialect = Dialect::kOpenAi);
 
 }  // namespace tandem::api

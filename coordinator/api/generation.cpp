@@ -2,9 +2,15 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+#include <ctime>
 #include <mutex>
+#include <random>
 #include <utility>
 #include <variant>
+
+#include "coordinator/api/json.hpp"
+#include "coordinator/api/request_log.hpp"
 
 namespace tandem::api {
 namespace {
@@ -18,54 +24,96 @@ std::string describe(const engine::Finish& finish) {
   return line + (finish.reason == engine::FinishReason::kLength ? ", cut at the limit" : "");
 }
 
-/// Owned by the engine's sink. Only `open` is also called from another thread.
+/// The prompt counts once.
+void add_choice(engine::Finish& total, const engine::Finish& choice) {
+  total.completion_tokens += choice.completion_tokens;
+  total.drafted_tokens += choice.drafted_tokens;
+  total.accepted_drafts += choice.accepted_drafts;
+  total.completion_ms = std::max(total.completion_ms, choice.completion_ms);
+}
+
+/// Owned by the engine's sinks.
 class Relay {
  public:
-  Relay(std::unique_ptr<ReplyFormat> format, std::shared_ptr<http::Responder> responder)
-      : format_(std::move(format)), responder_(std::move(responder)) {}
+  Relay(const ServedModel& model, std::string thinking, std::shared_ptr<ReplyFormat> format,
+        std::shared_ptr<http::Responder> responder)
+      : log_(model.request_log),
+        thinking_(std::move(thinking)),
+        format_(std::move(format)),
+        responder_(std::move(responder)),
+        running_(format_->choices()) {}
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
 
   ~Relay() {
-    if (unfinished_) spdlog::info("{}: cancelled, because its connection closed", format_->id());
+    if (state_ != State::kOpen) return;
+    spdlog::info("{}: cancelled, because its connection closed", format_->id());
+    record("cancelled");
   }
 
-  /// The request is accepted. Its first event may come before `submit` returns, so both report that.
-  void open() {
-    std::call_once(opened_, [this] {
-      unfinished_ = true;
-      if (format_->streamed()) responder_->begin_stream();
-      stream_news();
-    });
-  }
-
-  void operator()(const engine::PromptScores& scores) {
-    format_->add_scores(scores);
+  /// Every choice is accepted, and `cancel` ends them all.
+  void open(std::function<void()> cancel) {
+    const std::scoped_lock lock(mutex_);
+    cancel_ = std::move(cancel);
+    state_ = State::kOpen;
+    if (format_->streamed()) responder_->begin_stream(format_->heartbeat());
     stream_news();
+    for (const auto& [choice, event] : std::exchange(early_, {})) dispatch(choice, event);
   }
 
-  void operator()(const engine::Output& output) {
-    format_->add_output(output);
-    stream_news();
-  }
-
-  void operator()(const engine::Finish& finish) {
-    close(200, format_->finish(finish));
-    spdlog::info("{}: {}", format_->id(), describe(finish));
-  }
-
-  void operator()(const engine::Failure& failure) {
-    close(500, format_->fail(failure.message));
-    spdlog::error("{}: {}", format_->id(), failure.message);
+  void receive(int choice, engine::Event event) {
+    const std::scoped_lock lock(mutex_);
+    if (state_ == State::kSubmitting) {
+      early_.emplace_back(choice, std::move(event));
+    } else {
+      dispatch(choice, event);
+    }
   }
 
  private:
+  enum class State : std::uint8_t { kSubmitting, kOpen, kClosed };
+
+  void dispatch(int choice, const engine::Event& event) {
+    if (state_ == State::kOpen) std::visit([&](const auto& news) { handle(choice, news); }, event);
+  }
+
+  void handle(int choice, const engine::PromptScores& scores) {
+    format_->add_scores(choice, scores);
+    stream_news();
+  }
+
+  void handle(int choice, const engine::Output& output) {
+    format_->add_output(choice, output);
+    stream_news();
+  }
+
+  void handle(int choice, const engine::Finish& finish) {
+    format_->end_choice(choice, finish);
+    stream_news();
+    if (total_) {
+      add_choice(*total_, finish);
+    } else {
+      total_ = finish;
+    }
+    if (--running_ > 0) return;
+    record(total_->reason == engine::FinishReason::kLength ? "length" : "stop");
+    close(200, format_->finish(*total_));
+    spdlog::info("{}: {}, thinking {}", format_->id(), describe(*total_), thinking_);
+  }
+
+  void handle(int /*choice*/, const engine::Failure& failure) {
+    record("failed");
+    close(500, format_->fail(failure.message));
+    spdlog::error("{}: {}", format_->id(), failure.message);
+    if (--running_ > 0) cancel_();
+  }
+
   void stream_news() {
     if (format_->streamed()) responder_->write(format_->take_events());
   }
 
   void close(int status, std::string last) {
-    unfinished_ = false;
+    state_ = State::kClosed;
     if (format_->streamed()) {
       responder_->write(std::move(last));
       responder_->end_stream();
@@ -74,10 +122,36 @@ class Relay {
     }
   }
 
-  std::unique_ptr<ReplyFormat> format_;
+  void record(const char* outcome) const {
+    if (!log_) return;
+    Json line = {{"time", std::time(nullptr)},
+                 {"id", format_->id()},
+                 {"stream", format_->streamed()},
+                 {"thinking", thinking_},
+                 {"outcome", outcome}};
+    if (total_) {
+      line.update({{"prompt_tokens", total_->prompt_tokens},
+                   {"cached_tokens", cached_tokens(*total_)},
+                   {"completion_tokens", total_->completion_tokens},
+                   {"drafted_tokens", total_->drafted_tokens},
+                   {"accepted_drafts", total_->accepted_drafts},
+                   {"prompt_ms", total_->prompt_ms},
+                   {"completion_ms", total_->completion_ms}});
+    }
+    log_->append(to_text(line));
+  }
+
+  std::shared_ptr<RequestLog> log_;
+  std::string thinking_;
+  std::shared_ptr<ReplyFormat> format_;
   std::shared_ptr<http::Responder> responder_;
-  std::once_flag opened_;
-  bool unfinished_ = false;
+
+  std::mutex mutex_;
+  State state_ = State::kSubmitting;
+  std::vector<std::pair<int, engine::Event>> early_;  ///< These came while a later choice could still be refused.
+  std::function<void()> cancel_;
+  int running_;
+  std::optional<engine::Finish> total_;
 };
 
 /// Coding agents compact their history when they read these very words, and take both numbers from them.
@@ -100,16 +174,32 @@ engine::RequestId submit(const ServedModel& model, engine::Request request, engi
 
 }  // namespace
 
-void generate(const ServedModel& model, engine::Request request, std::unique_ptr<ReplyFormat> format,
+void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder) {
-  const auto relay = std::make_shared<Relay>(std::move(format), responder);
-  const engine::RequestId id = submit(model, std::move(request), [relay](const engine::Event& event) {
-    relay->open();
-    std::visit(*relay, event);
-  });
-  relay->open();
-  responder->on_departure([cancel = model.engine.cancel, id] { cancel(id); });
+  const int choices = format->choices();
+  const auto relay = std::make_shared<Relay>(model, std::move(job.thinking), std::move(format), responder);
+  const auto ids = std::make_shared<std::vector<engine::RequestId>>();
+  const auto cancel_all = [ids, cancel = model.engine.cancel] { std::ranges::for_each(*ids, cancel); };
+  try {
+    for (int choice = 0; choice < choices; ++choice, ++job.request.sampling.seed) {
+      ids->push_back(submit(model, job.request, std::bind_front(&Relay::receive, relay, choice)));
+    }
+  } catch (const engine::Refusal&) {
+    cancel_all();
+    throw;
+  }
+  relay->open(cancel_all);
+  responder->on_departure(cancel_all);
 }
+
+std::uint64_t random_bits() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+std::string random_id(std::string_view prefix) { return fmt::format("{}{:016x}", prefix, random_bits()); }
+
+int cached_tokens(const engine::Finish& /*finish*/) { return 0; }
 
 double per_second(int count, double milliseconds) { return milliseconds > 0 ? 1000 * count / milliseconds : 0; }
 

@@ -1,8 +1,11 @@
 // One request's way from the engine to the client, whatever the protocol.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "common/http/message.hpp"
 #include "coordinator/api/served_model.hpp"
@@ -10,29 +13,49 @@
 
 namespace tandem::api {
 
+struct Job {
+  engine::Request request;
+  std::string thinking = "off";  ///< For the logs: off, on or the effort.
+};
+
 /// A protocol's wording of a reply. It collects what the engine produces until that is taken.
 class ReplyFormat {
  public:
+  ReplyFormat(std::string id, bool streamed) : id_(std::move(id)), streamed_(streamed) {}
   virtual ~ReplyFormat() = default;
 
-  [[nodiscard]] virtual const std::string& id() const = 0;
-  [[nodiscard]] virtual bool streamed() const = 0;
+  [[nodiscard]] const std::string& id() const { return id_; }
+  [[nodiscard]] bool streamed() const { return streamed_; }
+  /// The request runs once for each, with seeds that count up.
+  [[nodiscard]] virtual int choices() const { return 1; }
+  /// What keeps this protocol's clients waiting on a silent stream.
+  [[nodiscard]] virtual std::string heartbeat() const = 0;
 
-  virtual void add_scores(const engine::PromptScores& /*scores*/) {}
-  virtual void add_output(const engine::Output& output) = 0;
+  virtual void add_scores(int /*choice*/, const engine::PromptScores& /*scores*/) {}
+  virtual void add_output(int choice, const engine::Output& output) = 0;
+  virtual void end_choice(int choice, const engine::Finish& finish) = 0;
 
-  /// Server-sent events for what is new, possibly none. The first call comes before anything is added.
+  /// Server-sent events for what is new, possibly none. A stream takes them first of all, and after each addition.
   virtual std::string take_events() = 0;
-  /// The stream's last events, or the whole body if it is not streamed.
+  /// The stream's last events, or the whole body if it is not streamed. `finish` sums up the choices.
   virtual std::string finish(const engine::Finish& finish) = 0;
   virtual std::string fail(const std::string& message) = 0;
+
+ private:
+  std::string id_;
+  bool streamed_;
 };
 
-/// Submits the request and returns; the reply follows from the engine's thread, and ends with one line in the log.
+/// Submits the job and returns; the reply follows from the engine's thread, and ends with one line in the logs.
 /// A client that leaves cancels it. Throws engine::Refusal, in which case nothing has been sent.
-void generate(const ServedModel& model, engine::Request request, std::unique_ptr<ReplyFormat> format,
+void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder);
 
+std::uint64_t random_bits();
+std::string random_id(std::string_view prefix);
+
+/// The prompt's tokens that did not have to be computed.
+int cached_tokens(const engine::Finish& finish);
 /// `count` things in `milliseconds`, as a rate. No time gives 0.
 double per_second(int count, double milliseconds);
 /// Leaves out the first token, whose time is the prompt's.

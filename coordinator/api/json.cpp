@@ -79,6 +79,14 @@ Json parse_body(std::string body) {
   }
 }
 
+Json parse_object(std::string text) {
+  try {
+    return parse_body(std::move(text));
+  } catch (const BadRequest&) {
+    return Json::object();
+  }
+}
+
 std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Field Field::operator[](std::string_view key) const {

@@ -16,6 +16,9 @@ using Json = nlohmann::ordered_json;
 /// Throws BadRequest unless `body` is a JSON object of bounded depth and width. Lone surrogates become U+FFFD.
 Json parse_body(std::string body);
 
+/// The object in `text`, or an empty one if `parse_body` would refuse it.
+Json parse_object(std::string text);
+
 /// Compact, with U+FFFD for invalid UTF-8.
 std::string to_text(const Json& value);
 
@@ -50,5 +53,7 @@ class Field {
   const Json* value_;
   std::string path_;
 };
+
+inline bool is_streamed(const Field& body) { return body["stream"].boolean().value_or(false); }
 
 }  // namespace tandem::api

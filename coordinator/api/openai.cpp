@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 #include <utility>
 
 #include "coordinator/api/errors.hpp"
@@ -13,26 +12,23 @@
 namespace tandem::api {
 namespace {
 
+constexpr int kMaxChoices = 16;
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopBytes = 4096;
 constexpr const char* kDone = "data: [DONE]\n\n";
-
-std::uint64_t random_bits() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>()(device);
-}
 
 bool is_blank(const Json& value) {
   return value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
 }
 
 void refuse_unsupported(const Field& body) {
-  for (const char* name : {"n", "best_of", "repetition_penalty"}) {
+  for (const char* name : {"best_of", "repetition_penalty"}) {
     if (body[name].present() && body[name].json() != 1) body[name].refuse("other than 1 is not supported");
   }
   if (body["min_tokens"].saturated_integer(0) > 0) body["min_tokens"].refuse("is not supported; see ignore_eos");
-  for (const char* name : {"logit_bias", "stop_token_ids", "suffix", "functions", "grammar", "json_schema",
-                           "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"}) {
+  for (const char* name :
+       {"logit_bias", "stop_token_ids", "suffix", "functions", "grammar", "json_schema", "structured_outputs",
+        "guided_json", "guided_regex", "guided_choice", "guided_grammar", "thinking_budget", "thinking_token_budget"}) {
     const Field field = body[name];
     if (!is_blank(field.json())) field.refuse("is not supported; leave it out");
   }
@@ -67,9 +63,9 @@ SamplingSettings read_sampling(const Field& body, const RequestDefaults& default
 }
 
 /// -1 asks for no limit, as in llama.cpp.
-std::optional<int> read_max_tokens(const Field& body, std::optional<int> fallback) {
+std::optional<int> read_max_tokens(const Field& body, const char* name, std::optional<int> fallback) {
   const Field newer = body["max_completion_tokens"];
-  const std::optional<int> asked = (newer.present() ? newer : body["max_tokens"]).saturated_integer(-1);
+  const std::optional<int> asked = (newer.present() ? newer : body[name]).saturated_integer(-1);
   if (asked == -1) return std::nullopt;
   return asked ? asked : fallback;
 }
@@ -108,12 +104,13 @@ std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
 
 }  // namespace
 
-engine::Request read_generation(const Field& body, const RequestDefaults& defaults, const SamplingSettings& preset) {
+engine::Request read_generation(const Field& body, const RequestDefaults& defaults, const SamplingSettings& preset,
+                                const GenerationFields& fields) {
   refuse_unsupported(body);
   engine::Request request;
   request.sampling = read_sampling(body, defaults, preset);
-  request.max_tokens = read_max_tokens(body, defaults.max_tokens);
-  request.stop = read_stops(body["stop"]);
+  request.max_tokens = read_max_tokens(body, fields.max_tokens, defaults.max_tokens);
+  request.stop = read_stops(body[fields.stop]);
   request.ignore_eos = body["ignore_eos"].boolean().value_or(false);
   return request;
 }
@@ -128,52 +125,84 @@ std::string token_label(const Tokenizer& tokenizer, int token) {
 
 double finite_logprob(float logprob) { return std::max(logprob, -9999.0F); }
 
-OpenAiReply::OpenAiReply(const Field& body, const std::string& model_id, const Names& names)
-    : streamed_(body["stream"].boolean().value_or(false)),
+OpenAiReply::OpenAiReply(const Field& body, std::string model_id, const Names& names,
+                         const std::function<std::unique_ptr<Choice>()>& make_choice)
+    : ReplyFormat(random_id(names.id_prefix), is_streamed(body)),
       includes_usage_(body["stream_options"]["include_usage"].boolean().value_or(false)),
       returns_token_ids_(body["return_token_ids"].boolean().value_or(false)),
-      id_(fmt::format("{}-{:016x}", names.id_prefix, random_bits())),
-      model_id_(model_id),
-      object_(streamed_ ? names.chunk_object : names.object),
-      created_(std::time(nullptr)) {}
-
-void OpenAiReply::add_output(const engine::Output& output) {
-  if (returns_token_ids_) {
-    for (const engine::Sample& sample : output.tokens) token_ids_.push_back(sample.token);
-  }
-  collect(output);
+      model_id_(std::move(model_id)),
+      names_(names),
+      created_(std::time(nullptr)) {
+  for (int left = body["n"].integer(1, kMaxChoices).value_or(1); left > 0; --left) slots_.push_back({make_choice()});
 }
 
+/// Some chat clients count only parsed chunks as a sign of life.
+std::string OpenAiReply::heartbeat() const {
+  if (names_.delta == nullptr) return http::kCommentHeartbeat;
+  const Json choice = {{names_.delta, Json::object()}, {"index", 0}, {"finish_reason", nullptr}};
+  return event(to_text(envelope(Json::array({choice}))));
+}
+
+void OpenAiReply::add_scores(int choice, const engine::PromptScores& scores) {
+  slots_[choice].choice->add_scores(scores);
+}
+
+void OpenAiReply::add_output(int choice, const engine::Output& output) {
+  Slot& slot = slots_[choice];
+  if (returns_token_ids_) {
+    for (const engine::Sample& sample : output.tokens) slot.token_ids.push_back(sample.token);
+  }
+  slot.choice->add_output(output);
+}
+
+void OpenAiReply::end_choice(int choice, const engine::Finish& finish) {
+  slots_[choice].finish_reason = slots_[choice].choice->end(finish);
+}
+
+/// A choice that has ended waits for the last chunk.
 std::string OpenAiReply::take_events() {
-  if (!has_news() && token_ids_.empty()) return "";
-  return event(to_text(envelope(take_choices(nullptr))));
+  std::string events;
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    const Slot& slot = slots_[index];
+    if (slot.finish_reason != nullptr || (!slot.choice->has_news() && slot.token_ids.empty())) continue;
+    events += event(to_text(envelope(Json::array({take_choice(index)}))));
+  }
+  return events;
 }
 
 std::string OpenAiReply::finish(const engine::Finish& finish) {
-  Json last = envelope(take_choices(finish.reason == engine::FinishReason::kLength ? "length" : "stop"));
+  Json last = envelope(Json::array());
   std::string earlier;
-  if (streamed_ && includes_usage_) earlier = event(to_text(std::exchange(last, envelope(Json::array()))));
-  if (!streamed_ || includes_usage_) last["usage"] = usage(finish);
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    last["choices"].push_back(take_choice(index));
+    const bool more_follows = index + 1 < slots_.size() || includes_usage_;
+    if (streamed() && more_follows) earlier += event(to_text(std::exchange(last, envelope(Json::array()))));
+  }
+  if (!streamed() || includes_usage_) last["usage"] = usage(finish);
   last["timings"] = timings(finish);
-  return streamed_ ? earlier + event(to_text(last)) + kDone : to_text(last);
+  return streamed() ? earlier + event(to_text(last)) + kDone : to_text(last);
 }
 
 std::string OpenAiReply::fail(const std::string& message) {
   const std::string body = error_response({.status = 500, .message = message}).body;
-  return streamed_ ? event(body) + kDone : body;
+  return streamed() ? event(body) + kDone : body;
 }
 
-Json OpenAiReply::take_choices(const char* finish_reason) {
-  Json choice = take_members(finish_reason != nullptr);
-  choice["index"] = 0;
-  if (returns_token_ids_) choice["token_ids"] = std::exchange(token_ids_, {});
-  choice["finish_reason"] = finish_reason != nullptr ? Json(finish_reason) : Json();
-  return Json::array({std::move(choice)});
+Json OpenAiReply::take_choice(std::size_t index) {
+  Slot& slot = slots_[index];
+  Json choice = slot.choice->take_members();
+  choice["index"] = index;
+  if (returns_token_ids_) choice["token_ids"] = std::exchange(slot.token_ids, {});
+  choice["finish_reason"] = slot.finish_reason != nullptr ? Json(slot.finish_reason) : Json();
+  return choice;
 }
 
 Json OpenAiReply::envelope(Json choices) const {
-  return {
-      {"id", id_}, {"object", object_}, {"created", created_}, {"model", model_id_}, {"choices", std::move(choices)}};
+  return {{"id", id()},
+          {"object", streamed() ? names_.chunk_object : names_.object},
+          {"created", created_},
+          {"model", model_id_},
+          {"choices", std::move(choices)}};
 }
 
 }  // namespace tandem::api

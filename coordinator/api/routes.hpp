@@ -1,4 +1,4 @@
-// The routes that take a JSON body. They throw BadRequest and engine::Refusal.
+// The routes of the protocols. They throw BadRequest, NotFound and engine::Refusal.
 #pragma once
 
 #include <memory>
@@ -11,6 +11,13 @@ namespace tandem::api {
 
 void chat_completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder);
 void completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder);
+void messages(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder);
+void responses(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder);
+
+Json count_message_tokens(const Field& body, const ServedModel& model);
+Json count_response_tokens(const Field& body, const ServedModel& model);
+/// Gets or deletes /v1/responses/ID, or lists its /input_items. Returns JSON text.
+std::string stored_response(const http::Request& request, const ServedModel& model);
 
 // These have llama.cpp's shapes.
 Json tokenize(const Field& body, const ServedModel& model);

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "coordinator/api/response_store.hpp"
 #include "coordinator/api/sampling_defaults.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/request.hpp"
@@ -13,6 +15,8 @@
 #include "coordinator/text/tokenizer.hpp"
 
 namespace tandem::api {
+
+class RequestLog;
 
 /// The server's answer to what a request leaves open.
 struct RequestDefaults {
@@ -37,6 +41,8 @@ struct ServedModel {
   RequestDefaults defaults;
   const cluster::ClusterStatus& cluster;
   EngineLink engine;
+  std::shared_ptr<ResponseStore> responses = std::make_shared<ResponseStore>();
+  std::shared_ptr<RequestLog> request_log = nullptr;
 };
 
 }  // namespace tandem::api

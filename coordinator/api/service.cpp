@@ -1,5 +1,6 @@
 #include "coordinator/api/service.hpp"
 
+#include <arpa/inet.h>
 #include <spdlog/spdlog.h>
 #include <strings.h>
 
@@ -36,31 +37,63 @@ std::string bearer_token(const http::Request& request) {
   return ::strncasecmp(value.c_str(), scheme.c_str(), scheme.size()) == 0 ? value.substr(scheme.size()) : "";
 }
 
-http::Response refuse(const Problem& problem) {
+/// A page whose name was pointed at this machine has the same origin too, so only addresses and localhost count.
+bool is_foreign_page(const http::Request& request) {
+  const std::string origin = header(request, "origin");
+  if (!origin.starts_with("http") && origin != "null") return false;
+  const std::string host = header(request, "host");
+  const std::string name = host.substr(0, host.find(':'));
+  in_addr address{};
+  const bool literal =
+      name == "localhost" || name.starts_with('[') || ::inet_pton(AF_INET, name.c_str(), &address) == 1;
+  return !literal || origin != "http://" + host;
+}
+
+http::Response preflight(const http::Request& request) {
+  return {.body = "",
+          .content_type = "text/plain",
+          .headers = {{"Access-Control-Allow-Methods", "GET, POST, DELETE"},
+                      {"Access-Control-Allow-Headers", header(request, "access-control-request-headers")},
+                      {"Access-Control-Max-Age", "3600"}}};
+}
+
+Dialect dialect_of(const std::string& path) {
+  return path.starts_with("/v1/messages") ? Dialect::kAnthropic : Dialect::kOpenAi;
+}
+
+http::Response refuse(const std::string& path, const Problem& problem) {
   spdlog::warn("Refused a request with {}: {:.300}", problem.status, problem.message);
-  return error_response(problem);
+  return error_response(problem, dialect_of(path));
 }
 
 Problem explain(const engine::Refusal& refusal) {
   using Reason = engine::Refusal::Reason;
   Problem problem{.message = refusal.what()};
-  if (refusal.reason() == Reason::kContextTooLong) problem.code = "context_length_exceeded";
+  if (refusal.reason() == Reason::kContextTooLong) problem.code = kOverflowCode;
   if (refusal.reason() == Reason::kQueueFull) problem.status = 429;
   if (refusal.reason() == Reason::kUnavailable) problem.status = 503;
   return problem;
 }
 
-/// Hands the request's body to `answer`, and turns its complaints into responses.
+/// Runs `answer`, and turns its complaints into responses.
+void guarded(const http::Request& request, const Responder& responder, const std::function<void()>& answer) {
+  try {
+    answer();
+  } catch (const BadRequest& error) {
+    responder->send(refuse(request.path, {.message = error.what(), .field = error.field()}));
+  } catch (const NotFound& error) {
+    responder->send(refuse(request.path, {.status = 404, .message = error.what()}));
+  } catch (const engine::Refusal& refusal) {
+    responder->send(refuse(request.path, explain(refusal)));
+  }
+}
+
 void with_body(const http::Request& request, const Responder& responder,
                const std::function<void(const Field&)>& answer) {
-  try {
+  guarded(request, responder, [&] {
     const Json body = parse_body(request.body);
     answer(Field(body));
-  } catch (const BadRequest& error) {
-    responder->send(refuse({.message = error.what(), .field = error.field()}));
-  } catch (const engine::Refusal& refusal) {
-    responder->send(refuse(explain(refusal)));
-  }
+  });
 }
 
 http::Response json_response(const Json& body) { return {.body = to_text(body)}; }
@@ -110,7 +143,8 @@ Json status(const ServedModel& model) {
 
 }  // namespace
 
-Service::Service(std::string api_key) : api_key_(std::move(api_key)), started_(std::time(nullptr)) {}
+Service::Service(std::string api_key, bool cors)
+    : api_key_(std::move(api_key)), cors_(cors), started_(std::time(nullptr)) {}
 
 void Service::open(ServedModel model) { model_ = &storage_.emplace(std::move(model)); }
 
@@ -131,6 +165,11 @@ http::Site Service::site() const {
                          });
                        }};
   };
+  const auto stored = [this](const char* method) {
+    return http::Route{method, "/v1/responses/*", [this](const http::Request& request, const Responder& out) {
+                         guarded(request, out, [&] { out->send({.body = stored_response(request, *model_)}); });
+                       }};
+  };
   const auto card = [this] { return model_card(*model_, started_); };
   return {
       .routes = {get("/health", [this] { return health(*model_); }),
@@ -139,20 +178,30 @@ http::Site Service::site() const {
                      [card] { return json_response({{"object", "list"}, {"data", Json::array({card()})}}); }),
                  get("/v1/models/*", [card] { return json_response(card()); }),
                  generator("/v1/chat/completions", chat_completions), generator("/v1/completions", completions),
-                 converter("/tokenize", tokenize), converter("/detokenize", detokenize),
-                 converter("/apply-template", apply_template)},
+                 generator("/v1/messages", messages), converter("/v1/messages/count_tokens", count_message_tokens),
+                 generator("/v1/responses", responses), converter("/v1/responses/input_tokens", count_response_tokens),
+                 stored("GET"), stored("DELETE"), converter("/tokenize", tokenize),
+                 converter("/detokenize", detokenize), converter("/apply-template", apply_template)},
       .gate = [this](const http::Request& request) { return gate(request); },
-      .error = [](int status, const std::string& message) { return refuse({.status = status, .message = message}); }};
+      .error = [](const std::string& path, int status,
+                  const std::string& message) { return refuse(path, {.status = status, .message = message}); },
+      .headers = cors_ ? http::Headers{{"Access-Control-Allow-Origin", "*"}} : http::Headers()};
 }
 
 std::optional<http::Response> Service::gate(const http::Request& request) const {
+  if (cors_ && request.method == "OPTIONS") return preflight(request);
+  if (!cors_ && api_key_.empty() && is_foreign_page(request)) {
+    return refuse(request.path,
+                  {.status = 403, .message = "web pages may use this server only if it runs with --cors"});
+  }
   if (request.path != "/health" && !authorized(request)) {
-    return refuse({.status = 401,
+    return refuse(request.path,
+                  {.status = 401,
                    .message = "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\" or x-api-key",
                    .code = "invalid_api_key"});
   }
   if (request.path != "/metrics" && model_ == nullptr) {
-    return error_response({.status = 503, .message = "the model is still loading"});
+    return error_response({.status = 503, .message = "the model is still loading"}, dialect_of(request.path));
   }
   return std::nullopt;
 }

@@ -14,8 +14,8 @@ namespace tandem::api {
 /// Must outlive the server that it gives its site to.
 class Service {
  public:
-  /// An empty key lets everyone in.
-  explicit Service(std::string api_key);
+  /// An empty key lets everyone in but web pages of other origins. `cors` lets those in too.
+  explicit Service(std::string api_key, bool cors = false);
 
   [[nodiscard]] http::Site site() const;
 
@@ -27,6 +27,7 @@ class Service {
   [[nodiscard]] bool authorized(const http::Request& request) const;
 
   std::string api_key_;
+  bool cors_;
   std::int64_t started_;  ///< Unix time.
   std::optional<ServedModel> storage_;
   std::atomic<const ServedModel*> model_ = nullptr;  ///< Publishes `storage_` to the server's threads.

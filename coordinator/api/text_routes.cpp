@@ -1,4 +1,3 @@
-#include "coordinator/api/chat_prompt.hpp"
 #include "coordinator/api/routes.hpp"
 #include "coordinator/text/utf8.hpp"
 
@@ -25,10 +24,6 @@ Json tokenize(const Field& body, const ServedModel& model) {
 
 Json detokenize(const Field& body, const ServedModel& model) {
   return {{"content", model.tokenizer.decode(body["tokens"].token_ids(model.tokenizer.size()))}};
-}
-
-Json apply_template(const Field& body, const ServedModel& model) {
-  return {{"prompt", read_chat_prompt(body, model).text}};
 }
 
 }  // namespace tandem::api

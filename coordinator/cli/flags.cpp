@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/limits.hpp"
+#include "coordinator/api/efforts.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -73,6 +74,24 @@ void add_server_flags(CLI::App& app, ServeOptions& options, std::optional<int>& 
       ->check(between(0, kMaxPort));
 }
 
+void add_mebibytes(CLI::App& app, const std::string& name, std::size_t& bytes, int most, const std::string& help) {
+  app.add_option_function<int>(
+         name, [&bytes](int mib) { bytes = static_cast<std::size_t>(mib) << 20U; }, help)
+      ->check(between(1, most));
+}
+
+void add_client_flags(CLI::App& app, ServeOptions& options) {
+  app.option_defaults()->group("Clients");
+  app.add_flag("--cors", options.cors, "Let web pages of any origin use the server");
+  add_mebibytes(app, "--max-request-mib", options.limits.body_bytes,
+                static_cast<int>(options.limits.buffered_bytes >> 20U), "The largest body of a request [64]");
+  app.add_option("--request-log-jsonl", options.request_log, "Append each request's counts and times, never its text")
+      ->type_name("FILE");
+  app.add_option("--response-store-max-records", options.response_store.records, "Responses that are kept [1024]")
+      ->check(between(1, kMaxInt));
+  add_mebibytes(app, "--response-store-max-mib", options.response_store.bytes, kMaxInt, "Memory for them [256]");
+}
+
 void add_hardware_flags(CLI::App& app, ModelOptions& options) {
   app.option_defaults()->group("Hardware");
   cluster::ClusterOptions& cluster = options.cluster;
@@ -125,6 +144,11 @@ void add_request_flags(CLI::App& app, api::RequestDefaults& defaults) {
   app.add_flag_callback("--no-thinking", [&chat] { chat.enable_thinking = false; }, "Answer without reasoning first");
   app.add_flag_callback(
       "--preserve-thinking", [&chat] { chat.preserve_thinking = true; }, "Keep earlier turns' reasoning in the prompt");
+  const auto set_effort = [&chat](const std::string& name) {
+    if (api::apply_effort(name, chat)) return;
+    throw CLI::ValidationError("--default-reasoning-effort", "must be " + std::string(api::kEffortNames));
+  };
+  app.add_option_function<std::string>("--default-reasoning-effort", set_effort, "Qwen3.8's effort [xhigh]");
   app.add_option("--default-max-tokens", defaults.max_tokens, "Tokens in a reply [the room left]")
       ->check(between(1, kMaxInt));
   const auto add_number = [&app](const char* name, std::optional<float>& target, double least, double most) {
@@ -193,6 +217,7 @@ Invocation parse_command_line(std::span<const char* const> arguments) {
       "A GGUF file, a safetensors folder or a Hugging Face id, owner/repo[:quant] [chosen by the hardware]");
   serve.option_defaults()->take_last();
   add_server_flags(serve, options, worker_metrics_port);
+  add_client_flags(serve, options);
   add_hardware_flags(serve, options);
   add_memory_flags(serve, options.cluster);
   add_speculation_flags(serve, options);

@@ -5,6 +5,7 @@
 #include <string>
 #include <variant>
 
+#include "common/http/server.hpp"
 #include "common/model/synthetic_model.hpp"
 #include "coordinator/api/served_model.hpp"
 #include "coordinator/bench/measure.hpp"
@@ -30,6 +31,10 @@ struct ServeOptions : ModelOptions {
   std::string api_key;
   std::string model_id;  ///< Empty takes the file's name for itself.
   int max_pending_requests = 64;
+  bool cors = false;
+  http::Limits limits;
+  api::StoreLimits response_store;
+  std::string request_log;  ///< A path, or empty.
   api::RequestDefaults defaults;
 };
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "common/model/model_file.hpp"
+#include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/model_setup.hpp"
 #include "coordinator/cli/stop_request.hpp"
@@ -37,7 +38,7 @@ api::EngineLink link_to(engine::Engine& engine) {
 
 http::Server bind_port(const ServeOptions& options) {
   try {
-    return {options.host, options.port};
+    return {options.host, options.port, options.limits};
   } catch (const Error& error) {
     throw Error(fmt::format("{}; choose another --port or --host", error.what()));
   }
@@ -47,7 +48,8 @@ class Coordinator {
  public:
   /// Takes the port before the long load, so that a taken one fails at once.
   explicit Coordinator(ServeOptions options)
-      : options_(std::move(options)), service_(options_.api_key), server_(bind_port(options_)) {
+      : options_(std::move(options)), service_(options_.api_key, options_.cors), server_(bind_port(options_)) {
+    if (!options_.request_log.empty()) request_log_ = std::make_shared<api::RequestLog>(options_.request_log);
     server_.start(service_.site(), kHandlerThreads);
   }
 
@@ -60,10 +62,14 @@ class Coordinator {
     if (options_.defaults.template_options.preserve_thinking && !chat_template.has_preserve_thinking()) {
       spdlog::warn("--preserve-thinking has no effect: the {} template lacks that switch", chat_template.name());
     }
+    if (options_.defaults.template_options.reasoning_effort && !chat_template.has_reasoning_effort()) {
+      spdlog::warn("--default-reasoning-effort has no effect: the {} template has no efforts", chat_template.name());
+    }
 
     engine::Engine& engine = start_engine(*file, text, tokenizer);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
-    service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine)});
+    service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
+                   std::make_shared<api::ResponseStore>(options_.response_store), request_log_});
     log_summary(id);
   }
 
@@ -108,6 +114,7 @@ class Coordinator {
 
   // Each member uses those above it.
   ServeOptions options_;
+  std::shared_ptr<api::RequestLog> request_log_;
   std::atomic<bool> faulted_ = false;
   std::optional<Tokenizer> tokenizer_;
   std::unique_ptr<cluster::Cluster> cluster_;

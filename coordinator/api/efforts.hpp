@@ -1,0 +1,33 @@
+// The names that clients and flags have for a reasoning effort.
+#pragma once
+
+#include <string_view>
+
+#include "coordinator/text/conversation.hpp"
+
+namespace tandem::api {
+
+inline constexpr std::string_view kEffortNames = "none, minimal, low, medium, high, xhigh or max";
+
+/// Returns whether the name is known. "high" is what several clients send by default, so it is not the slowest effort.
+inline bool apply_effort(std::string_view name, TemplateOptions& options) {
+  if (name == "none") {
+    options.enable_thinking = false;
+  } else if (name == "minimal" || name == "low") {
+    options.reasoning_effort = ReasoningEffort::kLow;
+  } else if (name == "medium" || name == "high") {
+    options.reasoning_effort = ReasoningEffort::kMedium;
+  } else if (name == "xhigh" || name == "max") {
+    options.reasoning_effort = ReasoningEffort::kXhigh;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+inline std::string_view effort_name(ReasoningEffort effort) {
+  if (effort == ReasoningEffort::kLow) return "low";
+  return effort == ReasoningEffort::kMedium ? "medium" : "xhigh";
+}
+
+}  // namespace tandem::api

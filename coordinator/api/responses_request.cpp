@@ -1,0 +1,210 @@
+#include "coordinator/api/responses_request.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <utility>
+
+#include "coordinator/api/errors.hpp"
+#include "coordinator/api/routes.hpp"
+
+namespace tandem::api {
+namespace {
+
+constexpr const char* kToolSearch = "tool_search";
+constexpr std::string_view kParagraph = "\n\n";
+constexpr std::size_t kDefaultPage = 20;
+
+std::shared_ptr<const StoredResponse> find_stored(const ServedModel& model, std::string_view id) {
+  auto stored = model.responses->find(id);
+  if (!stored) throw NotFound(fmt::format("the response {:.100} is not stored; send the whole conversation", id));
+  return stored;
+}
+
+std::string flat_name(const std::string& space, const std::string& name) {
+  return space + (space.empty() || space.ends_with("__") ? "" : "__") + name;
+}
+
+/// A custom tool takes free text, which the model writes as the one parameter of a function.
+Json custom_parameters(const Field& format) {
+  std::string description = "The raw input, not JSON.";
+  if (const auto grammar = format["definition"].string()) description += " It must match this grammar:\n" + *grammar;
+  return {{"type", "object"},
+          {"properties", {{"input", {{"type", "string"}, {"description", description}}}}},
+          {"required", Json::array({"input"})}};
+}
+
+/// Hosted tools, such as web_search, are left out.
+void add_tools(const Field& tools, const std::string& space, ResponsesRequest& request) {
+  using Kind = ClientTool::Kind;
+  for (const Field& tool : tools.items()) {
+    const std::string type = tool["type"].string().value_or("function");
+    if (type == "namespace") add_tools(tool["tools"], read_tool_name(tool), request);
+    const bool searches = type == kToolSearch && tool["execution"].json() == "client";
+    if (type != "function" && type != "custom" && !searches) continue;
+    const Kind named_kind = type == "custom" ? Kind::kCustom : Kind::kFunction;
+    const ClientTool known =
+        searches ? ClientTool{Kind::kSearch, kToolSearch} : ClientTool{named_kind, read_tool_name(tool), space};
+    const std::string name = flat_name(known.space, known.name);
+    if (!request.tools.emplace(name, known).second) continue;
+    const Json parameters = type == "custom" ? custom_parameters(tool["format"]) : tool["parameters"].json();
+    add_tool(request.chat, tool, function_tool(name, tool["description"].json(), parameters));
+  }
+}
+
+std::string read_reasoning(const Field& item) {
+  const std::string sealed = item["encrypted_content"].string().value_or("");
+  if (sealed.starts_with(kReasoningPrefix)) return sealed.substr(kReasoningPrefix.size());
+  const std::string text = read_content(item["content"], Attachments::kNote, kParagraph);
+  return text.empty() ? read_content(item["summary"], Attachments::kNote, kParagraph) : text;
+}
+
+ToolCall read_call(const Field& item, const std::string& type) {
+  if (type == "tool_search_call") return {kToolSearch, read_arguments(item["arguments"])};
+  return {flat_name(item["namespace"].string().value_or(""), item["name"].string().value_or("")),
+          type == "custom_tool_call" ? to_text({{"input", item["input"].json()}}) : read_arguments(item["arguments"])};
+}
+
+/// One turn of the model comes back as several items.
+Message& assistant_turn(std::vector<Message>& messages) {
+  if (messages.empty() || messages.back().role != Role::kAssistant) messages.push_back({Role::kAssistant, ""});
+  return messages.back();
+}
+
+void add_message(const Field& item, bool last, std::vector<Message>& messages) {
+  const Role role = read_role(item["role"]);
+  std::string text = read_content(item["content"], attachment_rule(role, last), "\n");
+  if (role == Role::kAssistant) {
+    append_text(assistant_turn(messages).content, text, kParagraph);
+  } else if (role == Role::kSystem && messages.size() == 1 && messages[0].role == Role::kSystem) {
+    append_text(messages[0].content, text, kParagraph);
+  } else {
+    messages.push_back({role, std::move(text)});
+  }
+}
+
+/// Items of other types record what hosted tools did, and are skipped.
+void add_item(const Field& item, bool last, ResponsesRequest& request) {
+  std::vector<Message>& messages = request.chat.conversation.messages;
+  const std::string type = item["type"].string().value_or("message");
+  if (type == "message") {
+    add_message(item, last, messages);
+  } else if (type == "reasoning") {
+    std::optional<std::string>& reasoning = assistant_turn(messages).reasoning;
+    reasoning = reasoning.value_or("") + read_reasoning(item);
+  } else if (type == "function_call" || type == "custom_tool_call" || type == "tool_search_call") {
+    assistant_turn(messages).tool_calls.push_back(read_call(item, type));
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
+    const Field output = item["output"];
+    const bool is_object = output.json().is_object();
+    messages.push_back(
+        {Role::kTool, is_object ? to_text(output.json()) : read_content(output, Attachments::kNote, "\n")});
+  } else if (type == "tool_search_output") {
+    add_tools(item["tools"], "", request);
+    messages.push_back({Role::kTool, to_text(item["tools"].json())});
+  } else if (type == "item_reference") {
+    item["type"].refuse("item_reference is not supported; send the item itself, as with \"store\": false");
+  }
+}
+
+void refuse_unsupported(const Field& body) {
+  if (body["background"].boolean() == true) body["background"].refuse("is not supported; use \"stream\": true");
+  for (const char* name : {"conversation", "prompt"}) {
+    if (body[name].present()) body[name].refuse("is not supported; use input and previous_response_id");
+  }
+  if (body["truncation"].json() == "auto") body["truncation"].refuse("other than \"disabled\" is not supported");
+  if (body["top_logprobs"].saturated_integer(0) > 0) body["top_logprobs"].refuse("needs /v1/chat/completions");
+  const Field format = body["text"]["format"]["type"];
+  if (format.string().value_or("text") != "text") format.refuse("other than \"text\" is not supported");
+}
+
+Json stored_history(const Field& previous, const ServedModel& model) {
+  if (!previous.present()) return Json::array();
+  const auto stored = find_stored(model, previous.required_string());
+  Json items = Json::parse(stored->input_items);
+  Json response = Json::parse(stored->response);
+  for (Json& item : response["output"]) items.push_back(std::move(item));
+  return items;
+}
+
+/// Gives an item what it needs to be listed.
+Json listed(Json item) {
+  if (!item["id"].is_string()) item["id"] = random_id("item_");
+  if (item["type"].is_null()) item["type"] = "message";
+  if (item["type"] == "message" && item["content"].is_string()) {
+    const char* type = item["role"] == "assistant" ? "output_text" : "input_text";
+    item["content"] = Json::array({{{"type", type}, {"text", item["content"]}}});
+  }
+  return item;
+}
+
+std::string query_value(const std::string& query, const std::string& name) {
+  const std::size_t at = ("&" + query).find("&" + name + "=");
+  if (at == std::string::npos) return "";
+  const std::string rest = query.substr(at + name.size() + 1);
+  return rest.substr(0, rest.find('&'));
+}
+
+Json list_items(const Json& all, const std::string& query) {
+  std::size_t limit = kDefaultPage;
+  const std::string asked = query_value(query, "limit");
+  if (!asked.empty() && std::from_chars(asked.data(), asked.data() + asked.size(), limit).ec != std::errc()) {
+    throw BadRequest("limit", "must be a whole number");
+  }
+  const bool ascending = query_value(query, "order") == "asc";
+  std::string after = query_value(query, "after");
+  Json page = Json::array();
+  std::size_t seen = 0;
+  for (; seen < all.size() && page.size() < limit; ++seen) {
+    const Json& item = all[ascending ? seen : all.size() - 1 - seen];
+    if (after.empty()) page.push_back(item);
+    if (item["id"] == after) after.clear();
+  }
+  return {{"object", "list"},
+          {"data", page},
+          {"first_id", page.empty() ? Json() : page.front()["id"]},
+          {"last_id", page.empty() ? Json() : page.back()["id"]},
+          {"has_more", seen < all.size()}};
+}
+
+}  // namespace
+
+ResponsesRequest read_responses_request(const Field& body, const ServedModel& model) {
+  refuse_unsupported(body);
+  ResponsesRequest request{.chat = begin_chat(body, model.defaults.template_options)};
+  Conversation& conversation = request.chat.conversation;
+  if (const auto text = body["instructions"].string()) conversation.messages.push_back({Role::kSystem, *text});
+  add_tools(body["tools"], "", request);
+
+  request.items = stored_history(body["previous_response_id"], model);
+  for (const Field& item : Field(request.items).items()) add_item(item, false, request);
+  const Field input = body["input"];
+  const Json lone = input.json().is_string() ? Json{{"role", "user"}, {"content", input.json()}} : Json();
+  const std::vector<Field> items = lone.is_null() ? input.items() : std::vector{Field(lone)};
+  for (const Field& item : items) {
+    add_item(item, &item == &items.back(), request);
+    request.items.push_back(listed(item.json()));
+  }
+  if (request.items.empty() || conversation.messages.empty()) input.refuse("must be text or at least one message");
+  if (!offers_tools(body["tool_choice"])) conversation.tools.clear();
+  return request;
+}
+
+Json count_response_tokens(const Field& body, const ServedModel& model) {
+  const Prompt prompt = render(read_responses_request(body, model).chat, model);
+  return {{"object", "response.input_tokens"}, {"input_tokens", model.tokenizer.encode(prompt).size()}};
+}
+
+std::string stored_response(const http::Request& request, const ServedModel& model) {
+  constexpr std::string_view kItems = "/input_items";
+  std::string_view id = std::string_view(request.path).substr(std::string_view("/v1/responses/").size());
+  if (request.method == "DELETE") {
+    model.responses->erase(find_stored(model, id)->id);
+    return to_text({{"id", id}, {"object", "response.deleted"}, {"deleted", true}});
+  }
+  if (!id.ends_with(kItems)) return find_stored(model, id)->response;
+  id.remove_suffix(kItems.size());
+  return to_text(list_items(Json::parse(find_stored(model, id)->input_items), request.query));
+}
+
+}  // namespace tandem::api
