@@ -148,14 +148,14 @@ TEST_CASE_FIXTURE(Fixture, "each write is a chunk that arrives at once, even whi
   CHECK(slow.read_answer().status == 500);  // Its responder was dropped without an answer.
 }
 
-TEST_CASE("a silent stream gets comments") {
+TEST_CASE("a silent stream gets its heartbeat") {
   Fixture fixture({.heartbeat = 5ms});
   Client client(fixture.port);
   const SharedResponder responder = fixture.hold(client);
-  responder->begin_stream();
+  responder->begin_stream("data: ping\n\n");
   client.read_head();
-  CHECK(client.read_chunk() == ": keep-alive\n\n");
-  CHECK(client.read_chunk() == ": keep-alive\n\n");
+  CHECK(client.read_chunk() == "data: ping\n\n");
+  CHECK(client.read_chunk() == "data: ping\n\n");
 }
 
 TEST_CASE_FIXTURE(Fixture, "an HTTP/1.0 stream has no chunks") {

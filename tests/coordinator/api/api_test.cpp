@@ -2,6 +2,8 @@
 
 #include <future>
 #include <mutex>
+#include <random>
+#include <sstream>
 
 #include "common/model/model_file.hpp"
 #include "coordinator/api/json.hpp"
@@ -19,6 +21,8 @@ using testing::Client;
 using testing::contains;
 
 const std::string kChat = "/v1/chat/completions";
+const std::string kMessages = "/v1/messages";
+const std::string kResponses = "/v1/responses";
 const std::string kCompletions = "/v1/completions";
 constexpr int kImEnd = 257;
 
@@ -49,7 +53,8 @@ Finish ends(FinishReason reason) { return {reason, "", 10, 5, 8, 3, 20, 40}; }
 /// A server whose engine plays `script` before `submit` even returns.
 class Fixture {
  public:
-  explicit Fixture(const RequestDefaults& defaults = {}, const std::string& api_key = "") : service_(api_key) {
+  explicit Fixture(const RequestDefaults& defaults = {}, const std::string& api_key = "", bool cors = false)
+      : service_(api_key, cors) {
     cluster_.memory.max_context = 4096;
     cluster_.workers = {{0, 123, "http://127.0.0.1:9/metrics"}};
     const EngineLink link{.submit = std::bind_front(&Fixture::submit, this),
@@ -86,9 +91,24 @@ class Fixture {
     return events;
   }
 
+  /// For the protocols whose events have names.
+  [[nodiscard]] std::vector<Json> named_events(const std::string& path, const std::string& members) const {
+    std::vector<Json> events;
+    std::istringstream lines(post(path, R"("stream":true,)" + members).body);
+    for (std::string name, data, blank; getline(lines, name) && getline(lines, data) && getline(lines, blank);) {
+      events.push_back(Json::parse(data.substr(6)));
+      REQUIRE(name == "event: " + events.back()["type"].get<std::string>());
+    }
+    return events;
+  }
+
+  std::string submitted_text(const std::string& path, const std::string& members) {
+    return tokenizer.decode(submitted(path, members).prompt);
+  }
+
   /// What the engine is asked for.
   engine::Request submitted(const std::string& path, const std::string& members = "") {
-    REQUIRE(call(path, members).contains("choices"));
+    REQUIRE(call(path, members).contains("usage"));
     const std::scoped_lock lock(mutex_);
     return request_;
   }
@@ -98,7 +118,9 @@ class Fixture {
   }
 
   static std::string request_bytes(const std::string& path, const std::string& members) {
-    const std::string base = R"({"messages":[{"role":"user","content":"Hi"}],"prompt":"Hi")";
+    const std::string base = path.starts_with(kResponses)
+                                 ? R"({"input":"Hi")"
+                                 : R"({"messages":[{"role":"user","content":"Hi"}],"prompt":"Hi")";
     return testing::post_bytes(path, base + (members.empty() ? "" : ",") + members + "}");
   }
 
@@ -263,7 +285,11 @@ TEST_CASE_FIXTURE(Fixture, "bad input is a 400 that names the field") {
       {kChat, R"("messages":[{"role":"robot"}])", "messages[0].role"},
       {kChat, R"("messages":[{"role":"user","content":[{"type":"image_url"}]}])", "messages[0].content[0].type"},
       {kChat, R"("tools":[{"type":"function"}])", "tools[0].function.name"},
-      {kChat, R"("n":2)", "n"},
+      {kChat, R"("n":17)", "n"},
+      {kChat, R"("thinking_budget":9)", "thinking_budget"},
+      {kResponses, R"("background":true)", "background"},
+      {kResponses, R"("input":[])", "input"},
+      {kResponses, R"("text":{"format":{"type":"json_object"}})", "text.format.type"},
       {kChat, R"("logit_bias":{"1":5})", "logit_bias"},
       {kChat, R"("repetition_penalty":1.1)", "repetition_penalty"},
       {kChat, R"("response_format":{"type":"json_object"})", "response_format.type"},
@@ -352,6 +378,216 @@ TEST_CASE("every route but /health demands the key") {
   }
   CHECK(fixture.get("/status", "Authorization: bearer sesame\r\n").status == 200);
   CHECK(fixture.get("/status", "Authorization: Bearer other\r\nX-Api-Key: sesame\r\n").status == 200);
+}
+
+const std::string kChatTools =
+    R"("tools":[{"function":{"name":"f","parameters":{"properties":{"s":{"type":"string"}}}}}])";
+
+/// Reasoning, text and a call, in rounds.
+std::vector<engine::Event> calls(const std::string& name, const std::string& parameter = "s") {
+  return {says("Hm.\n</think>\n\nOk."),
+          says("\n\n<tool_call>\n<function=" + name + ">\n<parameter=" + parameter + ">\na"),
+          says("b\n</parameter>\n</function>\n</tool_call>"), ends(FinishReason::kStopToken)};
+}
+
+std::string types(const std::vector<Json>& events) {
+  std::string names;
+  for (const Json& event : events) names += (names.empty() ? "" : " ") + event["type"].get<std::string>();
+  return names;
+}
+
+TEST_CASE_FIXTURE(Fixture, "a chat's call opens with its name, and its arguments follow") {
+  script = calls("f");
+  auto events = stream(kChat, kChatTools);
+  REQUIRE(events.size() == 5);
+  Json first = events[2]["choices"][0]["delta"]["tool_calls"][0];
+  CHECK(first["type"] == "function");
+  CHECK(to_text(first["function"]) == R"({"name":"f","arguments":"{\"s\":\"a"})");
+  CHECK(to_text(events[3]["choices"][0]["delta"]["tool_calls"]) == R"([{"index":0,"function":{"arguments":"b\"}"}}])");
+  CHECK(events[4]["choices"][0]["finish_reason"] == "tool_calls");
+  CHECK(call(kChat, kChatTools)["choices"][0]["message"]["tool_calls"][0]["id"] != first["id"]);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a call that is cut off is left out, and the reply counts as too long") {
+  script = calls("f");
+  script.erase(script.begin() + 2);
+  Json choice = call(kChat, kChatTools)["choices"][0];
+  CHECK(choice["finish_reason"] == "length");
+  CHECK_FALSE(choice["message"].contains("tool_calls"));
+  Json response = call(kResponses, R"("tools":[{"type":"function","name":"f"}])");
+  CHECK(response["status"] == "incomplete");
+  CHECK(response["output"].size() == 2);
+}
+
+TEST_CASE_FIXTURE(Fixture, "each of several choices has its own seed and finish") {
+  script = {says("a"), ends(FinishReason::kLength)};
+  CHECK(submitted(kCompletions, R"("n":3,"seed":7)").sampling.seed == 9);
+  auto events = stream(kCompletions, R"("n":2,"stream_options":{"include_usage":true})");
+  REQUIRE(events.size() == 5);
+  CHECK(events[3]["choices"][0]["index"] == 1);
+  CHECK(events[3]["choices"][0]["finish_reason"] == "length");
+  CHECK(events[4]["usage"]["total_tokens"] == 20);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a final assistant message is continued, unless it is empty") {
+  const std::string history = R"("messages":[{"role":"user","content":"Hi"},{"role":"assistant","content":)";
+  CHECK(prompt(history + R"("{ "}])").ends_with("Hi<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n{ "));
+  CHECK(prompt(history + R"(""}])") == prompt(""));
+  CHECK(prompt(history + R"("{"}],"continue_final_message":false)").ends_with("assistant\n<think>\n"));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a Messages stream opens and closes each block") {
+  script = calls("f");
+  auto events = named_events(kMessages, R"("thinking":{"type":"adaptive"},"tools":[{"name":"f"}])");
+  CHECK(types(events) ==
+        "message_start content_block_start content_block_delta content_block_delta content_block_stop "
+        "content_block_start content_block_delta content_block_stop "
+        "content_block_start content_block_delta content_block_stop message_delta message_stop");
+  CHECK(events[3]["delta"]["type"] == "signature_delta");
+  CHECK(to_text(events[8]["content_block"]["input"]) == "{}");
+  CHECK(events[11]["delta"]["stop_reason"] == "tool_use");
+  CHECK(events[11]["usage"]["input_tokens"] == 10);
+}
+
+TEST_CASE_FIXTURE(Fixture, "one conversation gives one prompt in all three protocols") {
+  const std::string expected = prompt(
+      R"("tools":[{"type":"function","function":{"name":"f","parameters":{}}}],"messages":[)"
+      R"({"role":"system","content":"Be brief."},{"role":"user","content":"Go"},{"role":"assistant","content":"Ok.",)"
+      R"("reasoning":"Hm.","tool_calls":[{"function":{"name":"f","arguments":{"a":1}}}]},)"
+      R"({"role":"tool","content":[{"type":"image"}]},{"role":"system","content":"Late."}])");
+  CHECK(contains(expected, "image left out"));
+  CHECK(submitted_text(
+            kMessages,
+            R"("thinking":{"type":"adaptive"},"tools":[{"name":"f","input_schema":{}},{"type":"web_search_1"}],)"
+            R"("system":[{"text":"x-anthropic-billing-header: 1"},{"text":"Be brief."}],"messages":[)"
+            R"({"role":"user","content":"Go"},{"role":"assistant","content":[{"type":"thinking","thinking":"Hm."},)"
+            R"({"text":"Ok."},{"type":"tool_use","name":"f","input":{"a":1}}]},)"
+            R"({"role":"user","content":[{"type":"tool_result","content":[{"type":"image"}]}]},)"
+            R"({"role":"system","content":"Late."}])") == expected);
+  CHECK(submitted_text(
+            kResponses,
+            R"("tools":[{"name":"f","parameters":{}},{"type":"web_search"}],"instructions":"Be brief.","input":[)"
+            R"({"role":"user","content":"Go"},{"type":"reasoning","encrypted_content":"tandem:Hm."},)"
+            R"({"role":"assistant","content":"Ok."},{"type":"function_call","name":"f","arguments":"{\"a\":1}"},)"
+            R"({"type":"function_call_output","output":[{"type":"image"}]},{"role":"developer","content":"Late."}])") ==
+        expected);
+}
+
+TEST_CASE_FIXTURE(Fixture, "Messages has errors of its own shape") {
+  CHECK(Json::parse(get(kMessages).body)["type"] == "error");
+  CHECK(contains(post(kMessages, R"("tools":[{"type":"web_search_1"}])").body, "web_search_1"));
+  script = {engine::Failure{"rank 1 died"}};
+  CHECK(named_events(kMessages, R"("max_tokens":1)").back()["error"]["type"] == "api_error");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a Responses stream announces items and parts, and numbers its events") {
+  script = calls("mcp__f");
+  auto events = named_events(kResponses, R"("reasoning":{"summary":"auto"},)"
+                                         R"("tools":[{"type":"namespace","name":"mcp","tools":[{"name":"f"}]}])");
+  for (std::size_t index = 0; index < events.size(); ++index) {
+    CHECK(events[index]["sequence_number"] == index);
+    events[index]["type"] = events[index]["type"].get<std::string>().substr(std::string("response.").size());
+  }
+  CHECK(types(events) ==
+        "created in_progress output_item.added reasoning_summary_part.added reasoning_summary_text.delta "
+        "reasoning_summary_text.done reasoning_summary_part.done output_item.done "
+        "output_item.added content_part.added output_text.delta output_text.done content_part.done output_item.done "
+        "output_item.added function_call_arguments.delta function_call_arguments.done output_item.done completed");
+  Json item = events.back()["response"]["output"][2];
+  CHECK(item == events[events.size() - 2]["item"]);
+  CHECK(item["namespace"] == "mcp");
+  CHECK(item["name"] == "f");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a custom tool gets raw input, and its call replays from the store as it was written") {
+  script = calls("patch", "input");
+  const std::string tools = R"("tools":[{"type":"custom","name":"patch"}])";
+  Json first = call(kResponses, tools);
+  CHECK(first["output"][2]["type"] == "custom_tool_call");
+  CHECK(first["output"][2]["input"] == "ab");
+  CHECK(contains(submitted_text(kResponses, tools + R"(,"previous_response_id":)" + to_text(first["id"])),
+                 "Hm.\n</think>\n\nOk.\n\n<tool_call>\n<function=patch>\n<parameter=input>\nab\n</parameter>"));
+  const Json unstored = call(kResponses, R"("store":false)")["id"];
+  CHECK(post(kResponses, R"("previous_response_id":)" + to_text(unstored)).status == 404);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a Responses stream reports an overflow inside itself") {
+  refusal = engine::Refusal::Reason::kContextTooLong;
+  auto events = named_events(kResponses, R"("store":false)");
+  CHECK(types(events) == "response.created response.in_progress response.failed");
+  CHECK(events.back()["response"]["error"]["code"] == "context_length_exceeded");
+  CHECK(post(kResponses).status == 400);
+}
+
+TEST_CASE("the store forgets what was used least recently") {
+  ResponseStore store({.records = 2, .bytes = 10});
+  store.put({"a", "1", "1"});
+  store.put({"b", "1", "1"});
+  CHECK(store.find("a"));
+  store.put({"c", "1", "1"});
+  CHECK_FALSE(store.find("b"));
+  store.put({"huge", "123456", "123456"});
+  CHECK(store.find("a"));
+  store.put({"d", "12345", "12345"});
+  CHECK_FALSE(store.find("a"));
+}
+
+TEST_CASE("pages of other origins need --cors or the key") {
+  const std::string foreign = "Host: 127.0.0.1:1\r\nOrigin: https://page.test\r\n";
+  const Fixture keyless;
+  CHECK(keyless.get("/status", foreign).status == 403);
+  CHECK(keyless.get("/status", "Host: page.test:1\r\nOrigin: http://page.test:1\r\n").status == 403);
+  CHECK(keyless.get("/status", "Host: 127.0.0.1:1\r\nOrigin: http://127.0.0.1:1\r\n").status == 200);
+  const Fixture open({}, "sesame", true);
+  const Answer preflight =
+      Client(open.port())
+          .ask("OPTIONS /v1/messages HTTP/1.1\r\n" + foreign + "Access-Control-Request-Headers: x-api-key\r\n\r\n");
+  CHECK(contains(preflight.head, "Access-Control-Allow-Headers: x-api-key"));
+  CHECK(contains(open.get("/status", foreign).head, "Access-Control-Allow-Origin: *"));
+}
+
+void collect_values(Json& value, std::vector<Json*>& values) {
+  if (!value.is_structured()) return;
+  for (Json& child : value) {
+    values.push_back(&child);
+    collect_values(child, values);
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "no mutation of a request is a server error") {
+  const Json seeds = Json::parse(R"({
+    "/v1/chat/completions": {"stream": false, "n": 1, "thinking": {"type": "enabled"}, "tool_choice": "auto",
+      "tools": [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"s": {"$ref": "#/x"}}}}}],
+      "messages": [{"role": "user", "content": [{"type": "text", "text": "a"}]}, {"role": "assistant", "content": "",
+        "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}, {"role": "tool", "content": "b"}]},
+    "/v1/messages": {"stream": true, "system": [{"text": "a"}], "tool_choice": {"type": "auto"},
+      "output_config": {"effort": "high"}, "tools": [{"name": "f", "input_schema": {"anyOf": [{"properties": []}]}}],
+      "messages": [{"role": "assistant", "content": [{"type": "thinking", "thinking": "a"},
+        {"type": "tool_use", "name": "f", "input": {}}]}, {"role": "user", "content": [{"type": "tool_result",
+        "content": [{"type": "tool_reference", "tool_name": "f"}]}]}]},
+    "/v1/responses": {"stream": true, "include": ["a"], "reasoning": {"summary": "auto"}, "instructions": "a",
+      "tools": [{"type": "namespace", "name": "n", "tools": [{"name": "g"}]}, {"type": "custom", "name": "f",
+        "format": {"definition": "a"}}, {"type": "tool_search", "execution": "client"}],
+      "input": [{"role": "user", "content": "a"}, {"type": "reasoning", "summary": []},
+        {"type": "custom_tool_call", "name": "f", "input": "a"}, {"type": "function_call_output", "output": "a"},
+        {"type": "tool_search_output", "tools": []}]}})");
+  const Json oddities = Json::parse(R"([null, true, -1, 1e300, "", "\u0000", [], {}, [null], [[]], "assistant"])");
+  script = calls("f");
+  std::mt19937 random(1);
+  for (const auto& [path, seed] : seeds.items()) {
+    REQUIRE(Client(port()).ask(testing::post_bytes(path, to_text(seed))).status == 200);
+    for (int round = 0; round < 300; ++round) {
+      Json body = seed;
+      for (int left = 1 + round % 2; left > 0; --left) {
+        std::vector<Json*> values;
+        collect_values(body, values);
+        Json replacement = random() % 2 == 0 ? oddities[random() % oddities.size()] : *values[random() % values.size()];
+        *values[random() % values.size()] = std::move(replacement);
+      }
+      const int status = Client(port()).ask(testing::post_bytes(path, to_text(body))).status;
+      REQUIRE_MESSAGE((status == 200 || status == 400), to_text(body));
+    }
+  }
 }
 
 TEST_CASE("while the model loads, only /metrics answers") {

@@ -45,6 +45,9 @@ TEST_CASE("a repeated flag takes its last value, before or after the model") {
 
 TEST_CASE("flags that are translated") {
   CHECK(accepted({"--kv-dtype", "bf16"}).cluster.model.kv_dtype == "f16");
+  CHECK(accepted({"--max-request-mib", "384"}).limits.body_bytes == 384UL << 20U);
+  CHECK(accepted({"--default-reasoning-effort", "high"}).defaults.template_options.reasoning_effort ==
+        ReasoningEffort::kMedium);
   CHECK(accepted({"--port", "0"}).cluster.worker_metrics_port == 0);
   CHECK(accepted({"--worker-metrics-port", "0"}).cluster.worker_metrics_port == 0);
   CHECK(accepted({"--step-timeout-ms", "3000"}).cluster.step_timeout == std::chrono::seconds(3));
