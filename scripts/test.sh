@@ -13,6 +13,6 @@ build all
 )
 
 use_environment test
-require_python_modules pytest requests numpy torch transformers tokenizers
+require_python_modules pytest requests numpy torch transformers tokenizers openai anthropic
 cd "$root"
 python3 -m pytest "$@"
