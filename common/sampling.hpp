@@ -13,6 +13,8 @@ struct SamplingSettings {
   float top_p = 1;
   float min_p = 0;
   std::uint64_t seed = 0;
+  /// Comes first of all: divides the positive logit of a token generated before, and multiplies a negative one.
+  float repetition_penalty = 1;
 
   bool operator==(const SamplingSettings&) const = default;
 };

@@ -84,6 +84,11 @@ struct Configure {
   int launch_configuration = 0;
 };
 
+struct TokenBias {
+  int token = 0;
+  float bias = 0;  ///< Added to the token's logit, after the penalties.
+};
+
 /// Starts a sequence in `slot`: no pages, zero state, nothing generated.
 struct Open {
   int slot = 0;

@@ -6,10 +6,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "coordinator/api/response_store.hpp"
 #include "coordinator/api/sampling_defaults.hpp"
 #include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/activity.hpp"
 #include "coordinator/engine/request.hpp"
 #include "coordinator/text/chat_template.hpp"
 #include "coordinator/text/tokenizer.hpp"
@@ -31,6 +33,7 @@ struct EngineLink {
   std::function<engine::RequestId(engine::Request, engine::EventSink)> submit;
   std::function<void(engine::RequestId)> cancel;
   std::function<bool()> accepting;
+  std::function<engine::Activity()> activity = [] { return engine::Activity{}; };
 };
 
 /// Everything it refers to must outlive the HTTP server. The tokenizer must also outlive the engine.
@@ -43,6 +46,7 @@ struct ServedModel {
   EngineLink engine;
   std::shared_ptr<ResponseStore> responses = std::make_shared<ResponseStore>();
   std::shared_ptr<RequestLog> request_log = nullptr;
+  std::vector<int> stop_tokens{};
 };
 
 }  // namespace tandem::api

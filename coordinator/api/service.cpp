@@ -7,10 +7,10 @@
 #include <ctime>
 #include <utility>
 
-#include "common/limits.hpp"
 #include "common/metrics/metrics.hpp"
 #include "coordinator/api/errors.hpp"
 #include "coordinator/api/routes.hpp"
+#include "coordinator/api/status_routes.hpp"
 
 namespace tandem::api {
 namespace {
@@ -47,6 +47,11 @@ bool is_foreign_page(const http::Request& request) {
   const bool literal =
       name == "localhost" || name.starts_with('[') || ::inet_pton(AF_INET, name.c_str(), &address) == 1;
   return !literal || origin != "http://" + host;
+}
+
+/// They hold nothing about this server, and a browser must have them before it can ask for the key.
+bool is_panel_file(const http::Request& request) {
+  return request.method == "GET" && (request.path == "/" || request.path.starts_with("/panel/"));
 }
 
 http::Response preflight(const http::Request& request) {
@@ -98,47 +103,11 @@ void with_body(const http::Request& request, const Responder& responder,
 
 http::Response json_response(const Json& body) { return {.body = to_text(body)}; }
 
-http::Response health(const ServedModel& model) {
-  if (!model.engine.accepting()) return error_response({.status = 503, .message = "the server is stopping"});
-  return json_response({{"status", "ok"}});
-}
-
 /// Clients look for the window under different names.
 Json model_card(const ServedModel& model, std::int64_t created) {
   const int window = model.cluster.memory.max_context;
   return {{"id", model.id},          {"object", "model"},        {"created", created},         {"owned_by", "tandem"},
           {"max_model_len", window}, {"context_length", window}, {"meta", {{"n_ctx", window}}}};
-}
-
-Json memory_plan(const cluster::MemoryPlan& plan) {
-  Json ranks = Json::array();
-  for (const cluster::RankMemory& rank : plan.ranks) {
-    ranks.push_back({{"device", rank.device_name},
-                     {"free_bytes", rank.free},
-                     {"weight_bytes", rank.weights},
-                     {"scratch_bytes", rank.scratch},
-                     {"slot_bytes", rank.slots},
-                     {"kv_bytes", rank.kv},
-                     {"used_bytes", rank.used}});
-  }
-  return {{"max_context", plan.max_context},
-          {"kv_capacity", plan.pages * kPageTokens},
-          {"max_concurrency", plan.slots},
-          {"prefill_chunk", plan.prefill_chunk},
-          {"ranks", std::move(ranks)}};
-}
-
-Json status(const ServedModel& model) {
-  Json workers = Json::array();
-  for (const cluster::WorkerStatus& worker : model.cluster.workers) {
-    workers.push_back({{"rank", worker.rank}, {"pid", worker.pid}, {"metrics_url", worker.metrics_url}});
-  }
-  return {{"model", model.id},
-          {"chat_template", model.chat_template.name()},
-          {"memory", memory_plan(model.cluster.memory)},
-          {"collective", model.cluster.collective},
-          {"kernels", model.cluster.kernels},
-          {"workers", std::move(workers)}};
 }
 
 }  // namespace
@@ -190,6 +159,7 @@ http::Site Service::site() const {
 
 std::optional<http::Response> Service::gate(const http::Request& request) const {
   if (cors_ && request.method == "OPTIONS") return preflight(request);
+  if (is_panel_file(request)) return std::nullopt;
   if (!cors_ && api_key_.empty() && is_foreign_page(request)) {
     return refuse(request.path,
                   {.status = 403, .message = "web pages may use this server only if it runs with --cors"});

@@ -71,7 +71,7 @@ class Coordinator {
     engine::Engine& engine = start_engine(*file, text, tokenizer);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
-                   std::make_shared<api::ResponseStore>(options_.response_store), request_log_});
+                   std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens});
     log_summary(id);
   }
 

@@ -1,8 +1,10 @@
 // What every protocol adapter asks of the engine, and what it hears back.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -10,12 +12,14 @@
 
 #include "common/error.hpp"
 #include "common/sampling.hpp"
+#include "coordinator/engine/constraint.hpp"
 #include "proto/messages.hpp"
 
 namespace tandem::engine {
 
 using RequestId = std::uint64_t;
 using proto::Sample;
+using proto::TokenBias;
 using proto::TokenLogprob;
 
 struct Request {
@@ -27,6 +31,9 @@ struct Request {
   int top_logprobs = 0;       ///< Alternatives in each Sample. A token's own log-probability always comes.
   bool score_prompt = false;  ///< Report PromptScores. It bypasses the prefix cache.
   bool bypass_cache = false;
+  std::vector<TokenBias> logit_bias{};
+  std::shared_ptr<Constraint> constraint{};
+  std::optional<std::chrono::milliseconds> queue_timeout{};  ///< The longest wait for its first slot.
 };
 
 /// Samples for the next prompt tokens, from the second token on. They all come before any Output.
@@ -66,6 +73,7 @@ struct Finish {
 /// The server could not finish the request.
 struct Failure {
   std::string message;
+  bool overloaded = false;  ///< It waited too long, and may succeed later.
 };
 
 /// A request ends with one Finish or one Failure, unless it is cancelled.

@@ -1,0 +1,13 @@
+// The routes for operators.
+#pragma once
+
+#include "common/http/message.hpp"
+#include "coordinator/api/json.hpp"
+#include "coordinator/api/served_model.hpp"
+
+namespace tandem::api {
+
+http::Response health(const ServedModel& model);
+Json status(const ServedModel& model);
+
+}  // namespace tandem::api
