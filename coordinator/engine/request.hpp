@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/error.hpp"
+#include "common/picture.hpp"
 #include "common/sampling.hpp"
 #include "coordinator/engine/constraint.hpp"
 #include "proto/messages.hpp"
@@ -21,6 +22,12 @@ using RequestId = std::uint64_t;
 using proto::Sample;
 using proto::TokenBias;
 using proto::TokenLogprob;
+
+/// Its cells, in raster order, replace the prompt's tokens from `first_token` on.
+struct PlacedPicture {
+  int first_token = 0;
+  std::shared_ptr<const Picture> picture;
+};
 
 struct Request {
   std::vector<int> prompt;
@@ -34,6 +41,7 @@ struct Request {
   std::vector<TokenBias> logit_bias{};
   std::shared_ptr<Constraint> constraint{};
   std::optional<std::chrono::milliseconds> queue_timeout{};  ///< The longest wait for its first slot.
+  std::vector<PlacedPicture> pictures{};                     ///< In the prompt's order.
 };
 
 /// Samples for the next prompt tokens, from the second token on. They all come before any Output.
@@ -68,6 +76,8 @@ struct Finish {
   double prompt_ms = 0;      ///< From when a slot is free to the end of the prompt, which gives the first token.
   double completion_ms = 0;  ///< From there to the last token.
   CacheUse cache{};
+  bool windowed = false;     ///< Attention saw only a part of the context, as `--kvmem` allows.
+  int retrieved_tokens = 0;  ///< That were fetched from outside that window.
 };
 
 /// The server could not finish the request.
