@@ -13,6 +13,17 @@ inline constexpr int kConvTaps = 4;
 
 enum class LayerKind : std::uint8_t { kGdn, kAttention };
 
+/// The geometry of the vision tower.
+struct VisionConfig {
+  int depth = 0;  ///< Blocks; 0 if there is no tower.
+  int width = 0;
+  int mlp_size = 0;
+  int heads = 0;
+  int positions = 0;  ///< Rows of the position table, which is a square.
+  int output_size = 0;
+  float epsilon = 1e-6F;
+};
+
 /// The geometry of the text model.
 struct ModelConfig {
   int hidden_size = 0;
@@ -28,6 +39,7 @@ struct ModelConfig {
   bool tied_embeddings = false;  ///< There is no `lm_head.weight`; the embedding serves as the head.
   bool has_mtp = false;          ///< The multi-token prediction layer's tensors are present.
   std::vector<LayerKind> layers;
+  VisionConfig vision{};  ///< Of a tower in the same file, whose tensors are named `visual.*`.
 };
 
 }  // namespace tandem

@@ -126,6 +126,20 @@ std::vector<LayerKind> layer_kinds(const fs::path& folder, const json& text) {
   return layers;
 }
 
+/// Without a tower that Tandem can run, the model still reads text.
+VisionConfig read_vision_config(const json& vision) {
+  if (!vision.is_object() || vision.value("patch_size", 0) != 16 || vision.value("spatial_merge_size", 0) != 2 ||
+      !member(vision, "deepstack_visual_indexes").empty()) {
+    return {};
+  }
+  return {.depth = vision.value("depth", 0),
+          .width = vision.value("hidden_size", 0),
+          .mlp_size = vision.value("intermediate_size", 0),
+          .heads = vision.value("num_heads", 0),
+          .positions = vision.value("num_position_embeddings", 0),
+          .output_size = vision.value("out_hidden_size", 0)};
+}
+
 ModelConfig read_config(const fs::path& folder, const json& root) {
   const json& text = text_config(root);
   const json& rope = text.at("rope_parameters");
@@ -143,6 +157,7 @@ ModelConfig read_config(const fs::path& folder, const json& root) {
   config.rms_epsilon = text.at("rms_norm_eps").get<float>();
   config.rope_theta = rope.at("rope_theta").get<float>();
   config.tied_embeddings = root.value("tie_word_embeddings", text.value("tie_word_embeddings", false));
+  config.vision = read_vision_config(member(root, "vision_config"));
   const double rotary_share = rope.value("partial_rotary_factor", text.value("partial_rotary_factor", 0.25));
   check_geometry(folder, config,
                  {.head_dim = size("head_dim"),
@@ -227,6 +242,7 @@ class SafetensorsModel final : public ModelFile {
     for (const std::string& shard : shard_names(folder)) add_shard(folder / shard, tensors_);
     if (tensors_.contains("lm_head.weight")) config_.tied_embeddings = false;
     config_.has_mtp = tensors_.contains("mtp.fc.weight");
+    if (!tensors_.contains("visual.pos_embed.weight")) config_.vision = {};
   }
 
   [[nodiscard]] const ModelConfig& config() const override { return config_; }
