@@ -16,6 +16,8 @@ add_link_options(${toolchain_link_options})
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/scripts/cmake)
 include(Missing)
+include(Sanitizers)
+include(PyPI)
 include(Cuda)
 include(Dependencies)
 refuse_missing()

@@ -29,9 +29,30 @@ function(tandem_test name)
   target_link_libraries(${name} PRIVATE tandem_test_main ${ARG_LINKS})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+  cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE folder)
+  if(folder MATCHES "^tests/(common|proto|coordinator)")
+    set_tests_properties(${name} PROPERTIES LABELS coordinator)
+    add_dependencies(coordinator_tests ${name})
+  endif()
+endfunction()
+
+# tandem_fuzz(NAME SOURCES file... LINKS target... [RUNS N]): a fuzz target, as tests/fuzz/fuzz.hpp describes.
+# CTest gives it the same N inputs each time, and scripts/fuzz.sh many others.
+function(tandem_fuzz name)
+  cmake_parse_arguments(ARG "" "RUNS" "SOURCES;LINKS" ${ARGN})
+  if(NOT ARG_RUNS)
+    set(ARG_RUNS 2000)
+  endif()
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE tandem_fuzz_driver ${ARG_LINKS})
+  add_test(NAME ${name} COMMAND ${name} --runs ${ARG_RUNS} --seconds 600)
+  set_tests_properties(${name} PROPERTIES LABELS fuzz TIMEOUT 900)
+  add_dependencies(fuzz_targets ${name})
 endfunction()
 
 enable_testing()
+add_custom_target(coordinator_tests)  # The tests of all that is linked into `tandem`.
+add_custom_target(fuzz_targets)
 
 add_custom_target(tandem_check_layers ALL VERBATIM
                   COMMAND ${CMAKE_COMMAND} -D root=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_LIST_DIR}/CheckLayers.cmake

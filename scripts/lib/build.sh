@@ -9,6 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/toolchain.sh"
 
 build_dir=$(realpath -m "${TANDEM_BUILD_DIR:-$root/build}")
 programs=(tandem tandem-worker)
+build_type_flags=(-DCMAKE_BUILD_TYPE=Release)
 
 # A driver, or a toolkit of any version, shows that CUDA is wanted.
 has_nvidia_software() { has nvidia-smi || has nvcc || [[ -e /dev/nvidiactl || -e /usr/local/cuda ]]; }
@@ -68,7 +69,7 @@ use_build_tools() {
 configure() {
   local cuda settings
   cuda=$(cuda_setting)
-  local flags=(-G Ninja -DCMAKE_BUILD_TYPE=Release "-DTANDEM_CUDA=$cuda")
+  local flags=(-G Ninja "-DTANDEM_CUDA=$cuda" "${build_type_flags[@]}")
   local cuda_flags=("-DTANDEM_CUDA_ARCHITECTURES=${TANDEM_CUDA_ARCHITECTURES:-}")
   if has ccache; then
     flags+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
@@ -99,7 +100,7 @@ job_count() {
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((by_memory < cores ? by_memory : cores))}"
 }
 
-# build TARGET...: the targets must include both programs. Several processes may call it at once.
+# build TARGET...: but for a sanitizer's build, the targets must include both programs. Several processes may call it at once.
 build() (
   exec >&2
   lock "$build_dir/lock"
@@ -110,3 +111,11 @@ build() (
   cmake --build "$build_dir" --parallel "$(job_count)" --target "$@"
   echo "$sources" >"$build_dir/fingerprint"
 )
+
+# use_sanitizer address|thread: later builds are for the CPU, with that sanitizer, in a folder of their own. They are
+# not optimized, since the compiler takes far longer than the tests.
+use_sanitizer() {
+  build_dir=$(realpath -m "${TANDEM_BUILD_DIR:-$root/build}-$1")
+  build_type_flags=(-DCMAKE_BUILD_TYPE=None "-DTANDEM_SANITIZE=$1" -DTANDEM_WARNINGS_AS_ERRORS=OFF)
+  export TANDEM_CUDA=off
+}

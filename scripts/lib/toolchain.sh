@@ -54,10 +54,32 @@ environment() (
   echo "$prefix"
 )
 
+# pypi_packages LIST: prints a folder for PYTHONPATH that has the packages of scripts/toolchain/LIST.pypi.txt, and
+# fills it first if need be, for the python3 on PATH. Prints nothing if there are none.
+pypi_packages() (
+  list=$root/scripts/toolchain/$1.pypi.txt
+  pins=$(grep -Esv '^(#|$)' "$list") || return 0
+  folder=$cache/pypi/$1-$(sha256sum <<<"$pins $(python3 --version)" | cut -c1-12)
+  lock "$folder.lock"
+  if [[ ! -e $folder/.complete ]]; then
+    say "Installing the pinned '$1' packages from PyPI into $folder. This happens once."
+    rm -rf "$folder"
+    python3 -m pip install --quiet --no-deps --no-compile --target "$folder" --requirement "$list" >&2 ||
+      die "pip could not install them. Run this again."
+    touch "$folder/.complete"
+  fi
+  echo "$folder"
+)
+
 # use_environment LIST...: puts that environment first on PATH and sets $prefix, which is empty without one.
 use_environment() {
+  local packages
   prefix=$(environment "$@")
   [[ -z $prefix ]] || PATH=$prefix/bin:$PATH
+  # The build's PyPI packages are CMake's to fetch.
+  [[ $1 != build && -n $prefix ]] || return 0
+  packages=$(pypi_packages "$1")
+  [[ -z $packages ]] || export PYTHONPATH=$packages${PYTHONPATH:+:$PYTHONPATH}
 }
 
 # refuse_missing ITEM...: ends the script with all that the system lacks, if anything.

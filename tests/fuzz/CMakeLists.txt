@@ -1,0 +1,1 @@
+tandem_library(tandem_fuzz_driver SOURCES *.cpp)
