@@ -1,6 +1,7 @@
 #include "coordinator/cli/bench.hpp"
 
 #include <algorithm>
+#include <iostream>
 
 #include "common/error.hpp"
 #include "coordinator/bench/prompts.hpp"
@@ -28,7 +29,7 @@ bench::MakePrompt prompts_for(const TextAssets& text, bool synthetic) {
 
 }  // namespace
 
-std::string run_bench(BenchOptions options) {
+int run_bench(BenchOptions options) {
   cluster::ClusterOptions& cluster = options.cluster;
   bench::Plan& plan = options.plan;
   const bool synthetic = options.model.empty();
@@ -56,7 +57,8 @@ std::string run_bench(BenchOptions options) {
                              .cluster = ranks->status(),
                              .measurements = bench::measure(*ranks, plan, prompts)};
   if (report.measurements.empty()) throw Error("nothing fits; give smaller --depths, --concurrency or --rounds");
-  return options.json ? bench::to_json(report) : bench::to_table(report);
+  std::cout << (options.json ? bench::to_json(report) : bench::to_table(report)) << std::flush;
+  return std::cout ? 0 : kExitFailure;
 }
 
 }  // namespace tandem::cli

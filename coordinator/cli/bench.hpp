@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-
-#include "coordinator/cli/flags.hpp"
+#include "coordinator/cli/options.hpp"
 
 namespace tandem::cli {
 
-/// Returns the report. Throws Error if nothing can be measured. Call it on the main thread, like serve().
-std::string run_bench(BenchOptions options);
+/// Prints the report. Throws Error if nothing can be measured. Call it on the main thread, like serve().
+int run_bench(BenchOptions options);
 
 }  // namespace tandem::cli

@@ -5,25 +5,19 @@
 #include <iostream>
 
 #include "common/log.hpp"
-#include "coordinator/cli/bench.hpp"
-#include "coordinator/cli/flags.hpp"
-#include "coordinator/cli/serve.hpp"
+#include "coordinator/cli/command_line.hpp"
 
 int main(int argc, char** argv) {
   using namespace tandem;
   try {
     set_up_logging("tandem");
     std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not end the server.
-    const auto parsed = cli::parse_command_line({argv, static_cast<std::size_t>(argc)});
+    const auto parsed = cli::parse_command_line(cli::all_commands(), {argv, static_cast<std::size_t>(argc)});
     if (const auto* early = std::get_if<cli::EarlyExit>(&parsed)) {
       (early->code == 0 ? std::cout : std::cerr) << early->text;
       return early->code;
     }
-    if (const auto* bench = std::get_if<cli::BenchOptions>(&parsed)) {
-      std::cout << cli::run_bench(*bench) << std::flush;
-      return std::cout ? 0 : cli::kExitFailure;
-    }
-    return cli::serve(std::get<cli::ServeOptions>(parsed));
+    return std::get<cli::Action>(parsed)();
   } catch (const std::exception& error) {
     spdlog::error("{}", error.what());
     return cli::kExitFailure;

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "coordinator/cli/flags.hpp"
+#include "coordinator/cli/options.hpp"
 
 namespace tandem::cli {
 

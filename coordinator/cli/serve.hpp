@@ -1,6 +1,6 @@
 #pragma once
 
-#include "coordinator/cli/flags.hpp"
+#include "coordinator/cli/options.hpp"
 
 namespace tandem::cli {
 

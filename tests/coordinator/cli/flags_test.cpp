@@ -1,18 +1,11 @@
-#include "coordinator/cli/flags.hpp"
-
 #include <doctest/doctest.h>
 
 #include <vector>
 
+#include "tests/coordinator/cli/parsing.hpp"
+
 namespace tandem::cli {
 namespace {
-
-Invocation parse(std::vector<const char*> flags, const char* command = "serve") {
-  flags.insert(flags.begin(), {"tandem", command});
-  return parse_command_line(flags);
-}
-
-ServeOptions accepted(const std::vector<const char*>& flags) { return std::get<ServeOptions>(parse(flags)); }
 
 TEST_CASE("with no flags, sizes are left to the memory plan") {
   const ServeOptions options = accepted({});
@@ -84,7 +77,7 @@ TEST_CASE("a bad flag exits with 2 and is named") {
 }
 
 TEST_CASE("bench takes lists and the hardware's flags, and refuses what it would ignore") {
-  const auto options = std::get<BenchOptions>(parse({"--depths", "1", "--depths", "64,85000", "--tp", "1"}, "bench"));
+  const auto options = accepted_by(add_bench_flags, {"--depths", "1", "--depths", "64,85000", "--tp", "1"}, "bench");
   CHECK(options.plan.depths == std::vector{64, 85000});
   CHECK(options.placement.ranks == 1);
   CHECK(options.layers == 64);
@@ -101,7 +94,7 @@ TEST_CASE("bench takes lists and the hardware's flags, and refuses what it would
 
 TEST_CASE("the help and the version exit with 0") {
   CHECK(std::get<EarlyExit>(parse({"--help"})).code == 0);
-  const auto version = std::get<EarlyExit>(parse_command_line(std::vector{"tandem", "--version"}));
+  const auto version = std::get<EarlyExit>(parse_command_line(all_commands(), std::vector{"tandem", "--version"}));
   CHECK(version.code == 0);
   CHECK(version.text.starts_with("tandem "));
 }

@@ -1,0 +1,14 @@
+#include "coordinator/cli/bench.hpp"
+#include "coordinator/cli/command_line.hpp"
+#include "coordinator/cli/serve.hpp"
+
+namespace tandem::cli {
+
+std::vector<Command> all_commands() {
+  return {
+      command("serve", "Serve a model over HTTP, with a web panel", add_serve_flags, serve),
+      command("bench", "Time prefill and decode, with or without a model", add_bench_flags, run_bench),
+  };
+}
+
+}  // namespace tandem::cli

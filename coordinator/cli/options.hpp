@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+
+#include "common/http/server.hpp"
+#include "common/model/synthetic_model.hpp"
+#include "coordinator/api/served_model.hpp"
+#include "coordinator/bench/measure.hpp"
+#include "coordinator/cli/flags.hpp"
+#include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/speculation.hpp"
+
+namespace tandem::cli {
+
+/// What to load, and where.
+struct ModelOptions {
+  std::string model;  ///< If empty, `serve` chooses one by the hardware and `bench` makes one up.
+  cluster::PlacementOptions placement;
+  cluster::ClusterOptions cluster;  ///< Without what depends on the hardware or the model file.
+  engine::SpeculationOptions speculation;
+};
+
+struct ServeOptions : ModelOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;
+  std::string api_key;
+  std::string model_id;  ///< Empty takes the file's name for itself.
+  int max_pending_requests = 64;
+  bool cors = false;
+  http::Limits limits;
+  api::StoreLimits response_store;
+  std::string request_log;  ///< A path, or empty.
+  api::RequestDefaults defaults;
+};
+
+struct BenchOptions : ModelOptions {
+  bench::Plan plan;  ///< Without its drafts, which depend on the model.
+  int layers = kLayersOf27b;
+  bool json = false;
+};
+
+/// Every flag of `tandem serve`, and the MODEL.
+void add_serve_flags(Flags& flags, ServeOptions& options);
+void add_bench_flags(Flags& flags, BenchOptions& options);
+
+// The groups that those are made of.
+void add_hardware_flags(Flags& flags, ModelOptions& options);
+void add_memory_flags(Flags& flags, ModelOptions& options);
+void add_cache_flags(Flags& flags, ModelOptions& options);
+void add_speculation_flags(Flags& flags, ModelOptions& options);
+void add_client_flags(Flags& flags, ServeOptions& options);
+void add_request_flags(Flags& flags, api::RequestDefaults& defaults);
+
+}  // namespace tandem::cli
