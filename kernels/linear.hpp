@@ -10,6 +10,7 @@
 
 #include "common/limits.hpp"
 #include "common/model/blocks.hpp"
+#include "common/model/input_map.hpp"
 #include "kernels/views.hpp"
 
 namespace tandem::kernels {
@@ -26,6 +27,8 @@ enum class WeightRole : std::uint8_t {
 struct SourceRow {
   BlockType type = BlockType::kF32;
   const std::byte* data = nullptr;  ///< The stored row's first block.
+  float scale = 1;                  ///< Multiplies all its weights.
+  int input = -1;                   ///< Its index in WeightSource::inputs, or -1 if it multiplies x itself.
 };
 
 struct ColumnRun {
@@ -33,12 +36,15 @@ struct ColumnRun {
   int count = 0;
 };
 
-/// A rank's part of one or more stored matrices, stacked. Rows of one type should be adjacent.
+/// A rank's part of one or more stored matrices, stacked. Rows of one type and input should be adjacent.
 struct WeightSource {
   WeightRole role = WeightRole::kProjection;
   std::vector<SourceRow> rows;
   std::vector<ColumnRun> runs;        ///< The stored columns that make up K, each a whole number of blocks.
   std::shared_ptr<const void> owner;  ///< Of the rows' memory, which the CPU backend goes on using.
+  /// Each maps x, which may be of another width, to the K columns. The GPU rounds the result to FP16. Embed restores
+  /// a table's rows, which must not have their columns reordered.
+  std::vector<InputMap> inputs{};
 
   [[nodiscard]] int columns() const {
     int total = 0;

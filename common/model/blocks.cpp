@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "common/half.hpp"
+#include "common/model/codes.hpp"
 
 // The CPU backend spends much of its time here. Each inner loop has a fixed length and unit stride, so that the
 // compiler vectorizes it, once for AVX2 and once for any x86-64. `unroll 1` keeps a short loop whole, or else the loop
@@ -168,6 +169,8 @@ TANDEM_VECTORIZED void decode_blocks(BlockType type, const std::byte* blocks, st
       return decode_all<BlockType::kQ5_K, Q5KBlock>(blocks, values);
     case BlockType::kQ6_K:
       return decode_all<BlockType::kQ6_K, Q6KBlock>(blocks, values);
+    default:
+      return decode_coded_blocks(type, blocks, values);
   }
 }
 

@@ -111,26 +111,13 @@ class Cursor {
   std::uint64_t offset_;
 };
 
-std::string unreadable_type_name(std::uint32_t id) {
-  static const std::map<std::uint32_t, std::string> kNames = {
-      {2, "Q4_0"},    {3, "Q4_1"},     {6, "Q5_0"},   {7, "Q5_1"},    {10, "Q2_K"},  {11, "Q3_K"},  {16, "IQ2_XXS"},
-      {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"}, {23, "IQ4_XS"},
-      {29, "IQ1_M"},  {34, "TQ1_0"},   {35, "TQ2_0"}, {39, "MXFP4"},  {40, "NVFP4"}};
-  const auto found = kNames.find(id);
-  return found != kNames.end() ? found->second : "type " + std::to_string(id);
-}
-
 BlockType block_type(std::uint32_t id, const std::string& tensor, const std::filesystem::path& path) {
-  static const std::map<std::uint32_t, BlockType> kTypes = {
-      {0, BlockType::kF32},   {1, BlockType::kF16},   {8, BlockType::kQ8_0}, {12, BlockType::kQ4_K},
-      {13, BlockType::kQ5_K}, {14, BlockType::kQ6_K}, {30, BlockType::kBF16}};
-  const auto found = kTypes.find(id);
-  if (found == kTypes.end()) {
-    throw Error(path.string() + " stores tensor " + tensor + " as " + unreadable_type_name(id) +
-                ", but Tandem reads only F32, F16, BF16, Q8_0, Q4_K, Q5_K and Q6_K. Use a Q4_K_M, Q5_K_M, Q6_K or "
-                "Q8_0 file.");
+  for (const BlockType type : kBlockTypes) {
+    if (std::cmp_equal(block_info(type).gguf_id, id)) return type;
   }
-  return found->second;
+  throw Error(path.string() + " stores tensor " + tensor + " as type " + std::to_string(id) +
+              ", which Tandem does not know; it may be that of a fork of llama.cpp. Use another quantization of the "
+              "model, such as Q4_K_M.");
 }
 
 /// The path of part `number`, from 1, if `path` is named like NAME-00001-of-00003.gguf.

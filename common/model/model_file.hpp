@@ -8,27 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "common/model/blocks.hpp"
 #include "common/model/config.hpp"
+#include "common/model/stored_matrix.hpp"
 
 namespace tandem {
-
-/// A matrix [rows, columns] in a memory-mapped file, valid while its ModelFile lives.
-struct StoredMatrix {
-  BlockType type = BlockType::kF32;
-  int rows = 0;
-  int columns = 0;
-  const std::byte* data = nullptr;
-  /// Logical row r is stored row `row_order[r]`. Empty when they are the same.
-  std::vector<int> row_order;
-  /// Stored columns [128 i, 128 i + 128) belong to GDN value head `column_heads[i]`. Empty when that is head i.
-  /// Reordering them would cut quantization blocks apart, so the input is ordered to match instead.
-  std::vector<int> column_heads;
-
-  [[nodiscard]] const std::byte* row(int logical) const {
-    return data + stored_bytes(type, columns) * (row_order.empty() ? logical : row_order[logical]);
-  }
-};
 
 struct AddedToken {
   int id = 0;

@@ -8,8 +8,6 @@
 namespace tandem::kernels::bench {
 
 inline constexpr int kLongestChunk = 4096;
-inline constexpr BlockType kBlockTypes[] = {BlockType::kQ4_K, BlockType::kQ5_K, BlockType::kQ6_K, BlockType::kQ8_0,
-                                            BlockType::kF16,  BlockType::kBF16, BlockType::kF32};
 
 void print_point(Workload& workload, const Rows& rows);
 

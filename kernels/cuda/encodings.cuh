@@ -8,6 +8,7 @@
 //   pack<Mma>(record, source)  writes this lane's part of a record from the file's blocks
 #pragma once
 
+#include "common/error.hpp"
 #include "common/model/blocks.hpp"
 #include "kernels/cuda/mma.cuh"
 
@@ -326,6 +327,8 @@ auto with_encoding(BlockType type, Visitor visit) {
     case BlockType::kF16:
     case BlockType::kBF16:
       break;
+    default:
+      throw Error("the GPU cannot read " + std::string(block_info(type).name) + " weights");
   }
   return visit(HalfEncoding{});
 }

@@ -49,7 +49,7 @@ double weight(BlockType type, Bytes block, int e) {
     case BlockType::kQ5_K:
       return k_quant_weight(block, e,
                             nibble(block[48 + 32 * (j / 2) + e % 32], j % 2) + 16 * (block[16 + e % 32] >> j & 1));
-    case BlockType::kQ6_K:
+    default:
       const int low = nibble(block[64 * (e / 128) + e % 64], e / 64 % 2);
       const int high = block[128 + 32 * (e / 128) + e % 32] >> (2 * (j % 4)) & 3;
       return half_at(block + 208) * load<std::int8_t>(block + 192 + e / 16) * (low + 16 * high - 32);

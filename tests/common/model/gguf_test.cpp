@@ -258,8 +258,8 @@ TEST_CASE_FIXTURE(GgufFixture, "an unusable GGUF file is refused with the cause"
   check_key("tokenizer.ggml.token_type", integers({1}), "tokens and their types");
 
   file = small_model();
-  file.tensors["output.weight"] = {1, 256, std::string(136, 0), 23};
-  check_refused(write(), "output.weight as IQ4_XS");
+  file.tensors["output.weight"] = {1, 256, std::string(136, 0), 144};
+  check_refused(write(), "output.weight as type 144");
   file.tensors["output.weight"] = {1, 100, std::string(144, 0), 12};
   check_refused(write(), "not whole blocks");
   file.tensors["output.weight"] = {1ULL << 32, 1ULL << 32, ""};

@@ -8,9 +8,6 @@
 
 namespace tandem::kernels::test {
 
-inline constexpr BlockType kBlockTypes[] = {BlockType::kF32,  BlockType::kF16,  BlockType::kBF16, BlockType::kQ8_0,
-                                            BlockType::kQ4_K, BlockType::kQ5_K, BlockType::kQ6_K};
-
 struct StoredRows {
   BlockType type;
   int count;
