@@ -30,6 +30,7 @@ struct Measure {
   bool speculative = false;
   int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
   bool prefix_reuse = false;  ///< Whether checkpoints will be taken.
+  int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
   int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
   std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
 };

@@ -40,6 +40,8 @@ struct ModelConfig {
   bool has_mtp = false;          ///< The multi-token prediction layer's tensors are present.
   std::vector<LayerKind> layers;
   VisionConfig vision{};  ///< Of a tower in the same file, whose tensors are named `visual.*`.
+  /// There is an `mtp.draft_head.weight`: a cheaper head of the same shape, valid in the rows TextAssets::draft_tokens.
+  bool has_draft_head = false;
 };
 
 }  // namespace tandem

@@ -27,6 +27,7 @@ struct TextAssets {
   std::vector<std::pair<std::string, std::string>> merges;  ///< By rank.
   std::vector<int> stop_tokens;                             ///< <|im_end|>, <|endoftext|> and any the file names.
   std::string chat_template;                                ///< Jinja source; empty if the file has none.
+  std::vector<int> draft_tokens{};                          ///< Ascending: the file's own choice for drafts, if any.
 };
 
 /// Tensor names drop `model.` and `language_model.`: `embed_tokens.weight`, `layers.3.self_attn.q_proj.weight`,
@@ -46,7 +47,8 @@ class ModelFile {
   [[nodiscard]] virtual std::vector<float> values(const std::string& name, int count) const = 0;
 };
 
-/// Opens a GGUF file or a safetensors folder. `mtp_path`, if not empty, is a GGUF file that supplies the MTP layer.
+/// Opens a GGUF file, a .ninfer file or a safetensors folder. `mtp_path`, if not empty, is a GGUF file that supplies
+/// the MTP layer.
 std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path, const std::filesystem::path& mtp_path = {});
 
 }  // namespace tandem
