@@ -12,6 +12,7 @@
 #include "kernels/gdn.hpp"
 #include "kernels/linear.hpp"
 #include "kernels/norm.hpp"
+#include "kernels/page_ranking.hpp"
 #include "kernels/sampling.hpp"
 
 namespace tandem::kernels {
@@ -85,6 +86,8 @@ class Backend {
   virtual void norm(const Norm& op) = 0;
   virtual void copy_rows(const CopyRows& op) = 0;
   virtual void attention(const Attention& op) = 0;
+  virtual void mean_keys(const MeanKeys& op) = 0;
+  virtual void sum_queries(const SumQueries& op) = 0;
   virtual void gdn(const Gdn& op) = 0;
   virtual void count_tokens(const CountTokens& op) = 0;
   virtual void find_cutoffs(const FindCutoffs& op) = 0;

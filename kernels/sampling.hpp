@@ -5,9 +5,13 @@
 //
 // The first part runs only if needs_cutoff() for some row. A row's result never depends on the other rows.
 // sampling_math.hpp has the arithmetic that both backends share.
+//
+// The order is penalties, bias, temperature, the filters (top-k, top-p, min-p), mask, noise. If the mask would leave
+// nothing, it comes before the filters. So where a row draws an allowed token without its mask, it draws the same with it.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "common/limits.hpp"
 #include "common/sampling.hpp"
@@ -28,13 +32,18 @@ struct RowRequest {
   int recent_first = 0;
   int recent_count = 0;  ///< At most kMaxSequenceRows.
   int store_at = -1;     ///< If not negative, Pick also writes the token to this index of `Pick::round_tokens`.
+  bool biased = false;   ///< Whether the slot's `History::biases` apply,
+  bool masked = false;   ///< and its `History::masks`.
 };
 
-/// The tokens generated so far, which the penalties apply to.
+/// What each slot keeps by token id: the tokens generated so far, which the penalties apply to, its bias and its mask.
 struct History {
-  const int* counts = nullptr;  ///< [slot][counts_stride], by token id.
+  const int* counts = nullptr;  ///< [slot][counts_stride].
   int counts_stride = 0;
   const int* tokens = nullptr;
+  const float* biases = nullptr;         ///< [slot][counts_stride], all finite.
+  const std::uint32_t* masks = nullptr;  ///< [slot][mask_stride]: bit `id % 32` of word `id / 32` allows a token.
+  int mask_stride = 0;
 };
 
 /// Adds one to `counts[index]` for each index that is not negative. Indices may repeat.
@@ -56,18 +65,19 @@ struct alignas(16) RowSummary {
   float max;                             ///< Of the raw logits.
   float sum;                             ///< Of exp(logit - max); NaN if any logit is not finite.
   float target_logit;                    ///< -infinity unless this rank holds the target.
-  Candidate candidates[kMaxCandidates];  ///< The best candidate_count() by candidate_score().
+  Candidate candidates[kMaxCandidates];  ///< The best candidate_count() that the mask allows, by candidate_score().
+  Candidate unmasked[kMaxCandidates];    ///< The best unmasked_count(), allowed or not.
   Candidate top[kMaxTopLogprobs];        ///< The best `top_logprobs` by raw logit.
 };
 
 struct RowSample {
-  int token;  ///< -1 if the logits were not finite.
+  int token;  ///< -1 if the logits were not finite, or the mask allows none of their tokens.
   float logprob;
   int top_tokens[kMaxTopLogprobs];  ///< kNoToken past the end of a small vocabulary.
   float top_logprobs[kMaxTopLogprobs];
 };
 
-/// For each row that needs_cutoff(), finds the lowest penalized logit that top-k, top-p and min-p let through. Tokens
+/// For each row that needs_cutoff(), finds the lowest adjusted() logit that top-k, top-p and min-p let through. Tokens
 /// that tie with it pass too. Other rows' cutoffs are left alone.
 struct FindCutoffs {
   float* logits = nullptr;  ///< [rank][row][stride], which this op may overwrite.

@@ -46,13 +46,29 @@ TANDEM_HOST_DEVICE inline int candidate_count(const RowRequest& request) {
   return has_short_list(request.settings) ? request.settings.top_k : 1;
 }
 
+/// The filters of a masked row's short list see a second list, of all tokens.
+TANDEM_HOST_DEVICE inline int unmasked_count(const RowRequest& request) {
+  return request.masked && has_short_list(request.settings) ? candidate_count(request) : 0;
+}
+
+TANDEM_HOST_DEVICE inline bool is_allowed(int token, const RowRequest& request, const History& history) {
+  return !request.masked || (history.masks[request.slot * history.mask_stride + token / 32] >> (token % 32) & 1U) != 0;
+}
+
 TANDEM_HOST_DEVICE inline float penalized(float logit, int token, const RowRequest& request, const History& history) {
   const SamplingSettings& settings = request.settings;
-  if (settings.presence_penalty == 0 && settings.frequency_penalty == 0) return logit;
+  if (settings.presence_penalty == 0 && settings.frequency_penalty == 0 && settings.repetition_penalty == 1) return logit;
   int count = history.counts[request.slot * history.counts_stride + token];
   for (int i = 0; i < request.recent_count; ++i) count += history.tokens[request.recent_first + i] == token ? 1 : 0;
   if (count == 0) return logit;
-  return logit - fmaf(settings.frequency_penalty, static_cast<float>(count), settings.presence_penalty);
+  const float penalty = fmaf(settings.frequency_penalty, static_cast<float>(count), settings.presence_penalty);
+  return logit > 0 ? logit / settings.repetition_penalty - penalty : fmaf(logit, settings.repetition_penalty, -penalty);
+}
+
+/// A logit after the penalties and the bias.
+TANDEM_HOST_DEVICE inline float adjusted(float logit, int token, const RowRequest& request, const History& history) {
+  const float score = penalized(logit, token, request, history);
+  return request.biased ? score + history.biases[request.slot * history.counts_stride + token] : score;
 }
 
 TANDEM_HOST_DEVICE inline float with_noise(float logit, int token, const RowRequest& request) {
@@ -63,7 +79,7 @@ TANDEM_HOST_DEVICE inline float with_noise(float logit, int token, const RowRequ
 /// What ranks a token among a row's candidates. `cutoff` matters only if the row needs_cutoff().
 TANDEM_HOST_DEVICE inline float candidate_score(float logit, int token, const RowRequest& request,
                                                 const History& history, float cutoff) {
-  const float score = penalized(logit, token, request, history);
+  const float score = adjusted(logit, token, request, history);
   if (is_greedy(request.settings) || has_short_list(request.settings)) return score;
   return needs_cutoff(request.settings) && score < cutoff ? -INFINITY : with_noise(score, token, request);
 }
@@ -84,7 +100,7 @@ TANDEM_HOST_DEVICE inline int passing_count(const float* odds, int count, const 
   return passing;
 }
 
-/// The odds of a token against the best one, from their penalized logits.
+/// The odds of a token against the best one, from their adjusted logits.
 TANDEM_HOST_DEVICE inline float relative_odds(float score, float best, const SamplingSettings& settings) {
   return expf((score - best) / settings.temperature);
 }

@@ -48,6 +48,7 @@ struct SequenceRows {
   int position = 0;  ///< Of its first row.
   int rows = 0;      ///< At most the batch's width, and possibly 0. The rest are padding and write nothing.
   int replay = 0;    ///< Rows of its last round to commit into the recurrent state first.
+  int rope_offset = 0;  ///< A row's rotary position is its index in the slot's pages plus this.
 };
 
 /// Row i of sequence s is row `s * width + i` of every activation. Lengths live in the backend's memory, so that one
@@ -57,6 +58,8 @@ struct Batch {
   int count = 0;
   int width = 0;
   bool prefill = false;  ///< One sequence with no padding and no replay, whose rows are committed as they are read.
+  /// If not null, [row][3]: each row's time, row and column, in place of the rotary position that its sequence gives.
+  const int* rope_positions = nullptr;
 
   [[nodiscard]] TANDEM_HOST_DEVICE int rows() const { return count * width; }
 };

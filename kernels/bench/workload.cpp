@@ -171,7 +171,7 @@ class AttentionWorkload final : public AfterProduct {
                  .query_norm = arena.random<float>(kHeadDim, kNormDeviation),
                  .key_norm = arena.random<float>(kHeadDim, kNormDeviation),
                  .epsilon = kEpsilon,
-                 .rope = rope_frequencies(kRopeTheta),
+                 .rope = plain_rope(kRopeTheta),
                  .pages = {type_, kv, arena.upload(first_integers(pages)), sequence_pages},
                  .batch = make_batch(arena, rows),
                  .scratch = arena.zeros<std::byte>(scratch_bytes),

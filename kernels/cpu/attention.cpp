@@ -12,45 +12,28 @@ namespace {
 
 constexpr int kTaskQueries = 96;             ///< With a decoded page, they fit a second-level cache of 512 KiB.
 constexpr int kQueryStride = kHeadDim + 16;  ///< Keeps rows out of each other's cache sets.
-constexpr float kInverseRootHeadDim = 1.0F / 16;
-constexpr int kPairs = kRotaryDim / 2;
 
 struct Rotation {
-  Rotation(const RopeFrequencies& frequencies, int position) {
-    for (int i = 0; i < kPairs; ++i) {
-      const float angle = static_cast<float>(position) * frequencies[i];
-      cosines[i] = std::cos(angle);
-      sines[i] = std::sin(angle);
+  Rotation(const Attention& op, int row) {
+    for (int i = 0; i < kRotaryPairs; ++i) {
+      const double angle = rotary_position(op.batch, row, i) * double{op.rope.frequencies[i]};
+      cosines[i] = op.rope.magnitude * static_cast<float>(std::cos(angle));
+      sines[i] = op.rope.magnitude * static_cast<float>(std::sin(angle));
     }
   }
 
   void apply(float* head) const {
-    for (int i = 0; i < kPairs; ++i) {
+    for (int i = 0; i < kRotaryPairs; ++i) {
       const float first = head[i];
-      const float second = head[i + kPairs];
+      const float second = head[i + kRotaryPairs];
       head[i] = first * cosines[i] - second * sines[i];
-      head[i + kPairs] = second * cosines[i] + first * sines[i];
+      head[i + kRotaryPairs] = second * cosines[i] + first * sines[i];
     }
   }
 
-  float cosines[kPairs];
-  float sines[kPairs];
+  float cosines[kRotaryPairs];
+  float sines[kRotaryPairs];
 };
-
-/// The fast Walsh-Hadamard transform, normalized.
-void hadamard(float* head) {
-#pragma GCC unroll 8
-  for (int distance = 1; distance < kHeadDim; distance *= 2) {
-    for (int block = 0; block < kHeadDim; block += 2 * distance) {
-      for (int i = block; i < block + distance; ++i) {
-        const float first = head[i];
-        head[i] = first + head[i + distance];
-        head[i + distance] = first - head[i + distance];
-      }
-    }
-  }
-  scale(head, kHeadDim, kInverseRootHeadDim);
-}
 
 /// Reads a query or a key, and brings it into the form in which they are multiplied.
 TANDEM_VECTORIZED void read_head(const Attention& op, int row, int column, const float* norm, const Rotation& rotation,
@@ -58,25 +41,21 @@ TANDEM_VECTORIZED void read_head(const Attention& op, int row, int column, const
   read_columns(op.projected, row, column, kHeadDim, head);
   normalize(head, kHeadDim, norm, op.epsilon);
   rotation.apply(head);
-  if (op.pages.type == KvType::kInt8) hadamard(head);
+  if (op.pages.type != KvType::kF16) hadamard(head);
 }
 
-/// Calls `function` with the F16Page or Int8Page that holds an index.
+/// Calls `function` with the page that holds an index.
 template <typename Function>
 void visit_page(const Attention& op, int slot, int kv_head, int index, const Function& function) {
   const std::ptrdiff_t page = op.pages.table[slot * op.pages.table_stride + index / kPageTokens];
-  if (op.pages.type == KvType::kF16) {
-    function(reinterpret_cast<F16Page*>(op.pages.data)[page * op.kv_heads + kv_head]);
-  } else {
-    function(reinterpret_cast<Int8Page*>(op.pages.data)[page * op.kv_heads + kv_head]);
-  }
+  visit_head_page(op.pages, page * op.kv_heads + kv_head, function);
 }
 
 TANDEM_VECTORIZED void store_row(const Attention& op, int row, SaturationCount& saturations) {
   const SequenceRows& sequence = op.batch.sequences[row / op.batch.width];
   if (row % op.batch.width >= sequence.rows) return;
   const int position = sequence.position + row % op.batch.width;
-  const Rotation rotation(op.rope, position);
+  const Rotation rotation(op, row);
   for (int head = 0; head < op.kv_heads; ++head) {
     float key[kHeadDim];
     float value[kHeadDim];
@@ -113,7 +92,7 @@ struct Flash {
 
   void begin(const Attention& op, const Task& task) {
     for (int token = 0; token < task.tokens; ++token) {
-      const Rotation rotation(op.rope, task.first_position + token);
+      const Rotation rotation(op, task.first_row + token);
       for (int query = token * task.group; query < (token + 1) * task.group; ++query) {
         read_head(op, task.row(query), 2 * task.head(query) * kHeadDim, op.query_norm, rotation, queries[query]);
         scale(queries[query], kHeadDim, kInverseRootHeadDim);

@@ -61,6 +61,8 @@ class CpuBackend final : public Backend {
   void norm(const Norm& op) override { cpu::norm(op, context_); }
   void copy_rows(const CopyRows& op) override { cpu::copy_rows(op); }
   void attention(const Attention& op) override { cpu::attention(op, context_); }
+  void mean_keys(const MeanKeys& op) override { cpu::mean_keys(op, context_); }
+  void sum_queries(const SumQueries& op) override { cpu::sum_queries(op, context_); }
   void gdn(const Gdn& op) override { cpu::gdn(op, context_); }
   void count_tokens(const CountTokens& op) override { cpu::count_tokens(op); }
   void find_cutoffs(const FindCutoffs& op) override { cpu::find_cutoffs(op, context_); }

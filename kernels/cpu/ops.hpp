@@ -27,6 +27,8 @@ void add_norm(const AddNorm& op, Context& context);
 void norm(const Norm& op, Context& context);
 void copy_rows(const CopyRows& op);
 void attention(const Attention& op, Context& context);
+void mean_keys(const MeanKeys& op, Context& context);
+void sum_queries(const SumQueries& op, Context& context);
 void gdn(const Gdn& op, Context& context);
 void count_tokens(const CountTokens& op);
 void find_cutoffs(const FindCutoffs& op, Context& context);

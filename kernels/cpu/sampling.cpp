@@ -60,6 +60,18 @@ float find_cutoff(std::span<float> scores, const SamplingSettings& settings) {
   return cutoff;
 }
 
+/// Returns the part of `room` that it fills with a row's adjusted logits.
+std::span<float> read_scores(const FindCutoffs& op, int row, bool mask_first, std::span<float> room) {
+  const RowRequest& request = op.requests[row];
+  std::size_t count = 0;
+  for (int token = 0; token < op.vocab_size; ++token) {
+    if (mask_first && !is_allowed(token, request, op.history)) continue;
+    const std::ptrdiff_t part = token / op.rank_tokens * op.rows + row;
+    room[count++] = adjusted(op.logits[part * op.stride + token % op.rank_tokens], token, request, op.history);
+  }
+  return room.first(count);
+}
+
 /// Fills `max` and `sum`.
 TANDEM_VECTORIZED void sum_up(std::span<const float> logits, RowSummary& summary) {
   float max = -INFINITY;
@@ -83,13 +95,17 @@ void summarize_row(const Summarize& op, int row) {
   sum_up(logits, summary);
   summary.target_logit = -INFINITY;
   BestList candidates(summary.candidates, candidate_count(request));
+  BestList unmasked(summary.unmasked, unmasked_count(request));
   BestList top(summary.top, request.top_logprobs);
   for (int column = 0; column < op.vocabulary.count; ++column) {
     const float logit = logits[column];
     const int token = op.vocabulary.token(column);
     if (token == request.target) summary.target_logit = logit;
-    if (draws) candidates.offer({candidate_score(logit, token, request, op.history, cutoff), token, logit});
     top.offer({logit, token, logit});
+    if (!draws) continue;
+    const Candidate candidate{candidate_score(logit, token, request, op.history, cutoff), token, logit};
+    if (is_allowed(token, request, op.history)) candidates.offer(candidate);
+    unmasked.offer(candidate);
   }
 }
 
@@ -99,23 +115,35 @@ RowSummary merge_ranks(const Pick& op, int row) {
   RowSummary merged{};
   merged.target_logit = -INFINITY;
   BestList candidates(merged.candidates, candidate_count(request));
+  BestList unmasked(merged.unmasked, unmasked_count(request));
   BestList top(merged.top, request.top_logprobs);
   for (int rank = 0; rank < op.ranks; ++rank) {
     const RowSummary& part = op.summaries[rank * op.rows + row];
     merged.target_logit = std::max(merged.target_logit, part.target_logit);
     for (int i = 0; i < candidate_count(request); ++i) candidates.offer(part.candidates[i]);
+    for (int i = 0; i < unmasked_count(request); ++i) unmasked.offer(part.unmasked[i]);
     for (int i = 0; i < request.top_logprobs; ++i) top.offer(part.top[i]);
   }
   return merged;
 }
 
-Candidate draw_from_short_list(const Candidate* list, const RowRequest& request) {
+int count_passing(const Candidate* list, const SamplingSettings& settings) {
   std::array<float, kMaxCandidates> odds{};
   int count = 0;
-  for (; count < request.settings.top_k && list[count].token != kNoToken; ++count) {
-    odds[count] = relative_odds(list[count].score, list[0].score, request.settings);
+  for (; count < settings.top_k && list[count].token != kNoToken; ++count) {
+    odds[count] = relative_odds(list[count].score, list[0].score, settings);
   }
-  const int passing = passing_count(odds.data(), count, request.settings);
+  return passing_count(odds.data(), count, settings);
+}
+
+Candidate draw_from_short_list(const RowSummary& merged, const RowRequest& request) {
+  const Candidate* list = merged.candidates;
+  int passing = 0;
+  if (request.masked) {
+    const Candidate& last = merged.unmasked[count_passing(merged.unmasked, request.settings) - 1];
+    while (passing < request.settings.top_k && !ranks_before(last, list[passing])) ++passing;
+  }
+  if (passing == 0) passing = count_passing(list, request.settings);
   Candidate winner{};
   BestList best({&winner, 1}, 1);
   for (int i = 0; i < passing; ++i) {
@@ -126,7 +154,7 @@ Candidate draw_from_short_list(const Candidate* list, const RowRequest& request)
 
 Candidate choose(const RowSummary& merged, const RowRequest& request) {
   if (request.target >= 0) return {merged.target_logit, request.target, merged.target_logit};
-  return has_short_list(request.settings) ? draw_from_short_list(merged.candidates, request) : merged.candidates[0];
+  return has_short_list(request.settings) ? draw_from_short_list(merged, request) : merged.candidates[0];
 }
 
 RowSample sample_row(const Pick& op, int row) {
@@ -134,7 +162,7 @@ RowSample sample_row(const Pick& op, int row) {
   const Candidate chosen = choose(merged, op.requests[row]);
   const float log_total = log_sum_exp(op.summaries + row, op.ranks, op.rows);
   RowSample sample{};
-  sample.token = std::isfinite(log_total) ? chosen.token : -1;
+  sample.token = std::isfinite(log_total) && chosen.token != kNoToken ? chosen.token : -1;
   sample.logprob = chosen.logit - log_total;
   for (int i = 0; i < kMaxTopLogprobs; ++i) {
     sample.top_tokens[i] = merged.top[i].token;
@@ -156,11 +184,12 @@ void find_cutoffs(const FindCutoffs& op, Context& context) {
     const RowRequest& request = op.requests[row];
     if (!request.active || !needs_cutoff(request.settings)) return;
     const std::span scores(scratch.take<float>(op.vocab_size), op.vocab_size);
-    for (int token = 0; token < op.vocab_size; ++token) {
-      const std::ptrdiff_t part = token / op.rank_tokens * op.rows + row;
-      scores[token] = penalized(op.logits[part * op.stride + token % op.rank_tokens], token, request, op.history);
+    float cutoff = find_cutoff(read_scores(op, row, /*mask_first=*/false, scores), request.settings);
+    if (request.masked) {
+      const std::span allowed = read_scores(op, row, /*mask_first=*/true, scores);
+      if (!allowed.empty() && std::ranges::max(allowed) < cutoff) cutoff = find_cutoff(allowed, request.settings);
     }
-    op.cutoffs[row] = find_cutoff(scores, request.settings);
+    op.cutoffs[row] = cutoff;
   });
 }
 

@@ -37,8 +37,8 @@ template <int kRows>
 struct Shared {
   NarrowRows<kRows, kHeadDim> queries;
   NarrowRows<kRows, kSpanKeys> probabilities;
-  /// What the values of each key are multiplied by (int8) or masked with (FP16). Zero for keys that are not visible.
-  uint4 value_factors[kKvGroups][kSpanKeys / kPieceColumns];
+  /// What the values of each key are multiplied by, or in FP16 masked with. Zero for keys that are not visible.
+  uint4 value_factors[kHeadDim / kValue4Group][kSpanKeys / kPieceColumns];
   int positions[kRows];
   int parts[kRows];                  ///< Where each row's results go in the Scratch; negative for padding.
   std::uint32_t ordered_max[kRows];  ///< The largest score so far, as a power of 2,
@@ -49,8 +49,11 @@ struct Shared {
 /// A slab of keys or values in a lane's registers.
 template <typename Mma, typename Page>
 struct KvSlab {
-  static constexpr int kUnitVectors = kUnitColumns * sizeof(typename Page::Element) / 16;
-  uint4 vectors[kLaneUnits][kUnitVectors];
+  using Keys = typename Page::Keys;
+  using Values = typename Page::Values;
+  static_assert(sizeof(typename Values::Piece) <= sizeof(typename Keys::Piece));
+
+  uint4 vectors[kLaneUnits][kUnitPieces * sizeof(typename Keys::Piece) / 16];
   half key_scales[kLaneUnits];
 
   /// The warp's 32 keys, from `page`, in the dimensions of `slab`.
@@ -77,26 +80,20 @@ struct KvSlab {
   }
 
   __device__ __forceinline__ uint4 decode_key(int unit, int piece) const {
-    if constexpr (Page::kQuantized) return scaled(unit, piece, repeat(key_scales[unit]));
-    return vectors[unit][piece % kUnitVectors];
+    if constexpr (Page::kQuantized) return Keys::decode(piece_of<Keys>(vectors[unit], piece), repeat(key_scales[unit]));
+    else return vectors[unit][piece];
   }
 
   __device__ __forceinline__ uint4 decode_value(int unit, int piece, const uint4& factors) const {
-    if constexpr (Page::kQuantized) return scaled(unit, piece, factors);
-    const uint4& values = vectors[unit][piece % kUnitVectors];
-    return {values.x & factors.x, values.y & factors.y, values.z & factors.z, values.w & factors.w};
+    return Values::decode(piece_of<Values>(vectors[unit], piece), factors);
   }
 
  private:
-  __device__ __forceinline__ void load_unit(int unit, const void* first) {
+  template <typename Piece>
+  __device__ __forceinline__ void load_unit(int unit, const Piece& first) {
 #pragma unroll
-    for (int i = 0; i < kUnitVectors; ++i)
-      vectors[unit][i] = load_streaming(static_cast<const uint4*>(first) + i * kSlabRows);
-  }
-
-  __device__ __forceinline__ uint4 scaled(int unit, int piece, const uint4& scales) const {
-    const uint4& bytes = vectors[unit][piece / 2];
-    return scale_biased_bytes(word(bytes, piece % 2 * 2), word(bytes, piece % 2 * 2 + 1), scales);
+    for (int i = 0; i < kUnitPieces * sizeof(Piece) / 16; ++i)
+      vectors[unit][i] = load_streaming(reinterpret_cast<const uint4*>(&first) + i * kSlabRows);
   }
 };
 
@@ -244,6 +241,7 @@ template <typename Mma, typename Page, int kTiles>
 __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_constant__ Attention op, Scratch scratch) {
   if constexpr (kCompiles<Mma>) {
     constexpr int kRows = kTiles * kTileRows;
+    constexpr int kValueGroup = Page::Values::kGroup;
     extern __shared__ uint4 shared_memory[];
     auto& shared = *reinterpret_cast<Shared<kRows>*>(shared_memory);
 
@@ -270,10 +268,10 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
     for (int parity = 0; span_key <= last_key; parity ^= 1) {
       const int next_key = span_key + gridDim.y * kSpanKeys;
       const SpanPages next(pages, next_key, last_key);
-      half factors[kKvGroups];
+      typename Page::ValueScales factors[kKvGroups];
 #pragma unroll
       for (int g = 0; g < kKvGroups; ++g) {
-        factors[g] = __ushort_as_half(0xFFFF);
+        factors[g] = 0xFFFF;
         if constexpr (Page::kQuantized)
           factors[g] = __ldg(&pages[span.of_warp()].value_scales[g][threadIdx.x % kPageTokens]);
       }
@@ -294,16 +292,16 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
       softmax.absorb(scores, shared, parity);
       const int key = span_key + threadIdx.x;
 #pragma unroll
-      for (int g = 0; g < kKvGroups; ++g) {
-        reinterpret_cast<half*>(shared.value_factors[g])[threadIdx.x] =
-            key >= op.first_key && key <= last_key ? factors[g] : half{};
+      for (int dim = 0; dim < kHeadDim; dim += kValueGroup) {
+        reinterpret_cast<std::uint16_t*>(shared.value_factors[dim / kValueGroup])[threadIdx.x] =
+            key >= op.first_key && key <= last_key ? factors[dim / kKvGroup] >> (dim % kKvGroup / kValueGroup * 16) : 0;
       }
       __syncthreads();
 
 #pragma unroll
       for (int s = 0; s < kSlabs; ++s) {
         const uint4* slab_factors =
-            shared.value_factors[warp_id() * kSlabRows / kKvGroup] + s * kSlabColumns / kPieceColumns;
+            shared.value_factors[warp_id() * kSlabRows / kValueGroup] + s * kSlabColumns / kPieceColumns;
         Mma::multiply(softmax.sums, shared.probabilities, s, [&](int unit, int piece) {
           return slabs[s].decode_value(unit, piece, slab_factors[Mma::unit_column(unit) / kPieceColumns + piece]);
         });

@@ -1,4 +1,4 @@
-// Norm, RoPE, rotation and storage. A warp takes one query, key or value vector, and each lane 8 of its dimensions.
+// Norm, RoPE, rotation and storage. A warp takes one query, key or value vector.
 #include "kernels/cuda/kv_page.cuh"
 #include "kernels/cuda/ops.hpp"
 
@@ -6,24 +6,17 @@ namespace tandem::kernels::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kLaneDims = kHeadDim / kWarpSize;
-using Dims = Floats<kLaneDims>;
 
-__device__ int first_dim() { return lane_id() * kLaneDims; }
-
-__device__ void normalize(Dims& x, const float* weights, float epsilon) {
-  const Dims weight = Dims::load(weights + first_dim());
-  x *= rsqrtf(warp_reduce(x.sum_of_squares(), Sum{}) / kHeadDim + epsilon);
-#pragma unroll
-  for (int i = 0; i < kLaneDims; ++i) x[i] = fmaf(x[i], weight[i], x[i]);
-}
-
-/// `angle` is that of pair `lane`. Lanes 0 to 3 hold the pairs' first members, and lanes 4 to 7 their second ones.
-__device__ void apply_rope(Dims& x, float angle) {
-  constexpr int kHalfLanes = kRotaryDim / 2 / kLaneDims;
+/// Lane i works out the turn of pair i. Lanes 0 to 3 hold the pairs' first members, and lanes 4 to 7 their second ones.
+__device__ void apply_rope(Dims& x, const Attention& op, int row) {
+  constexpr int kHalfLanes = kRotaryPairs / kLaneDims;
+  const double angle = rotary_position(op.batch, row, lane_id()) * double{op.rope.frequencies[lane_id()]};
+  const double turns = angle * (std::numbers::inv_pi / 2);
   float sine = 0;
   float cosine = 0;
-  sincosf(angle, &sine, &cosine);
+  sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+  sine *= op.rope.magnitude;
+  cosine *= op.rope.magnitude;
 #pragma unroll
   for (int i = 0; i < kLaneDims; ++i) {
     const int pair = lane_id() % kHalfLanes * kLaneDims + i;
@@ -33,46 +26,29 @@ __device__ void apply_rope(Dims& x, float angle) {
   }
 }
 
-__device__ void apply_hadamard(Dims& x) {
-#pragma unroll
-  for (int bit = 1; bit < kHeadDim; bit *= 2) {
-    const Dims before = x;
-#pragma unroll
-    for (int i = 0; i < kLaneDims; ++i) {
-      const float other =
-          bit < kLaneDims ? before[(i ^ bit) % kLaneDims] : __shfl_xor_sync(kAllLanes, x[i], bit / kLaneDims);
-      x[i] = ((first_dim() + i) & bit) == 0 ? other + before[i] : other - before[i];
-    }
+template <typename Page>
+__device__ void store_key(const Dims& x, Page& page, int token) {
+  using Keys = typename Page::Keys;
+  const Encoded encoded = Keys::encode(x);
+  page.keys[token / kSlabRows].at(token % kSlabRows, first_dim()) = pack<Keys>(encoded);
+  if constexpr (Page::kQuantized) {
+    if (first_dim() % kKvGroup == 0) page.key_scales[first_dim() / kKvGroup][token] = encoded.scale;
   }
-  x *= 1.0F / 16;
 }
 
-/// A lane's dimensions as they are stored.
 template <typename Page>
-struct alignas(kLaneDims * sizeof(typename Page::Element)) StoredDims {
-  typename Page::Element of[kLaneDims];
-};
-
-template <typename Page>
-__device__ StoredDims<Page> encode(Dims x, Page& page, int token, bool is_key, unsigned long long* saturations) {
-  StoredDims<Page> stored;
-  if constexpr (Page::kQuantized) {
-    constexpr int kGroupLanes = kKvGroup / kLaneDims;
-    float largest = 0;
+__device__ void store_value(const Dims& x, Page& page, int token) {
+  using Values = typename Page::Values;
+  const Encoded encoded = Values::encode(x);
 #pragma unroll
-    for (int i = 0; i < kLaneDims; ++i) largest = fmaxf(largest, fabsf(x[i] = saturate(x[i], saturations)));
-    // Capped so that 127 times the rounded scale is still a finite FP16 number.
-    const half scale = __float2half_rn(fminf(warp_reduce<1, kGroupLanes>(largest, Max{}) / 127, 515.5F));
-    if (lane_id() % kGroupLanes == 0)
-      (is_key ? page.key_scales : page.value_scales)[lane_id() / kGroupLanes][token] = scale;
-    const float divisor = __half2float(scale) > 0 ? __half2float(scale) : 1;
-#pragma unroll
-    for (int i = 0; i < kLaneDims; ++i) stored.of[i] = 128 + max(-127, min(127, __float2int_rn(x[i] / divisor)));
-  } else {
-#pragma unroll
-    for (int i = 0; i < kLaneDims; ++i) stored.of[i] = __float2half_rn(saturate(x[i], saturations));
+  for (int i = 0; i < kLaneDims; ++i) {
+    Values::put(page.values[first_dim() / kSlabRows].at(first_dim() % kSlabRows + i, token), token % kPieceColumns,
+                encoded.codes[i]);
   }
-  return stored;
+  if constexpr (Page::kQuantized) {
+    auto* scales = reinterpret_cast<half*>(&page.value_scales[first_dim() / kKvGroup][token]);
+    if (first_dim() % Values::kGroup == 0) scales[first_dim() % kKvGroup / Values::kGroup] = encoded.scale;
+  }
 }
 
 template <typename Page>
@@ -90,7 +66,7 @@ __global__ void prepare_kernel(const __grid_constant__ Attention op, Half* queri
   Dims x = Dims::load(op.projected, row, (vector + min(vector, op.query_heads)) * kHeadDim + first_dim());
   if (is_query || is_key) {
     normalize(x, is_query ? op.query_norm : op.key_norm, op.epsilon);
-    apply_rope(x, __fmul_rn(static_cast<float>(position), op.rope[lane_id()]));
+    apply_rope(x, op, row);
     if constexpr (Page::kQuantized) apply_hadamard(x);
   }
   if (is_query) {
@@ -98,16 +74,9 @@ __global__ void prepare_kernel(const __grid_constant__ Attention op, Half* queri
     *reinterpret_cast<uint4*>(out) = narrow(x, saturations);
     return;
   }
-  const int token = position % kPageTokens;
-  const StoredDims<Page> stored = encode(x, page, token, is_key, saturations);
-  if (is_key) {
-    *reinterpret_cast<StoredDims<Page>*>(page.keys[token / kSlabRows].at(token % kSlabRows, first_dim())) = stored;
-    return;
-  }
 #pragma unroll
-  for (int i = 0; i < kLaneDims; ++i) {
-    *page.values[first_dim() / kSlabRows].at(first_dim() % kSlabRows + i, token) = stored.of[i];
-  }
+  for (float& value : x.values) value = saturate(value, saturations);
+  is_key ? store_key(x, page, position % kPageTokens) : store_value(x, page, position % kPageTokens);
 }
 
 }  // namespace

@@ -132,6 +132,8 @@ class CudaBackend final : public Backend {
   void norm(const Norm& op) override { cuda::norm(context_, op); }
   void copy_rows(const CopyRows& op) override { cuda::copy_rows(context_, op); }
   void attention(const Attention& op) override { cuda::attention(context_, op); }
+  void mean_keys(const MeanKeys& op) override { cuda::mean_keys(context_, op); }
+  void sum_queries(const SumQueries& op) override { cuda::sum_queries(context_, op); }
   void gdn(const Gdn& op) override { (op.batch.prefill ? gdn_prefill : gdn_round)(context_, op); }
   void count_tokens(const CountTokens& op) override { cuda::count_tokens(context_, op); }
   void find_cutoffs(const FindCutoffs& op) override { cuda::find_cutoffs(context_, op); }

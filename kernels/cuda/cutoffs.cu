@@ -43,15 +43,8 @@ __device__ float highest_cutoff(const FindCutoffs& op, float best, float needed,
   return from_ordered(low);
 }
 
-__global__ void __launch_bounds__(kThreads) cutoffs_kernel(FindCutoffs op) {
-  const RowRequest request = op.requests[blockIdx.x];
-  const SamplingSettings& settings = request.settings;
-  if (!request.active || !needs_cutoff(settings)) return;
-
-  float best = -INFINITY;
-  for_each_logit(
-      op, [&](int token, float& logit) { best = fmaxf(best, logit = penalized(logit, token, request, op.history)); });
-  best = block_reduce(best, Max{}, -INFINITY);
+/// The lowest logit that passes the filters, where `best` is the row's highest.
+__device__ float lowest_passing(const FindCutoffs& op, const SamplingSettings& settings, float best) {
   const auto odds = [&](float logit) { return relative_odds(logit, best, settings); };
 
   float cutoff = -INFINITY;
@@ -63,8 +56,27 @@ __global__ void __launch_bounds__(kThreads) cutoffs_kernel(FindCutoffs op) {
   for_each_logit(op, [&](int /*token*/, float logit) {
     if (logit >= cutoff && odds(logit) >= settings.min_p) lowest = fminf(lowest, logit);
   });
-  lowest = -block_reduce(-lowest, Max{}, -INFINITY);
-  if (threadIdx.x == 0) op.cutoffs[blockIdx.x] = lowest;
+  return -block_reduce(-lowest, Max{}, -INFINITY);
+}
+
+__global__ void __launch_bounds__(kThreads) cutoffs_kernel(FindCutoffs op) {
+  const RowRequest request = op.requests[blockIdx.x];
+  if (!request.active || !needs_cutoff(request.settings)) return;
+
+  float best = -INFINITY;
+  for_each_logit(
+      op, [&](int token, float& logit) { best = fmaxf(best, logit = adjusted(logit, token, request, op.history)); });
+  float cutoff = lowest_passing(op, request.settings, block_reduce(best, Max{}, -INFINITY));
+  if (request.masked) {
+    best = -INFINITY;
+    for_each_logit(op, [&](int token, float& logit) {
+      if (!is_allowed(token, request, op.history)) logit = -INFINITY;
+      best = fmaxf(best, logit);
+    });
+    best = block_reduce(best, Max{}, -INFINITY);
+    if (best < cutoff) cutoff = lowest_passing(op, request.settings, best);
+  }
+  if (threadIdx.x == 0) op.cutoffs[blockIdx.x] = cutoff;
 }
 
 }  // namespace

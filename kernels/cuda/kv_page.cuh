@@ -4,43 +4,56 @@
 
 #include <type_traits>
 
-#include "kernels/attention.hpp"
+#include "kernels/cuda/kv_codes.cuh"
 #include "kernels/cuda/mma.cuh"
 
 namespace tandem::kernels::cuda {
 
 /// 32 rows, ordered so that the 16-byte loads of either primitive cover whole 128-byte lines.
-template <typename Element, int kColumns>
+template <typename Codes, int kColumns>
 struct alignas(16) PageRows {
-  static constexpr int kVectorColumns = 16 / sizeof(Element);
-  Element vectors[kColumns / kVectorColumns][kSlabRows][kVectorColumns];
+  using Piece = typename Codes::Piece;
+  static constexpr int kVectorPieces = 16 / sizeof(Piece);
+  static constexpr int kVectorColumns = kVectorPieces * kPieceColumns;
+  Piece vectors[kColumns / kVectorColumns][kSlabRows][kVectorPieces];
 
-  __device__ Element* at(int row, int column) {
-    return &vectors[column / kVectorColumns][row % 4 * 8 + row / 4][column % kVectorColumns];
+  /// The piece that holds a column.
+  __device__ Piece& at(int row, int column) {
+    return vectors[column / kVectorColumns][row % 4 * 8 + row / 4][column % kVectorColumns / kPieceColumns];
   }
 };
 
 inline constexpr int kKvGroups = kHeadDim / kKvGroup;
 
-template <typename Stored>
-struct PageElements {
-  using Element = Stored;
-  PageRows<Element, kHeadDim> keys[kPageTokens / kSlabRows];
-  PageRows<Element, kPageTokens> values[kHeadDim / kSlabRows];
+template <typename KeyCodes, typename ValueCodes>
+struct PageCodes {
+  using Keys = KeyCodes;
+  using Values = ValueCodes;
+  /// The FP16 scales of kKvGroup dimensions of one token's value, which are one or two.
+  using ValueScales = std::conditional_t<Values::kGroup == kKvGroup, std::uint16_t, std::uint32_t>;
+
+  PageRows<Keys, kHeadDim> keys[kPageTokens / kSlabRows];
+  PageRows<Values, kPageTokens> values[kHeadDim / kSlabRows];
 };
 
-struct HalfPage : PageElements<half> {
+struct HalfPage : PageCodes<Halves, Halves> {
   static constexpr bool kQuantized = false;
 };
 
-/// Codes are stored plus 128.
-struct Int8Page : PageElements<std::uint8_t> {
+template <typename KeyCodes, typename ValueCodes>
+struct ScaledPage : PageCodes<KeyCodes, ValueCodes> {
   static constexpr bool kQuantized = true;
   half key_scales[kKvGroups][kPageTokens];
-  half value_scales[kKvGroups][kPageTokens];
+  typename PageCodes<KeyCodes, ValueCodes>::ValueScales value_scales[kKvGroups][kPageTokens];
 };
 
+using Int8Page = ScaledPage<Bytes, Bytes>;
+using Rk8V4Page = ScaledPage<Bytes, Nibbles>;
+using Rk4V4Page = ScaledPage<Levels, Nibbles>;
+
 static_assert(sizeof(HalfPage) == head_page_bytes(KvType::kF16) && sizeof(Int8Page) == head_page_bytes(KvType::kInt8));
+static_assert(sizeof(Rk8V4Page) == head_page_bytes(KvType::kRk8V4));
+static_assert(sizeof(Rk4V4Page) == head_page_bytes(KvType::kRk4V4));
 
 /// The pages of one KV head of one sequence.
 template <typename Page>
@@ -60,7 +73,12 @@ struct HeadPages {
 
 template <typename Visitor>
 void with_page_type(KvType type, Visitor visit) {
-  type == KvType::kF16 ? visit(std::type_identity<HalfPage>{}) : visit(std::type_identity<Int8Page>{});
+  switch (type) {
+    case KvType::kF16: return visit(std::type_identity<HalfPage>{});
+    case KvType::kInt8: return visit(std::type_identity<Int8Page>{});
+    case KvType::kRk8V4: return visit(std::type_identity<Rk8V4Page>{});
+    case KvType::kRk4V4: return visit(std::type_identity<Rk4V4Page>{});
+  }
 }
 
 }  // namespace tandem::kernels::cuda

@@ -26,6 +26,9 @@ std::size_t attention_scratch_bytes(const Context& context, int query_heads, int
 void prepare_attention(const Context& context, const Attention& op, Half* queries);
 void attention(const Context& context, const Attention& op);
 
+void mean_keys(const Context& context, const MeanKeys& op);
+void sum_queries(const Context& context, const SumQueries& op);
+
 void gdn_prefill(const Context& context, const Gdn& op);
 void gdn_round(const Context& context, const Gdn& op);
 

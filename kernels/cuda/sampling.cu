@@ -87,10 +87,14 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
 
   select_best(request.top_logprobs, out.top, [&](int i) { return raw[i]; });
   const float cutoff = needs_cutoff(request.settings) ? op.cutoffs[blockIdx.y] : 0;
-  select_best(candidate_count(request), out.candidates, [&](int i) {
-    Candidate item = raw[i];
+  if (candidate_count(request) == 0) return;
+#pragma unroll
+  for (Candidate& item : raw) {
     if (item.token != kNoToken) item.score = candidate_score(item.logit, item.token, request, op.history, cutoff);
-    return item;
+  }
+  select_best(unmasked_count(request), out.unmasked, [&](int i) { return raw[i]; });
+  select_best(candidate_count(request), out.candidates, [&](int i) {
+    return raw[i].token != kNoToken && is_allowed(raw[i].token, request, op.history) ? raw[i] : no_candidate();
   });
 }
 
@@ -107,6 +111,7 @@ __device__ void merge(const RowSummary* parts, int count, int stride, const RowR
   };
   merge_lists(request.top_logprobs, out.top, [](const RowSummary& part) { return part.top; });
   merge_lists(candidate_count(request), out.candidates, [](const RowSummary& part) { return part.candidates; });
+  merge_lists(unmasked_count(request), out.unmasked, [](const RowSummary& part) { return part.unmasked; });
 }
 
 __global__ void __launch_bounds__(kThreads) merge_slices_kernel(Summarize op, int slices) {
@@ -114,14 +119,22 @@ __global__ void __launch_bounds__(kThreads) merge_slices_kernel(Summarize op, in
   if (request.active) merge(op.scratch + blockIdx.x * kMaxSummarySlices, slices, 1, request, op.summaries[blockIdx.x]);
 }
 
-/// Applies top-p and min-p to the sorted short list, adds the noise, and moves the winner to the front.
-__device__ void draw_from_short_list(const RowRequest& request, Candidate* list) {
+/// How many of a sorted short list pass the filters. All threads call it; those that stand for a candidate get the count.
+__device__ int count_passing(const RowRequest& request, const Candidate* list) {
   __shared__ float odds[kMaxCandidates];
   const int count = candidate_count(request);
-  Candidate mine = threadIdx.x < count ? list[threadIdx.x] : no_candidate();
-  if (threadIdx.x < count) odds[threadIdx.x] = relative_odds(mine.score, list[0].score, request.settings);
+  if (threadIdx.x < count) odds[threadIdx.x] = relative_odds(list[threadIdx.x].score, list[0].score, request.settings);
   __syncthreads();
-  if (threadIdx.x < count && threadIdx.x < passing_count(odds, count, request.settings)) {
+  return threadIdx.x < count ? passing_count(odds, count, request.settings) : 1;
+}
+
+/// Applies top-p, min-p and the mask to the short list, adds the noise, and moves the winner to the front.
+__device__ void draw_from_short_list(const RowRequest& request, RowSummary& all) {
+  Candidate* list = all.candidates;
+  Candidate mine = threadIdx.x < candidate_count(request) ? list[threadIdx.x] : no_candidate();
+  bool passes = request.masked && !ranks_before(all.unmasked[count_passing(request, all.unmasked) - 1], mine);
+  if (__syncthreads_or(passes) == 0) passes = threadIdx.x < count_passing(request, list);
+  if (passes) {
     mine.score = with_noise(mine.score, mine.token, request);
   } else {
     mine = no_candidate();
@@ -138,7 +151,7 @@ __global__ void __launch_bounds__(kThreads) pick_kernel(Pick op) {
   merge(op.summaries + row, op.ranks, op.rows, request, all);
   __syncthreads();
   const bool scored = request.target >= 0;
-  if (!scored && has_short_list(request.settings)) draw_from_short_list(request, all.candidates);
+  if (!scored && has_short_list(request.settings)) draw_from_short_list(request, all);
 
   RowSample& sample = op.samples[row];
   const float normalizer = log_sum_exp(&all, 1, 0);

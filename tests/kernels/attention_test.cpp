@@ -65,7 +65,7 @@ struct Inputs {
   Matrix<float> tokens;
   std::vector<float> query_norm;
   std::vector<float> key_norm;
-  RopeFrequencies rope = rope_frequencies(1e7F);
+  Rope rope = plain_rope(1e7F);
 };
 
 /// The Sylvester construction: H(2n) = [H(n) H(n); H(n) -H(n)] / sqrt(2).
@@ -133,7 +133,7 @@ class Oracle {
     Head head;
     for (int i = 0; i < kHeadDim; ++i) head[i] = raw[i] / rms * (1.0 + norm[i]);
     for (int i = 0; i < kRotaryDim / 2; ++i) {
-      const double angle = static_cast<float>(position) * inputs_.rope[i];
+      const double angle = static_cast<double>(position) * inputs_.rope.frequencies[i];
       const double a = head[i];
       const double b = head[i + kRotaryDim / 2];
       head[i] = a * std::cos(angle) - b * std::sin(angle);

@@ -14,7 +14,7 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
       shard_(shard),
       buffers_(buffers),
       vocab_size_(vocab_size),
-      rope_(kernels::rope_frequencies(shape.model.rope_theta)) {}
+      rope_(kernels::plain_rope(shape.model.rope_theta)) {}
 
 HalfRows Model::forward(const int* tokens, const Batch& batch) {
   return decode(shard_.decoder, embed(tokens, batch.rows()), {batch});
