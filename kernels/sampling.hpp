@@ -7,7 +7,8 @@
 // sampling_math.hpp has the arithmetic that both backends share.
 //
 // The order is penalties, bias, temperature, the filters (top-k, top-p, min-p), mask, noise. If the mask would leave
-// nothing, it comes before the filters. So where a row draws an allowed token without its mask, it draws the same with it.
+// nothing, it comes before the filters. So where a row draws an allowed token without its mask, it draws the same with
+// it.
 #pragma once
 
 #include <cstddef>

@@ -57,7 +57,8 @@ TANDEM_HOST_DEVICE inline bool is_allowed(int token, const RowRequest& request, 
 
 TANDEM_HOST_DEVICE inline float penalized(float logit, int token, const RowRequest& request, const History& history) {
   const SamplingSettings& settings = request.settings;
-  if (settings.presence_penalty == 0 && settings.frequency_penalty == 0 && settings.repetition_penalty == 1) return logit;
+  if (settings.presence_penalty == 0 && settings.frequency_penalty == 0 && settings.repetition_penalty == 1)
+    return logit;
   int count = history.counts[request.slot * history.counts_stride + token];
   for (int i = 0; i < request.recent_count; ++i) count += history.tokens[request.recent_first + i] == token ? 1 : 0;
   if (count == 0) return logit;

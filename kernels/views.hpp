@@ -45,9 +45,9 @@ struct Partials {
 /// One sequence's part in a pass through the model.
 struct SequenceRows {
   int slot = 0;
-  int position = 0;  ///< Of its first row.
-  int rows = 0;      ///< At most the batch's width, and possibly 0. The rest are padding and write nothing.
-  int replay = 0;    ///< Rows of its last round to commit into the recurrent state first.
+  int position = 0;     ///< Of its first row.
+  int rows = 0;         ///< At most the batch's width, and possibly 0. The rest are padding and write nothing.
+  int replay = 0;       ///< Rows of its last round to commit into the recurrent state first.
   int rope_offset = 0;  ///< A row's rotary position is its index in the slot's pages plus this.
 };
 

@@ -21,7 +21,7 @@ struct Hello {
 struct Measure {
   std::string model_path;
   std::string mtp_path;    ///< A separate file with the MTP layer, or empty.
-  std::string kv_dtype;    ///< "f16" or "int8".
+  std::string kv_dtype;    ///< "f16", "int8", "rk8v4" or "rk4v4".
   std::string collective;  ///< "auto", "mailbox", "nccl" or "host".
   int vocab_size = 0;      ///< Ids from here on are padding and are never sampled.
   /// The tokens that the MTP layer may draft, ascending. Empty leaves that layer unloaded.
@@ -33,6 +33,7 @@ struct Measure {
   int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
   int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
   std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
+  float yarn_factor = 1;      ///< 1 is the RoPE that the model was trained with.
 };
 
 /// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.

@@ -19,8 +19,9 @@ namespace tandem::worker {
 namespace {
 
 Capacity capacity_for(const proto::Measure& settings, int chunk, int slots, int pages) {
-  require(settings.kv_dtype == "f16" || settings.kv_dtype == "int8", "the KV type must be f16 or int8");
-  return {settings.kv_dtype == "f16" ? kernels::KvType::kF16 : kernels::KvType::kInt8,
+  const auto* kv_name = std::ranges::find(kernels::kKvTypeNames, settings.kv_dtype);
+  require(kv_name != kernels::kKvTypeNames.end(), "the KV type must be known");
+  return {static_cast<kernels::KvType>(kv_name - kernels::kKvTypeNames.begin()),
           settings.speculative ? kMaxSequenceRows : 1, chunk, slots, pages};
 }
 
@@ -61,7 +62,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
                                                                  : open_model(command.model_path, command.mtp_path);
   file_ = std::make_shared<FingerprintedFile>(std::move(file));
-  loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary);
+  loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary,
+                                          command.yarn_factor);
   const ShardShape& shape = loader_->shape();
   const auto bytes = [&](int chunk, int slots, int pages) {
     return Buffers(shape, backend, capacity_for(command, chunk, slots, pages), nullptr).bytes +
@@ -117,8 +119,9 @@ std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
   std::optional<DiskStore> disk;
   std::vector<proto::DiskEntry> entries;
   if (!command.cache_dir.empty()) {
-    const std::string layout =
+    std::string layout =
         fmt::format("{} {} {} {}", device_.kernels_name(), settings_.kv_dtype, ranks_, pool.page_bytes());
+    if (settings_.yarn_factor != 1) layout += fmt::format(" yarn {}", settings_.yarn_factor);
     entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();
   }
   mover_ = std::make_unique<Mover>(device_.backend(), pool, command.host_pages, std::move(disk));

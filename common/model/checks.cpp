@@ -18,7 +18,7 @@ void throw_other_architecture(const std::filesystem::path& model, const std::str
 
 void throw_scaled_rope(const std::filesystem::path& model, const std::string& setting) {
   throw Error(model.string() + " asks for RoPE scaling (" + setting +
-              "), which Tandem does not do. Use the model as it was released.");
+              "), which Tandem does not take from a file. Use the model as it was released, with --rope yarn.");
 }
 
 void check_geometry(const std::filesystem::path& model, const ModelConfig& config, const FixedSizes& sizes) {

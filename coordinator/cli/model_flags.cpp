@@ -1,11 +1,25 @@
 // Flags that say how a model is loaded and run.
 #include "common/limits.hpp"
+#include "common/yarn.hpp"
 #include "coordinator/cli/options.hpp"
 
 namespace tandem::cli {
 namespace {
 
 constexpr int kDefaultDiskMib = 32768;
+
+void add_rope_flags(Flags& flags, float& yarn_factor) {
+  const auto choose = [&yarn_factor](const std::string& rope) {
+    if (rope != "native" && rope != "yarn") throw BadFlag("must be native or yarn");
+    yarn_factor = rope == "yarn" ? kMaxYarnFactor : 1;
+  };
+  const auto stretch = [&yarn_factor](const std::string& factor) {
+    if (yarn_factor == 1) throw BadFlag("needs --rope yarn");
+    yarn_factor = static_cast<float>(to_real(factor, 1, kMaxYarnFactor));
+  };
+  flags.custom("--rope", "native|yarn", choose, "yarn stretches the model's context, for every request [native]");
+  flags.custom("--yarn-factor", "X", stretch, "By how much, up to 4 [4]");
+}
 
 }  // namespace
 
@@ -38,8 +52,9 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
   kv_dtype = "int8";
   flags.automatic("--max-context", memory.max_context, kMaxTokens, "Tokens in a prompt and its reply [what fits]");
   flags.automatic("--kv-capacity", memory.kv_capacity, kMaxTokens, "Tokens of all requests together [what fits]");
-  flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8"},
+  flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8", "rk8v4", "rk4v4"},
                "How keys and values are stored; bf16 means f16 [int8]");
+  add_rope_flags(flags, options.cluster.model.yarn_factor);
   flags.automatic("--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
   flags.automatic("--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
   flags.automatic("--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");

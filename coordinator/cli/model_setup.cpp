@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/yarn.hpp"
 #include "coordinator/hub/resolve.hpp"
 
 namespace tandem::cli {
@@ -33,7 +34,7 @@ void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, con
   cluster.model.draft_vocabulary = speculation.draft_vocabulary;
   cluster.model.speculative = speculation.any();
   cluster.model_name = file.name();
-  cluster.model_max_context = file.config().max_positions;
+  cluster.model_max_context = yarn_positions(file.config().max_positions, cluster.model.yarn_factor);
 }
 
 }  // namespace tandem::cli

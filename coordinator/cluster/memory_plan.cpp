@@ -9,6 +9,7 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/yarn.hpp"
 
 namespace tandem::cluster {
 namespace {
@@ -147,7 +148,9 @@ Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cp
 
 void check_limits(const MemoryOptions& options, int model_max_context) {
   if (options.max_context > model_max_context) {
-    throw Error(fmt::format("the model has only {0} positions; give --max-context {0} or less", model_max_context));
+    const bool can_stretch = *options.max_context <= kMaxYarnPositions;
+    throw Error(fmt::format("the model has only {0} positions; give --max-context {0} or less{1}", model_max_context,
+                            can_stretch ? ", or stretch them with --rope yarn --yarn-factor" : ""));
   }
   if (options.kv_capacity && options.max_context > options.kv_capacity) {
     throw Error(fmt::format("the KV capacity must hold one whole context; give --kv-capacity {} or --max-context {}",

@@ -2,6 +2,7 @@
 #include <spdlog/fmt/fmt.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <map>
 
 #include "common/error.hpp"
@@ -43,7 +44,8 @@ void add_op_flags(CLI::App& command, Flags& flags) {
       ->delimiter('x')
       ->expected(2)
       ->check(CLI::Range(1, kLongestContext));
-  command.add_option("--kv-dtype", flags.kv_type, "Attention's KV")->check(CLI::IsMember({"int8", "f16"}));
+  command.add_option("--kv-dtype", flags.kv_type, "Attention's KV")
+      ->check(CLI::IsMember({"f16", "int8", "rk8v4", "rk4v4"}));
   command.add_option("--depth", flags.rows.depth, "Tokens before attention's rows")
       ->check(CLI::Range(0, kLongestContext));
   command.add_option("--top-k", flags.top_k, "Of sample; 1 is greedy")->check(CLI::Range(1, kMaxCandidates));
@@ -83,8 +85,10 @@ std::unique_ptr<Workload> make_workload(Card& card, const Flags& flags) {
   const Geometry model{flags.ranks};
   if (flags.op == "add-norm") return make_add_norm(card, model);
   if (flags.op == "gdn") return make_gdn(card, model);
-  if (flags.op == "attention")
-    return make_attention(card, model, flags.kv_type == "f16" ? KvType::kF16 : KvType::kInt8);
+  if (flags.op == "attention") {
+    const auto type = std::ranges::find(kKvTypeNames, flags.kv_type) - kKvTypeNames.begin();
+    return make_attention(card, model, static_cast<KvType>(type));
+  }
   if (flags.op == "sample") return make_sampling(card, model, flags.top_k);
   return make_product(card, product_shape(flags), product_type(flags));
 }

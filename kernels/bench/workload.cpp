@@ -161,8 +161,8 @@ class AttentionWorkload final : public AfterProduct {
     const int pages = rows.sequences * sequence_pages;
     const std::size_t kv_bytes = std::size_t{1} * pages * model.kv_heads * head_page_bytes(type_);
     const int copies = card.cold_copies(kv_bytes);
-    // Read as int8 pages, small FP16 values are random codes and finite scales, wherever the backend puts those.
-    auto* kv = arena.random<std::byte, Half>(copies * kv_bytes, type_ == KvType::kInt8 ? 0.02F : 1.0F);
+    // Read as quantized pages, small FP16 values are random codes and finite scales, wherever the backend puts those.
+    auto* kv = arena.random<std::byte, Half>(copies * kv_bytes, type_ == KvType::kF16 ? 1.0F : 0.02F);
     const std::size_t scratch_bytes = card.backend().attention_scratch_bytes(model.query_heads, model.kv_heads,
                                                                              std::max(rows.count(), kMaxRoundRows));
     Attention op{.projected = product(arena, rows.count()),

@@ -124,7 +124,8 @@ struct Levels {
     float products = 0;
     for (int i = 0; i < kGroup; ++i) {
       int code = 0;
-      for (int j = 1; j < 16; ++j) code += 2 * values[i] > unit * static_cast<float>(kLevels[j - 1] + kLevels[j]) ? 1 : 0;
+      for (int j = 1; j < 16; ++j)
+        code += 2 * values[i] > unit * static_cast<float>(kLevels[j - 1] + kLevels[j]) ? 1 : 0;
       codes[i] = static_cast<std::uint8_t>(code);
       products += values[i] * number(codes[i]);
     }
@@ -143,7 +144,8 @@ class ScaledPage {
     encode<Keys>(key, token, codes, key_scales_, saturations);
     for (int dim = 0; dim < kBytes<Keys>; ++dim) keys_[token / kPanelColumns][dim][token % kPanelColumns] = codes[dim];
     encode<Values>(value, token, codes, value_scales_, saturations);
-    for (int dim = 0; dim < kBytes<Values>; ++dim) values_[dim / kPanelColumns][token][dim % kPanelColumns] = codes[dim];
+    for (int dim = 0; dim < kBytes<Values>; ++dim)
+      values_[dim / kPanelColumns][token][dim % kPanelColumns] = codes[dim];
   }
 
   void decode(DecodedPage& __restrict out) const {
@@ -219,10 +221,14 @@ static_assert(sizeof(Rk4V4Page) == head_page_bytes(KvType::kRk4V4));
 template <typename Function>
 void visit_head_page(const KvPages& pages, std::ptrdiff_t index, const Function& function) {
   switch (pages.type) {
-    case KvType::kF16: return function(reinterpret_cast<F16Page*>(pages.data)[index]);
-    case KvType::kInt8: return function(reinterpret_cast<Int8Page*>(pages.data)[index]);
-    case KvType::kRk8V4: return function(reinterpret_cast<Rk8V4Page*>(pages.data)[index]);
-    case KvType::kRk4V4: return function(reinterpret_cast<Rk4V4Page*>(pages.data)[index]);
+    case KvType::kF16:
+      return function(reinterpret_cast<F16Page*>(pages.data)[index]);
+    case KvType::kInt8:
+      return function(reinterpret_cast<Int8Page*>(pages.data)[index]);
+    case KvType::kRk8V4:
+      return function(reinterpret_cast<Rk8V4Page*>(pages.data)[index]);
+    case KvType::kRk4V4:
+      return function(reinterpret_cast<Rk4V4Page*>(pages.data)[index]);
   }
 }
 

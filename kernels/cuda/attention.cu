@@ -80,8 +80,10 @@ struct KvSlab {
   }
 
   __device__ __forceinline__ uint4 decode_key(int unit, int piece) const {
-    if constexpr (Page::kQuantized) return Keys::decode(piece_of<Keys>(vectors[unit], piece), repeat(key_scales[unit]));
-    else return vectors[unit][piece];
+    if constexpr (Page::kQuantized)
+      return Keys::decode(piece_of<Keys>(vectors[unit], piece), repeat(key_scales[unit]));
+    else
+      return vectors[unit][piece];
   }
 
   __device__ __forceinline__ uint4 decode_value(int unit, int piece, const uint4& factors) const {

@@ -105,8 +105,12 @@ struct Nibbles {
     const auto pair = [](std::uint32_t bits, float offset, std::uint32_t scale) {
       return as_bits(__hmul2(__hsub2(as_half2(bits), __float2half2_rn(offset + 8)), as_half2(scale)));
     };
-    const auto low = [&](Piece bits, std::uint32_t scale) { return pair((bits & 0x000F000FU) | 0x64006400U, 1024, scale); };
-    const auto high = [&](Piece bits, std::uint32_t scale) { return pair((bits & 0x00F000F0U) | 0x54005400U, 64, scale); };
+    const auto low = [&](Piece bits, std::uint32_t scale) {
+      return pair((bits & 0x000F000FU) | 0x64006400U, 1024, scale);
+    };
+    const auto high = [&](Piece bits, std::uint32_t scale) {
+      return pair((bits & 0x00F000F0U) | 0x54005400U, 64, scale);
+    };
     return {low(piece, scales.x), high(piece, scales.y), low(piece >> 8U, scales.z), high(piece >> 8U, scales.w)};
   }
 };
@@ -151,8 +155,8 @@ struct Levels {
   /// The levels of the four low nibbles. A permute indexes eight bytes, so a third one chooses between the halves.
   __device__ __forceinline__ static std::uint32_t look_up(std::uint32_t codes) {
     constexpr uint4 kTable{table_word(0), table_word(1), table_word(2), table_word(3)};
-    return __byte_perm(__byte_perm(kTable.x, kTable.y, codes & 0x7777U), __byte_perm(kTable.z, kTable.w, codes & 0x7777U),
-                       0x3210U | (codes >> 1U & 0x4444U));
+    return __byte_perm(__byte_perm(kTable.x, kTable.y, codes & 0x7777U),
+                       __byte_perm(kTable.z, kTable.w, codes & 0x7777U), 0x3210U | (codes >> 1U & 0x4444U));
   }
 };
 

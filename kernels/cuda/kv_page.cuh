@@ -74,10 +74,14 @@ struct HeadPages {
 template <typename Visitor>
 void with_page_type(KvType type, Visitor visit) {
   switch (type) {
-    case KvType::kF16: return visit(std::type_identity<HalfPage>{});
-    case KvType::kInt8: return visit(std::type_identity<Int8Page>{});
-    case KvType::kRk8V4: return visit(std::type_identity<Rk8V4Page>{});
-    case KvType::kRk4V4: return visit(std::type_identity<Rk4V4Page>{});
+    case KvType::kF16:
+      return visit(std::type_identity<HalfPage>{});
+    case KvType::kInt8:
+      return visit(std::type_identity<Int8Page>{});
+    case KvType::kRk8V4:
+      return visit(std::type_identity<Rk8V4Page>{});
+    case KvType::kRk4V4:
+      return visit(std::type_identity<Rk4V4Page>{});
   }
 }
 

@@ -119,7 +119,8 @@ __global__ void __launch_bounds__(kThreads) merge_slices_kernel(Summarize op, in
   if (request.active) merge(op.scratch + blockIdx.x * kMaxSummarySlices, slices, 1, request, op.summaries[blockIdx.x]);
 }
 
-/// How many of a sorted short list pass the filters. All threads call it; those that stand for a candidate get the count.
+/// How many of a sorted short list pass the filters. All threads call it; those that stand for a candidate get the
+/// count.
 __device__ int count_passing(const RowRequest& request, const Candidate* list) {
   __shared__ float odds[kMaxCandidates];
   const int count = candidate_count(request);

@@ -55,10 +55,10 @@ def make_config(**sizes: Any) -> Qwen3_5TextConfig:
     return Qwen3_5TextConfig(**(defaults | sizes))
 
 
-def make_model(*, query_group: int, value_group: int, tied: bool) -> Qwen3_5ForCausalLM:
+def make_model(*, query_group: int, value_group: int, tied: bool, **sizes: Any) -> Qwen3_5ForCausalLM:
     """The groups count query heads per KV head and value heads per key head. BF16 holds the weights exactly."""
     config = make_config(
-        num_attention_heads=2 * query_group, linear_num_value_heads=4 * value_group, tie_word_embeddings=tied
+        num_attention_heads=2 * query_group, linear_num_value_heads=4 * value_group, tie_word_embeddings=tied, **sizes
     )
     model = Qwen3_5ForCausalLM(config).eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from agreement import check_greedy_tokens, check_prompt_logprobs, check_sampled_logprobs
-from random_model import ORDINARY_TOKENS, make_model, save_folder
+from random_model import ORDINARY_TOKENS, make_config, make_model, save_folder
 from server import serve
 
 # With 64-token chunks and pages, both the prompt and the generated tokens cross their edges.
@@ -54,3 +54,14 @@ def test_logprobs_of_sampled_tokens(server, model):
 
 def test_greedy_tokens_are_the_most_likely(server, model):
     check_greedy_tokens(server, model, PROMPT)
+
+
+def test_yarn_past_the_trained_positions(tmp_path):
+    shape = {"query_group": 2, "value_group": 1, "tied": False}
+    save_folder(make_model(**shape, max_position_embeddings=128), tmp_path)
+    yarn = make_config().rope_parameters | {"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 128}
+    stretched = make_model(**shape, max_position_embeddings=384, rope_parameters=yarn)
+    flags = "--rope", "yarn", "--yarn-factor", 3, "--max-context", 384, "--kv-dtype", "f16", "--prefill-chunk", 64
+    with serve(tmp_path, *flags) as server:
+        check_prompt_logprobs(server, stretched, PROMPT)
+        check_sampled_logprobs(server, stretched, PROMPT)

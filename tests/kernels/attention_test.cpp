@@ -4,162 +4,12 @@
 #include <array>
 #include <cmath>
 
-#include "tests/kernels/support/device.hpp"
+#include "tests/kernels/attention_oracle.hpp"
 
-namespace tandem::kernels::test {
+namespace tandem::kernels::test::attention {
 namespace {
 
-constexpr KvType kKvTypes[] = {KvType::kF16, KvType::kInt8};
-constexpr int kTokens = 509;  ///< Different inputs. A prime, so that they do not repeat with any tile or page.
-
-using Head = std::array<double, kHeadDim>;
-using StoredHead = std::array<float, kHeadDim>;
-
-struct Setup {
-  int query_heads;
-  int kv_heads;
-  KvType type;
-  int capacity = 384;  ///< Of a slot, in tokens.
-  int first_key = 0;
-  float gain = 1.25F;    ///< Of both norms. Its square is the scores' deviation.
-  int shared_pages = 0;  ///< If not 0, all slots hold the same tokens, and this many of the same pages.
-
-  [[nodiscard]] int key_column(int head) const { return (2 * query_heads + head) * kHeadDim; }
-  [[nodiscard]] int value_column(int head) const { return key_column(kv_heads + head); }
-  [[nodiscard]] int pages() const { return ceil_div(capacity, kPageTokens); }
-
-  [[nodiscard]] std::string describe() const {
-    return text(query_heads, "/", kv_heads, " heads, ", type == KvType::kF16 ? "f16" : "int8",
-                first_key != 0 ? text(", first_key ", first_key) : "");
-  }
-};
-
-template <typename T>
-double int8_step(const T* group) {
-  double largest = 0;
-  for (int i = 0; i < kKvGroup; ++i) largest = std::max<double>(largest, std::abs(group[i]));
-  return rounded_to_half(largest / 127);
-}
-
-struct Inputs {
-  explicit Inputs(const Setup& setup)
-      : tokens(Random(1).matrix(kTokens, setup.value_column(setup.kv_heads), 4)),
-        query_norm(Random(2).normals(kHeadDim, setup.gain - 1, 0.2F)),
-        key_norm(Random(3).normals(kHeadDim, setup.gain - 1, 0.2F)) {
-    for (int token = 0; token < kTokens; ++token) {
-      for (int column = setup.value_column(0); column < tokens.columns; column += kKvGroup) {
-        avoid_ties(tokens[token] + column);
-      }
-    }
-  }
-
-  /// Moves values that lie halfway between two int8 codes, which a backend may round either way.
-  static void avoid_ties(float* group) {
-    const double step = int8_step(group);
-    for (float& value : std::span(group, kKvGroup)) {
-      const double code = std::trunc(value / step);
-      if (std::abs(std::abs(value / step - code) - 0.5) < 0.1) value = on_grid(code * step);
-    }
-  }
-
-  Matrix<float> tokens;
-  std::vector<float> query_norm;
-  std::vector<float> key_norm;
-  Rope rope = plain_rope(1e7F);
-};
-
-/// The Sylvester construction: H(2n) = [H(n) H(n); H(n) -H(n)] / sqrt(2).
-void hadamard(std::span<double> values) {
-  const std::size_t half = values.size() / 2;
-  for (std::size_t i = 0; i < half; ++i) {
-    const double sum = (values[i] + values[half + i]) * M_SQRT1_2;
-    values[half + i] = (values[i] - values[half + i]) * M_SQRT1_2;
-    values[i] = sum;
-  }
-  if (half == 1) return;
-  hadamard(values.first(half));
-  hadamard(values.last(half));
-}
-
-class Oracle {
- public:
-  Oracle(const Setup& setup, const Inputs& inputs)
-      : setup_(setup), inputs_(inputs), entries_(std::size_t(kMaxSlots) * setup.kv_heads) {}
-
-  void store(int slot, int position, const float* token) {
-    for (int head = 0; head < setup_.kv_heads; ++head) {
-      Head value;
-      std::copy_n(token + setup_.value_column(head), kHeadDim, value.begin());
-      std::vector<Entry>& entries = entries_[slot * setup_.kv_heads + head];
-      entries.resize(position);
-      entries.push_back({stored(turned(token + setup_.key_column(head), inputs_.key_norm, position)), stored(value)});
-    }
-  }
-
-  void compare(Comparison& comparison, int slot, int position, const float* token, const Matrix<Half>& out, int row,
-               int head) const {
-    const float* raw_query = token + 2 * head * kHeadDim;
-    const Head query = turned(raw_query, inputs_.query_norm, position);
-    const auto& entries = entries_[slot * setup_.kv_heads + head / (setup_.query_heads / setup_.kv_heads)];
-    Head sums{};
-    Head squares{};
-    double total = 0;
-    for (int index = setup_.first_key; index <= position; ++index) {
-      const Entry& entry = entries[index];
-      const double weight = std::exp(dot(query.data(), entry.key.data(), kHeadDim) / 16);
-      total += weight;
-      for (int i = 0; i < kHeadDim; ++i) {
-        const double term = weight * entry.value[i];
-        sums[i] += term;
-        squares[i] += term * term;
-      }
-    }
-    for (int i = 0; i < kHeadDim; ++i) {
-      const double gate = sigmoid(raw_query[kHeadDim + i]);
-      const double size = std::max({std::abs(sums[i]), std::sqrt(squares[i]), total / 100}) / total;
-      const int column = head * kHeadDim + i;
-      comparison.add(row, column, to_float(out[row][column]), gate * sums[i] / total, gate * size + 1e-4);
-    }
-  }
-
- private:
-  struct Entry {
-    StoredHead key;
-    StoredHead value;
-  };
-
-  [[nodiscard]] Head turned(const float* raw, const std::vector<float>& norm, int position) const {
-    const double rms = std::sqrt(sum_of_squares(raw, kHeadDim) / kHeadDim + kEpsilon);
-    Head head;
-    for (int i = 0; i < kHeadDim; ++i) head[i] = raw[i] / rms * (1.0 + norm[i]);
-    for (int i = 0; i < kRotaryDim / 2; ++i) {
-      const double angle = static_cast<double>(position) * inputs_.rope.frequencies[i];
-      const double a = head[i];
-      const double b = head[i + kRotaryDim / 2];
-      head[i] = a * std::cos(angle) - b * std::sin(angle);
-      head[i + kRotaryDim / 2] = b * std::cos(angle) + a * std::sin(angle);
-    }
-    if (setup_.type == KvType::kInt8) hadamard(head);
-    return head;
-  }
-
-  [[nodiscard]] StoredHead stored(const Head& head) const {
-    StoredHead values;
-    if (setup_.type == KvType::kF16) {
-      std::ranges::transform(head, values.begin(), rounded_to_half);
-      return values;
-    }
-    for (int first = 0; first < kHeadDim; first += kKvGroup) {
-      const double step = int8_step(&head[first]);
-      for (int i = first; i < first + kKvGroup; ++i) values[i] = static_cast<float>(std::rint(head[i] / step) * step);
-    }
-    return values;
-  }
-
-  const Setup& setup_;
-  const Inputs& inputs_;
-  std::vector<std::vector<Entry>> entries_;  ///< [slot, KV head][index].
-};
+constexpr KvType kKvTypes[] = {KvType::kF16, KvType::kInt8, KvType::kRk8V4, KvType::kRk4V4};
 
 struct Pass {
   std::vector<SequenceRows> sequences;
@@ -219,6 +69,36 @@ class Layer {
         });
   }
 
+  /// Compares the mean keys of a filled slot's pages with those of its inputs, which were never turned or quantized.
+  void check_mean_keys(int slot, const std::vector<int>& page_indices, Tolerance tolerance) const {
+    const int count = static_cast<int>(page_indices.size());
+    const int stride = setup_.kv_heads * kContentDims + 1;
+    const std::vector<int> table = page_table(setup_);
+    std::vector<int> numbers(count);
+    for (int i = 0; i < count; ++i) numbers[i] = table[slot * setup_.pages() + page_indices[i]];
+    const Buffer<int> pages(numbers);
+    const Buffer<float> out(std::size_t{1} * count * stride);
+    backend().mean_keys({{setup_.type, pool_.data()}, setup_.kv_heads, pages.data(), count, out.data(), stride});
+    const std::vector<float> means = out.read("mean keys");
+    Comparison comparison("mean keys", tolerance);
+    for (int i = 0; i < count; ++i) {
+      if (!is_poison(&means[(i + 1) * stride - 1])) report("written between the pages' means");
+      for (int head = 0; head < setup_.kv_heads; ++head) {
+        std::array<double, kContentDims> sum{};
+        for (int token = 0; token < kPageTokens; ++token) {
+          const float* raw = inputs_.tokens[token_index(slot, page_indices[i] * kPageTokens + token, 0)];
+          const Head key = normalized(raw + setup_.key_column(head), inputs_.key_norm);
+          for (int dim = 0; dim < kContentDims; ++dim) sum[dim] += key[kRotaryDim + dim];
+        }
+        const double length = std::sqrt(sum_of_squares(sum.data(), kContentDims));
+        for (int dim = 0; dim < kContentDims; ++dim) {
+          const int column = head * kContentDims + dim;
+          comparison.add(i, column, means[i * stride + column], sum[dim] / length, 1 / std::sqrt(kContentDims));
+        }
+      }
+    }
+  }
+
   /// Padding rows are NaN.
   [[nodiscard]] Matrix<float> gather(const Pass& pass) const {
     Matrix<float> projected(static_cast<int>(pass.sequences.size()) * pass.width, inputs_.tokens.columns, NAN);
@@ -257,8 +137,16 @@ class Layer {
   }
 
   void launch(const Pass& pass, const Partials& projected, const HalfBuffer& out) {
-    const Buffer<SequenceRows> sequences(pass.sequences);
-    const Batch batch{sequences.data(), static_cast<int>(pass.sequences.size()), pass.width, pass.prefill};
+    std::vector<SequenceRows> shifted = pass.sequences;
+    for (SequenceRows& sequence : shifted) sequence.rope_offset = setup_.offset_at(sequence.slot, sequence.position);
+    Matrix<int> places(static_cast<int>(shifted.size()) * pass.width, kRopeAxes);
+    for_each_row(pass, [&](int row, int slot, int index) {
+      for (int axis = 0; axis < kRopeAxes; ++axis) places[row][axis] = setup_.rotary_position(slot, index, axis);
+    });
+    const Buffer<SequenceRows> sequences(shifted);
+    const Buffer<int> rope_positions(places.values);
+    const Batch batch{sequences.data(), static_cast<int>(shifted.size()), pass.width, pass.prefill,
+                      setup_.pictures ? rope_positions.data() : nullptr};
     const Buffer<std::byte> scratch(
         backend().attention_scratch_bytes(setup_.query_heads, setup_.kv_heads, batch.rows()));
     backend().attention({projected,
@@ -291,11 +179,12 @@ class Layer {
     });
   }
 
-  /// A GPU rounds queries and probabilities to FP16, and errors in scores grow with the scores. In int8, a key may
-  /// also get a code next to the oracle's.
+  /// A GPU rounds queries and probabilities to FP16, and errors in scores grow with the scores. A quantized key may
+  /// also get a code next to the oracle's, which in 4 bits is far from it.
   [[nodiscard]] Tolerance tolerance() const {
     const double sharpness = setup_.gain * setup_.gain;
-    return {(on_gpu() ? 1.5e-3 : 5e-4) * sharpness, (setup_.type == KvType::kInt8 ? 2e-2 : 8e-3) * sharpness};
+    if (setup_.type == KvType::kRk4V4) return {2e-3 * sharpness, 0.15 * sharpness};
+    return {(on_gpu() ? 1.5e-3 : 5e-4) * sharpness, (setup_.type == KvType::kF16 ? 8e-3 : 2e-2) * sharpness};
   }
 
   Setup setup_;
@@ -380,7 +269,7 @@ TEST_CASE("attention: prefills") {
   Cases cases;
   for (const KvType type : kKvTypes) {
     check_prefills(cases, {2, 1, type});
-    check_prefills(cases, {8, 2, type});
+    if (on_gpu() || type == KvType::kInt8) check_prefills(cases, {8, 2, type});
     check_prefills(cases, {.query_heads = 6, .kv_heads = 1, .type = type, .first_key = 1});
   }
 }
@@ -389,9 +278,68 @@ TEST_CASE("attention: rounds with padding and rejected drafts") {
   Cases cases;
   for (const KvType type : kKvTypes) {
     check_rounds(cases, {4, 2, type});
-    check_rounds(cases, {4, 1, type});
+    if (on_gpu() || type == KvType::kInt8) check_rounds(cases, {4, 1, type});
     check_rounds(cases, {.query_heads = 6, .kv_heads = 1, .type = type, .first_key = 1});
   }
+}
+
+TEST_CASE("attention: rotary offsets up to a million, YaRN, and positions in pictures") {
+  Cases cases;
+  for (const Setup& setup :
+       {Setup{.query_heads = 2, .kv_heads = 1, .type = KvType::kF16, .rope_offset = -50},
+        {.query_heads = 2, .kv_heads = 1, .type = KvType::kF16, .rope_offset = 1'048'000, .yarn_factor = 4},
+        {.query_heads = 4, .kv_heads = 2, .type = KvType::kInt8, .rope_offset = 9, .pictures = true}}) {
+    Layer layer(setup);
+    for (const int slot : {0, 1}) layer.check(cases, prefill(slot, 0, kJump));
+    layer.check(cases, prefill(0, kJump, 70));
+    layer.check(cases, {{{1, kJump, 5}, {0, kJump + 70, 3}}, 5});
+  }
+}
+
+TEST_CASE("rope: YaRN slows the pairs from 15 on, and a factor of 1 is plain RoPE") {
+  const Rope plain = plain_rope(1e7F);
+  const Rope yarn = yarn_rope(1e7F, 262144, 4);
+  CHECK(yarn_rope(1e7F, 262144, 1).frequencies == plain.frequencies);
+  CHECK(yarn_rope(1e7F, 262144, 1).magnitude == 1);
+  CHECK(yarn.magnitude == doctest::Approx(1.138629));
+  for (const auto& [pair, share] :
+       {std::pair{0, 1.0}, {14, 1.0}, {15, 0.90625}, {21, 0.34375}, {22, 0.25}, {31, 0.25}}) {
+    CHECK(yarn.frequencies[pair] / plain.frequencies[pair] == doctest::Approx(share));
+  }
+}
+
+TEST_CASE("mean_keys: a page's content, whatever its type") {
+  Cases cases;
+  for (const KvType type : kKvTypes) {
+    const Setup setup{.query_heads = 2, .kv_heads = 2, .type = type};
+    cases.run(setup.describe(), [&] {
+      Layer layer(setup);
+      layer.fill(3, 200);
+      const double error = type == KvType::kF16 ? 1e-3 : type == KvType::kRk4V4 ? 0.13 : 0.01;
+      layer.check_mean_keys(3, {2, 0, 1}, {error, 5 * error});
+    });
+  }
+}
+
+TEST_CASE("sum_queries: adds some rows of each group of heads") {
+  Cases().run("rows 3 to 72", [] {
+    const Setup setup{6, 2, KvType::kF16};
+    const Inputs inputs(setup);
+    const PlanesBuffer projected(inputs.tokens.slice(0, 80), 2);
+    const Buffer<float> norm(inputs.query_norm);
+    const Buffer<float> sums(std::vector<float>(std::size_t{2} * kContentDims, 10));
+    backend().sum_queries({projected.view(), 6, 2, norm.data(), kEpsilon, 3, 70, sums.data()});
+    std::vector<double> expected(std::size_t{2} * kContentDims, 10);
+    for (int row = 3; row < 73; ++row) {
+      for (int head = 0; head < 6; ++head) {
+        const Head query = normalized(inputs.tokens[row] + 2 * head * kHeadDim, inputs.query_norm);
+        for (int dim = 0; dim < kContentDims; ++dim) expected[head / 3 * kContentDims + dim] += query[kRotaryDim + dim];
+      }
+    }
+    const std::vector<float> actual = sums.read("sums");
+    Comparison comparison("sums", {1e-4, 1e-3});
+    for (int i = 0; i < std::ssize(actual); ++i) comparison.add(0, i, actual[i], expected[i]);
+  });
 }
 
 TEST_CASE("attention: scores whose exponentials exceed FP32") {
@@ -440,6 +388,7 @@ TEST_SUITE("large") {
   TEST_CASE("attention: the 27B's heads") {
     Cases cases;
     for (const KvType type : kKvTypes) {
+      if (!on_gpu() && type > KvType::kInt8) continue;  // The CPU's tiles do not depend on the type.
       check_prefills(cases, {12, 2, type});
       check_rounds(cases, {12, 2, type});
     }
@@ -471,4 +420,4 @@ TEST_SUITE("large") {
 }
 
 }  // namespace
-}  // namespace tandem::kernels::test
+}  // namespace tandem::kernels::test::attention

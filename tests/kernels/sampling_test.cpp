@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/sampling_math.hpp"
-#include "tests/kernels/support/device.hpp"
+#include "tests/kernels/sampling_oracle.hpp"
 
-namespace tandem::kernels::test {
+namespace tandem::kernels::test::sampling {
 namespace {
 
 constexpr Tolerance kLogprobTolerance{5e-5, 1e-4};  ///< Absolute.
-constexpr double kSlack = 1e-4;  ///< How near FP32 may come to a threshold or a rival, and fall on the other side.
 
 const std::vector<SamplingSettings> kModes = {
     {.temperature = 0},
@@ -28,33 +26,6 @@ const std::vector<SamplingSettings> kModes = {
     {.temperature = 1.25F, .top_k = 300, .top_p = 0.8F, .min_p = 0.01F},
     {.top_k = 1'000'000},
     {.temperature = 1e-4F, .top_p = 0.999F},
-};
-
-struct Vocabulary {
-  int size;
-  int ranks;
-  int rank_tokens;
-  bool has_ids = false;  ///< Column i stands for token 3 i + 1, as in a shortened head.
-
-  [[nodiscard]] int token(int column) const { return has_ids ? 3 * column + 1 : column; }
-  [[nodiscard]] int column(int token) const { return has_ids ? token / 3 : token; }
-  [[nodiscard]] int count(int rank) const { return std::clamp(size - rank * rank_tokens, 0, rank_tokens); }
-  [[nodiscard]] std::string describe() const {
-    return text(size, " tokens on ", ranks, " ranks of ", rank_tokens, has_ids ? ", by ids" : "");
-  }
-};
-
-struct Problem {
-  Vocabulary vocabulary;
-  Matrix<float> logits;
-  std::vector<RowRequest> requests;
-  Matrix<int> counts;
-  std::vector<int> recent;
-
-  [[nodiscard]] Problem last_rows(int rows) const {
-    return {
-        vocabulary, logits.slice(logits.rows - rows, rows), {requests.end() - rows, requests.end()}, counts, recent};
-  }
 };
 
 struct Result {
@@ -79,7 +50,23 @@ RowRequest random_request(const Vocabulary& vocabulary, int row, Random& random)
   settings.seed = std::uint64_t{random.bits()} << 32U | random.bits();
   settings.presence_penalty = std::array{0.0F, 1.5F, 0.0F, -0.5F}[random.below(4)];
   settings.frequency_penalty = std::array{0.0F, 0.25F}[random.below(2)];
+  settings.repetition_penalty = std::array{1.0F, 1.0F, 2.0F, 0.5F}[random.below(4)];
+  request.biased = random.below(3) == 0;
+  request.masked = random.below(2) == 0;
   return request;
+}
+
+/// Some masks allow so few tokens that the filters leave none of them.
+void add_biases_and_masks(Problem& problem, const std::vector<int>& favourites, Random& random) {
+  const Vocabulary& vocabulary = problem.vocabulary;
+  for (int slot = 0; slot < kMaxSlots; ++slot) {
+    for (const int column : favourites) problem.biases[slot][vocabulary.token(column)] = random.between(-4, 4);
+    problem.biases[slot][vocabulary.token(random.below(vocabulary.size))] = slot % 4 == 0 ? 100 : -100;
+    for (int i = 0; i <= std::array{vocabulary.size, vocabulary.size / 30, 5, 0}[slot / 2]; ++i) {
+      const int token = vocabulary.token(random.below(vocabulary.size));
+      problem.masks[slot][token / 32] |= 1U << (token % 32);
+    }
+  }
 }
 
 /// A few favourite tokens, the first and the last among them, are both likely and penalized. Logits are multiples of
@@ -104,6 +91,7 @@ Problem random_problem(const Vocabulary& vocabulary, int rows, float step, int s
   }
   while (problem.recent.size() < kMaxRoundRows)
     problem.recent.push_back(vocabulary.token(favourites[random.below(12)]));
+  add_biases_and_masks(problem, favourites, random);
   return problem;
 }
 
@@ -130,7 +118,10 @@ Result run(const Problem& problem) {
   const Buffer<RowRequest> requests(problem.requests);
   const Buffer<int> counts(problem.counts.values);
   const Buffer<int> recent(problem.recent);
-  const History history{counts.data(), problem.counts.columns, recent.data()};
+  const Buffer<float> biases(problem.biases.values);
+  const Buffer<std::uint32_t> masks(problem.masks.values);
+  const History history{counts.data(), problem.counts.columns, recent.data(),
+                        biases.data(), masks.data(),           problem.masks.columns};
 
   const Buffer<float> cutoffs(rows);
   if (!vocabulary.has_ids) {
@@ -168,124 +159,6 @@ Result run(const Problem& problem) {
       {summaries.data(), vocabulary.ranks, requests.data(), rows, samples.data(), tokens.data(), round_tokens.data()});
   return {cutoffs.read("cutoffs"), samples.read("samples"), tokens.read("tokens"), round_tokens.read("round tokens")};
 }
-
-struct Scored {
-  double score;
-  int token;
-
-  bool operator<(const Scored& other) const { return score != other.score ? score > other.score : token < other.token; }
-};
-
-class RowOracle {
- public:
-  RowOracle(const Problem& problem, int row) : problem_(problem), row_(row), request_(problem.requests[row]) {
-    const SamplingSettings& settings = request_.settings;
-    std::vector<int> counts(problem.counts[request_.slot], problem.counts[request_.slot + 1]);
-    for (int i = 0; i < request_.recent_count; ++i) ++counts[problem.recent[request_.recent_first + i]];
-    double total = 0;
-    for (int column = 0; column < problem.vocabulary.size; ++column) {
-      const double logit = problem.logits[row][column];
-      const int token = problem.vocabulary.token(column);
-      const double penalty = settings.presence_penalty + double{settings.frequency_penalty} * counts[token];
-      raw_.push_back({logit, token});
-      ranked_.push_back({counts[token] > 0 ? logit - penalty : logit, token});
-      total += std::exp(logit);
-    }
-    log_total_ = std::log(total);
-    sort_best(raw_, kMaxTopLogprobs);
-    sort_best(ranked_, needs_cutoff(settings) ? problem.vocabulary.size : kMaxCandidates);
-  }
-
-  /// The tokens that pass the filters, with the thresholds widened (1), narrowed (-1) or as they are (0).
-  [[nodiscard]] std::span<const Scored> passing(int leeway) const {
-    const SamplingSettings& settings = request_.settings;
-    const int size = problem_.vocabulary.size;
-    if (settings.temperature == 0) return std::span(ranked_).first(1);
-    if (settings.top_k == 0 && settings.top_p == 1 && settings.min_p == 0) return ranked_;
-    int limit = settings.top_k > 0 ? std::min(settings.top_k, size) : size;
-    if (leeway > 0) limit = with_ties(limit);
-    double total = 0;
-    for (int i = 0; i < limit; ++i) total += odds(ranked_[i]);
-    const double wanted = settings.top_p < 1 ? total * (settings.top_p + leeway * kSlack) : INFINITY;
-    int count = 1;
-    for (double kept = 1; count < limit && kept < wanted; ++count) {
-      if (odds(ranked_[count]) < settings.min_p * (1 - leeway * kSlack)) break;
-      kept += odds(ranked_[count]);
-    }
-    return std::span(ranked_).first(with_ties(count));
-  }
-
-  [[nodiscard]] double odds(const Scored& entry) const {
-    return std::exp((entry.score - ranked_[0].score) / request_.settings.temperature);
-  }
-
-  void check_cutoff(float cutoff) const {
-    const std::size_t count =
-        std::ranges::count_if(ranked_, [&](const Scored& entry) { return entry.score >= cutoff; });
-    if (count >= passing(-1).size() && count <= passing(1).size()) return;
-    fail(text("the cutoff ", cutoff, " passes ", count, " tokens, not ", passing(0).back().score, " and ",
-              passing(0).size()));
-  }
-
-  /// Returns whether the token is right.
-  [[nodiscard]] bool check_token(int token) const {
-    if (request_.target >= 0) return token == request_.target || fail(text("token ", token, " is not the target"));
-    Scored best{-INFINITY, 0};
-    for (const Scored& entry : passing(-1)) best = std::min(best, {noisy(entry), entry.token});
-    const std::span<const Scored> allowed = passing(1);
-    const auto chosen = std::ranges::find(allowed, token, &Scored::token);
-    if (chosen == allowed.end())
-      return fail(text("token ", token, " does not pass the filters; expected ", best.token));
-    return noisy(*chosen) >= best.score - kSlack ||
-           fail(text("token ", token, " scores ", noisy(*chosen), ", but ", best.token, " scores ", best.score));
-  }
-
-  /// Column -1 of the comparison is the token's own.
-  void check_logprobs(const RowSample& sample, Comparison& comparison) const {
-    comparison.add(row_, -1, sample.logprob,
-                   problem_.logits[row_][problem_.vocabulary.column(sample.token)] - log_total_);
-    for (int i = 0; i < request_.top_logprobs; ++i) {
-      const int token = i < std::ssize(raw_) ? raw_[i].token : kNoToken;
-      if (sample.top_tokens[i] != token) fail(text("top token ", i, " is ", sample.top_tokens[i], ", not ", token));
-      if (token != kNoToken) comparison.add(row_, i, sample.top_logprobs[i], raw_[i].score - log_total_);
-    }
-  }
-
-  /// Returns false.
-  bool fail(const std::string& problem) const {
-    const SamplingSettings& settings = request_.settings;
-    report(text("row ", row_, " (temperature ", settings.temperature, ", top-k ", settings.top_k, ", top-p ",
-                settings.top_p, ", min-p ", settings.min_p, ", penalties ", settings.presence_penalty, " and ",
-                settings.frequency_penalty, ", target ", request_.target, "): ", problem));
-    return false;
-  }
-
- private:
-  static void sort_best(std::vector<Scored>& entries, int count) {
-    const auto end = entries.begin() + std::min<std::ptrdiff_t>(count, std::ssize(entries));
-    std::nth_element(entries.begin(), end, entries.end());
-    std::sort(entries.begin(), end);
-  }
-
-  /// A cutoff lets ties through, where a short list takes the lower ids.
-  [[nodiscard]] int with_ties(int count) const {
-    if (!needs_cutoff(request_.settings)) return count;
-    while (count < std::ssize(ranked_) && ranked_[count].score == ranked_[count - 1].score) ++count;
-    return count;
-  }
-
-  [[nodiscard]] double noisy(const Scored& entry) const {
-    const double noise = gumbel_noise(request_.settings.seed, request_.position, entry.token);
-    return entry.score + request_.settings.temperature * noise;
-  }
-
-  const Problem& problem_;
-  int row_;
-  const RowRequest& request_;
-  std::vector<Scored> raw_;
-  std::vector<Scored> ranked_;  ///< After penalties.
-  double log_total_ = 0;
-};
 
 void check_row(const Problem& problem, const Result& result, int row, Comparison& logprobs) {
   const RowRequest& request = problem.requests[row];
@@ -370,7 +243,7 @@ void check_distribution(const SamplingSettings& settings) {
     oracle.fail(text("chi-squared ", chi_squared, ", ", strays, " filtered tokens drawn"));
 }
 
-TEST_CASE("sampling: every mode, with penalties, targets and top logprobs") {
+TEST_CASE("sampling: every mode, with penalties, biases, masks, targets and top logprobs") {
   Cases cases;
   for (const Vocabulary& vocabulary :
        {Vocabulary{1000, 1, 1000}, {1001, 2, 512}, {4097, 1, 4100}, {9000, 2, 4601}, {3000, 4, 768}}) {
@@ -412,6 +285,35 @@ TEST_CASE("sampling: tokens are drawn with the right odds") {
   cases.run("unfiltered", [] { check_distribution({.temperature = 1.5F}); });
   cases.run("short list", [] { check_distribution({.temperature = 0.7F, .top_k = 8, .top_p = 0.9F}); });
   cases.run("cutoff", [] { check_distribution({.top_p = 0.95F, .min_p = 0.15F}); });
+}
+
+TEST_CASE("sampling: a mask changes no draw that it allows, so drafts need none") {
+  Cases().run("64 rows", [] {
+    Problem problem = random_problem({1000, 2, 504}, kMaxRoundRows, 0x1p-3F, 2);
+    for (RowRequest& request : problem.requests) request.slot %= 2, request.masked = false;
+    const std::vector<int> free = run(problem).tokens;
+    for (RowRequest& request : problem.requests) request.masked = true;
+    const std::vector<int> masked = run(problem).tokens;
+    int compared = 0;
+    for (int row = 0; row < kMaxRoundRows; ++row) {
+      if (!problem.requests[row].active || !problem.allows(row, free[row])) continue;
+      ++compared;
+      if (masked[row] != free[row]) report(text("row ", row, " drew ", masked[row], ", not ", free[row]));
+    }
+    if (compared < 20) report(text("only ", compared, " draws were allowed"));
+  });
+}
+
+TEST_CASE("sampling: a head without an allowed token gives none") {
+  Cases().run("a draft head", [] {
+    Problem problem = random_problem({700, 2, 400, true}, 15, 0x1p-6F, 3);
+    std::ranges::fill(problem.masks.values, 0);
+    for (RowRequest& request : problem.requests) request.masked = true;
+    const Result result = run(problem);
+    for (int row = 0; row < 15; ++row) {
+      if (result.samples[row].token != -1 || result.tokens[row] != 0) report(text("row ", row, " drew a token"));
+    }
+  });
 }
 
 TEST_CASE("sampling: a row's result does not depend on the other rows") {
@@ -456,4 +358,4 @@ TEST_SUITE("large") {
 }
 
 }  // namespace
-}  // namespace tandem::kernels::test
+}  // namespace tandem::kernels::test::sampling

@@ -13,8 +13,7 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
       shape_(shape),
       shard_(shard),
       buffers_(buffers),
-      vocab_size_(vocab_size),
-      rope_(kernels::plain_rope(shape.model.rope_theta)) {}
+      vocab_size_(vocab_size) {}
 
 HalfRows Model::forward(const int* tokens, const Batch& batch) {
   return decode(shard_.decoder, embed(tokens, batch.rows()), {batch});
@@ -68,7 +67,7 @@ void Model::mix(const AttentionMixer& mixer, int layer, const Partials& projecte
                       .query_norm = mixer.query_norm,
                       .key_norm = mixer.key_norm,
                       .epsilon = shape_.model.rms_epsilon,
-                      .rope = rope_,
+                      .rope = shape_.rope,
                       .pages = buffers_.kv_pages(layer),
                       .batch = pass.batch,
                       .first_key = pass.first_key,

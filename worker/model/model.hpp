@@ -54,7 +54,6 @@ class Model {
   const Shard& shard_;
   const Buffers& buffers_;
   int vocab_size_;
-  kernels::Rope rope_;
 };
 
 }  // namespace tandem::worker

@@ -4,6 +4,7 @@
 #include <format>
 
 #include "common/error.hpp"
+#include "common/yarn.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -19,8 +20,9 @@ int share(int total, int ranks, int multiple, const char* what) {
 
 }  // namespace
 
-ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp)
+ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp, float yarn_factor)
     : model(config),
+      rope(kernels::yarn_rope(config.rope_theta, config.max_positions, yarn_factor)),
       rank(rank),
       ranks(ranks),
       mtp(mtp),
@@ -33,6 +35,7 @@ ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp)
       table_rows(share(config.vocab_rows, ranks, 1, "vocabulary size")),
       gdn_layers(static_cast<int>(std::ranges::count(config.layers, LayerKind::kGdn))),
       attention_layers(static_cast<int>(config.layers.size()) - gdn_layers + (mtp ? 1 : 0)) {
+  model.max_positions = yarn_positions(config.max_positions, yarn_factor);
   if (config.hidden_size % kernels::kColumnMultiple != 0 || config.hidden_size > kernels::kMaxNormWidth) {
     throw Error(std::format("the model's hidden size is {}, but the kernels need a multiple of {} up to {}",
                             config.hidden_size, kernels::kColumnMultiple, kernels::kMaxNormWidth));

@@ -13,9 +13,10 @@ namespace tandem::worker {
 
 struct ShardShape {
   /// Throws Error if the model cannot be cut into `ranks` parts.
-  ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp);
+  ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp, float yarn_factor);
 
-  ModelConfig model;
+  ModelConfig model;  ///< With the positions that YaRN gives it.
+  kernels::Rope rope;
   int rank;
   int ranks;
   bool mtp;  ///< The MTP layer is loaded.

@@ -209,12 +209,12 @@ class ShardLoader::Walk {
 };
 
 ShardLoader::ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelFile> file, int rank, int ranks,
-                         int vocab_size, std::vector<int> draft_vocabulary)
+                         int vocab_size, std::vector<int> draft_vocabulary, float yarn_factor)
     : backend_(backend),
       file_(std::move(file)),
       vocab_size_(vocab_size),
       draft_vocabulary_(std::move(draft_vocabulary)),
-      shape_(file_->config(), rank, ranks, !draft_vocabulary_.empty()) {
+      shape_(file_->config(), rank, ranks, !draft_vocabulary_.empty(), yarn_factor) {
   if (vocab_size < 1 || vocab_size > shape_.model.vocab_rows) {
     throw Error(
         std::format("the tokenizer has {} tokens, but the model's tables have {} rows; they do not belong together",

@@ -16,7 +16,7 @@ class ShardLoader {
   /// Finds every tensor and adds up the sizes, but reads no matrix. An empty `draft_vocabulary` leaves the MTP layer
   /// out.
   ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelFile> file, int rank, int ranks, int vocab_size,
-              std::vector<int> draft_vocabulary);
+              std::vector<int> draft_vocabulary, float yarn_factor);
 
   [[nodiscard]] const ShardShape& shape() const { return shape_; }
   [[nodiscard]] std::size_t weight_bytes() const { return sizes_.matrices + sizes_.vectors; }
