@@ -108,8 +108,9 @@ def test_bad_files_cost_only_their_own_entries(model, tmp_path, capsys):
     with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server:
         assert [ask(server, prompt)[1] for prompt in prompts] == [0, 0, 0, 96]
     assert capsys.readouterr().out.count("Dropping a cache entry") == 3
-    with serve(model, *SMALL_POOL, "--cache-dir", tmp_path, "--kv-dtype", "int8") as server:
-        assert server.post("/v1/completions", prompt=prompts[3], max_tokens=1)["timings"]["cache_n"] == 0
+    for other_keys in [("--kv-dtype", "int8"), ("--rope", "yarn")]:
+        with serve(model, *SMALL_POOL, "--cache-dir", tmp_path, *other_keys) as server:
+            assert server.post("/v1/completions", prompt=prompts[3], max_tokens=1)["timings"]["cache_n"] == 0
 
 
 def test_a_kill_during_a_write_loses_only_that_entry(model, tmp_path):

@@ -38,6 +38,9 @@ TEST_CASE("a repeated flag takes its last value, before or after the model") {
 
 TEST_CASE("flags that are translated") {
   CHECK(accepted({"--kv-dtype", "bf16"}).cluster.model.kv_dtype == "f16");
+  CHECK(accepted({"--rope", "native"}).cluster.model.yarn_factor == 1);
+  CHECK(accepted({"--rope", "yarn"}).cluster.model.yarn_factor == 4);
+  CHECK(accepted({"--yarn-factor", "1.5", "--rope", "yarn"}).cluster.model.yarn_factor == 1.5F);
   CHECK(accepted({"--max-request-mib", "384"}).limits.body_bytes == 384UL << 20U);
   CHECK(accepted({"--default-reasoning-effort", "high"}).defaults.template_options.reasoning_effort ==
         ReasoningEffort::kMedium);
@@ -59,6 +62,9 @@ TEST_CASE("a bad flag exits with 2 and is named") {
                                                        {"--devices", "a"},
                                                        {"--kv-dtype", "fp8"},
                                                        {"--draft-tokens", "8"},
+                                                       {"--rope", "linear"},
+                                                       {"--yarn-factor", "2"},
+                                                       {"--yarn-factor", "5", "--rope", "yarn"},
                                                        {"--max-context", "4k"},
                                                        {"--top-p", "1.5"},
                                                        {"--temperature", "nan"},
