@@ -1,4 +1,5 @@
 add_subdirectory(text)
+add_subdirectory(media)
 add_subdirectory(api)
 add_subdirectory(cli)
 add_subdirectory(hub)

@@ -1,1 +1,1 @@
-tandem_library(tandem_api SOURCES *.cpp LINKS tandem_metrics tandem_text)
+tandem_library(tandem_api SOURCES *.cpp LINKS tandem_media tandem_metrics tandem_text)

@@ -6,6 +6,7 @@
 
 #include "coordinator/api/efforts.hpp"
 #include "coordinator/api/openai.hpp"
+#include "coordinator/api/pictures.hpp"
 #include "coordinator/text/python_text.hpp"
 
 namespace tandem::api {
@@ -85,10 +86,11 @@ std::string read_part(const Field& part, Attachments attachments) {
   if (type == "refusal") return part["refusal"].required_string();
   if (type == "tool_reference") return fmt::format("The tool {} is available.", part["tool_name"].required_string());
   if (type == "document" && part["source"]["type"].json() == "text") return part["source"]["data"].required_string();
+  if (auto picture = enclose_picture(part, attachments == Attachments::kRefuse)) return std::move(*picture);
   if (attachments == Attachments::kRefuse) {
-    part["type"].refuse("must be text: image_url, audio, video and file parts are not supported");
+    part["type"].refuse("must be text, an image or a video: audio and other files are not supported");
   }
-  return fmt::format("[{:.64} left out: only text can be read]", type);
+  return fmt::format("[{:.64} left out: it cannot be read]", type);
 }
 
 std::string read_content(const Field& content, Attachments attachments, std::string_view separator) {
@@ -100,7 +102,7 @@ std::string read_content(const Field& content, Attachments attachments, std::str
 }
 
 void append_text(std::string& text, std::string_view more, std::string_view separator) {
-  text.append(text.empty() || more.empty() ? "" : separator).append(more);
+  text.append(text.empty() || more.empty() || meets_picture(text, more) ? "" : separator).append(more);
 }
 
 std::string read_arguments(const Field& arguments) {
@@ -152,7 +154,9 @@ Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const 
   const SamplingSettings preset = chat_preset(model.chat_template.release(), prompt.starts_in_reasoning);
   Job job{.request = read_generation(body, model.defaults, preset, fields),
           .thinking = describe_thinking(prompt, options, model.chat_template)};
-  job.request.prompt = model.tokenizer.encode(prompt);
+  EncodedPrompt encoded = encode_prompt(prompt, model);
+  job.request.prompt = std::move(encoded.tokens);
+  job.request.pictures = std::move(encoded.pictures);
   return {std::move(job), OutputParser(prompt.starts_in_reasoning, std::move(rules))};
 }
 

@@ -4,6 +4,7 @@
 #include "common/limits.hpp"
 #include "coordinator/api/chat.hpp"
 #include "coordinator/api/openai.hpp"
+#include "coordinator/api/pictures.hpp"
 #include "coordinator/api/routes.hpp"
 
 namespace tandem::api {
@@ -140,7 +141,7 @@ void chat_completions(const Field& body, const ServedModel& model, const std::sh
 }
 
 Json apply_template(const Field& body, const ServedModel& model) {
-  return {{"prompt", render(read_chat(body, model), model).text}};
+  return {{"prompt", spell_prompt(render(read_chat(body, model), model), model)}};
 }
 
 }  // namespace tandem::api

@@ -33,6 +33,8 @@ class Field {
 
   [[nodiscard]] bool present() const { return !value_->is_null(); }
   [[nodiscard]] const Json& json() const { return *value_; }
+  /// Such as "messages[0].content".
+  [[nodiscard]] const std::string& path() const { return path_; }
 
   [[nodiscard]] std::optional<bool> boolean() const;
   [[nodiscard]] std::optional<std::string> string() const;

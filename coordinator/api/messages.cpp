@@ -5,6 +5,7 @@
 
 #include "coordinator/api/block_reply.hpp"
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/pictures.hpp"
 #include "coordinator/api/routes.hpp"
 
 namespace tandem::api {
@@ -187,7 +188,7 @@ void messages(const Field& body, const ServedModel& model, const std::shared_ptr
 }
 
 Json count_message_tokens(const Field& body, const ServedModel& model) {
-  return {{"input_tokens", model.tokenizer.encode(render(read_chat(body, model), model)).size()}};
+  return {{"input_tokens", encode_prompt(render(read_chat(body, model), model), model).tokens.size()}};
 }
 
 }  // namespace tandem::api

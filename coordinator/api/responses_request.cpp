@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/pictures.hpp"
 #include "coordinator/api/routes.hpp"
 
 namespace tandem::api {
@@ -192,7 +193,7 @@ ResponsesRequest read_responses_request(const Field& body, const ServedModel& mo
 
 Json count_response_tokens(const Field& body, const ServedModel& model) {
   const Prompt prompt = render(read_responses_request(body, model).chat, model);
-  return {{"object", "response.input_tokens"}, {"input_tokens", model.tokenizer.encode(prompt).size()}};
+  return {{"object", "response.input_tokens"}, {"input_tokens", encode_prompt(prompt, model).tokens.size()}};
 }
 
 std::string stored_response(const http::Request& request, const ServedModel& model) {

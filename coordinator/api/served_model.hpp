@@ -16,6 +16,10 @@
 #include "coordinator/text/chat_template.hpp"
 #include "coordinator/text/tokenizer.hpp"
 
+namespace tandem::media {
+class Reader;
+}
+
 namespace tandem::api {
 
 class RequestLog;
@@ -47,6 +51,7 @@ struct ServedModel {
   std::shared_ptr<ResponseStore> responses = std::make_shared<ResponseStore>();
   std::shared_ptr<RequestLog> request_log = nullptr;
   std::vector<int> stop_tokens{};
+  std::shared_ptr<media::Reader> media = nullptr;  ///< Null without --vision.
 };
 
 }  // namespace tandem::api

@@ -33,6 +33,7 @@ constexpr int kDescriptorsToSweep = 4096;
   fcntl(lifeline, F_SETFD, 0);
   if (options.inherited_descriptor >= 0) fcntl(options.inherited_descriptor, F_SETFD, 0);
   if (options.capture_output) dup2(lifeline, STDOUT_FILENO);
+  if (options.error_descriptor >= 0) dup2(options.error_descriptor, STDERR_FILENO);
   execv(argv[0], argv);
   _exit(kExecFailed);
 }

@@ -1,0 +1,22 @@
+// Downloads what a client names, without letting the client reach into the server's own network.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "coordinator/media/settings.hpp"
+
+struct sockaddr;
+
+namespace tandem::media {
+
+/// Whether `source` begins with http:// or https://.
+bool is_web_url(std::string_view source);
+
+/// False for loopback, private, link-local, multicast and reserved addresses, also where IPv6 wraps them.
+bool is_public_address(const sockaddr& address);
+
+/// The body at `url`. Throws Error if the rules forbid it or the transfer fails.
+std::string fetch(std::string url, const FetchRules& rules);
+
+}  // namespace tandem::media

@@ -1,0 +1,98 @@
+#include "coordinator/media/reader.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.hpp"
+#include "coordinator/media/base64.hpp"
+#include "coordinator/media/codecs.hpp"
+#include "coordinator/media/fetch.hpp"
+#include "coordinator/media/resize.hpp"
+#include "coordinator/media/sizes.hpp"
+#include "coordinator/media/video.hpp"
+
+namespace tandem::media {
+namespace {
+
+std::shared_ptr<const Picture> make_picture(Size size, int frames, std::vector<std::uint8_t> rgb) {
+  const std::array shape{size.width, size.height, frames};
+  const std::uint64_t digest = XXH3_64bits_withSeed(rgb.data(), rgb.size(), XXH3_64bits(shape.data(), sizeof shape));
+  return std::make_shared<const Picture>(Picture{size.width, size.height, frames, std::move(rgb), digest});
+}
+
+/// An odd last frame is paired with itself.
+Scenes pair_up(const std::vector<Frame>& frames) {
+  Scenes scenes;
+  for (std::size_t index = 0; index < frames.size(); index += 2) {
+    const Frame& first = frames[index];
+    const Frame& second = frames[std::min(index + 1, frames.size() - 1)];
+    std::vector<std::uint8_t> rgb = first.image.rgb;
+    rgb.insert(rgb.end(), second.image.rgb.begin(), second.image.rgb.end());
+    scenes.push_back({make_picture(first.image.size, 2, std::move(rgb)), (first.seconds + second.seconds) / 2});
+  }
+  return scenes;
+}
+
+std::string_view inline_base64(std::string_view source) {
+  constexpr std::string_view kMark = ";base64,";
+  const std::string_view start = source.substr(0, 256);
+  if (start.find(':') == std::string_view::npos) return source;
+  const std::size_t mark = start.find(kMark);
+  if (!source.starts_with("data:") || mark == std::string_view::npos) {
+    throw Error("its URL is of a kind that is not read; send the file's bytes as data:image/png;base64,...");
+  }
+  return source.substr(mark + kMark.size());
+}
+
+std::size_t pixel_bytes(const Scenes& scenes) { return scenes.size() * scenes.front().picture->rgb.size(); }
+
+}  // namespace
+
+Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, Clock::time_point deadline) {
+  if (file.empty()) throw Error("it is empty");
+  if (kind == Kind::kVideo) return pair_up(decode_video(file, max_tokens, deadline));
+  Image image = decode_image(file);
+  const Size size = picture_size(image.size, max_tokens);
+  return {{make_picture(size, 1, resize(std::move(image), size).rgb)}};
+}
+
+Scenes Reader::read(Kind kind, std::string_view source, Clock::time_point deadline) {
+  const bool remote = is_web_url(source);
+  const std::string fetched = remote ? fetch(std::string(source), settings_.fetch) : "";
+  const std::string_view content = remote ? std::string_view(fetched) : inline_base64(source);
+  const XXH128_hash_t hash =
+      XXH3_128bits_withSeed(content.data(), content.size(), 2U * static_cast<unsigned>(kind) + (remote ? 1U : 0U));
+  const Key key{hash.low64, hash.high64};
+  if (std::optional<Scenes> known = recall(key)) return std::move(*known);
+
+  const std::string unpacked = remote ? "" : decode_base64(content);
+  Scenes scenes = decode_scenes(kind, remote ? fetched : unpacked, settings_.max_tokens, deadline);
+  remember(key, scenes);
+  return scenes;
+}
+
+std::optional<Scenes> Reader::recall(Key key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = index_.find(key);
+  if (found == index_.end()) return std::nullopt;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->scenes;
+}
+
+void Reader::remember(Key key, const Scenes& scenes) {
+  const std::scoped_lock lock(mutex_);
+  if (index_.contains(key) || pixel_bytes(scenes) > settings_.cache_bytes) return;
+  entries_.push_front({key, scenes});
+  index_[key] = entries_.begin();
+  bytes_ += pixel_bytes(scenes);
+  while (bytes_ > settings_.cache_bytes) {
+    bytes_ -= pixel_bytes(entries_.back().scenes);
+    index_.erase(entries_.back().key);
+    entries_.pop_back();
+  }
+}
+
+}  // namespace tandem::media

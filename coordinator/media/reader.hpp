@@ -1,0 +1,58 @@
+// Turns a client's picture or video into what the vision tower reads.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/picture.hpp"
+#include "coordinator/media/settings.hpp"
+
+namespace tandem::media {
+
+enum class Kind : std::uint8_t { kPicture, kVideo };
+
+/// A still picture, or two frames of a video.
+struct Scene {
+  std::shared_ptr<const Picture> picture;
+  double seconds = 0;  ///< Midway between the frames.
+};
+
+using Scenes = std::vector<Scene>;
+
+/// Throws Error, whose text calls the file "it".
+Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, Clock::time_point deadline);
+
+/// Remembers the latest results, as clients send their whole history with each turn. Threads may share one.
+class Reader {
+ public:
+  explicit Reader(Settings settings) : settings_(std::move(settings)) {}
+
+  /// `source` is a data URL, bare base64 or a web URL. What a web URL holds may change, so it is fetched each time.
+  /// Throws as `decode_scenes` does.
+  Scenes read(Kind kind, std::string_view source, Clock::time_point deadline);
+
+ private:
+  using Key = std::pair<std::uint64_t, std::uint64_t>;
+  struct Entry {
+    Key key;
+    Scenes scenes;
+  };
+
+  std::optional<Scenes> recall(Key key);
+  void remember(Key key, const Scenes& scenes);
+
+  Settings settings_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;  ///< The most recently used first.
+  std::map<Key, std::list<Entry>::iterator> index_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace tandem::media
