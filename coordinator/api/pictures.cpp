@@ -45,8 +45,8 @@ struct Enclosure {
 std::string_view find_source(const Json& value, int depth = 0) {
   if (value.is_string()) return value.get_ref<const std::string&>();
   if (!value.is_object() || depth > 1) return {};
-  for (const char* name : {"image_url", "video_url", "source", "image", "video", "input_video", "file", "url", "data",
-                           "file_data"}) {
+  for (const char* name :
+       {"image_url", "video_url", "source", "image", "video", "input_video", "file", "url", "data", "file_data"}) {
     const auto member = value.find(name);
     if (member == value.end()) continue;
     if (const std::string_view source = find_source(*member, depth + 1); !source.empty()) return source;
@@ -197,7 +197,8 @@ std::string spell_prompt(const MarkedText& prompt, const ServedModel& model) {
   walk(
       prompt, [&](std::string_view text, AddedTokens /*allowed*/) { spelled += text; },
       [&](const Enclosure& picture) {
-        spelled += model.media ? fmt::format("{}{}{}", kVisionStart, picture.pad(), kVisionEnd) : without_vision(picture);
+        spelled +=
+            model.media ? fmt::format("{}{}{}", kVisionStart, picture.pad(), kVisionEnd) : without_vision(picture);
       });
   return spelled;
 }

@@ -107,9 +107,14 @@ http::Response json_response(const Json& body) { return {.body = to_text(body)};
 Json model_card(const ServedModel& model, std::int64_t created) {
   const int window = model.cluster.memory.max_context;
   Json inputs = model.media ? Json::array({"text", "image", "video"}) : Json::array({"text"});
-  return {{"id", model.id},          {"object", "model"},        {"created", created},         {"owned_by", "tandem"},
-          {"max_model_len", window}, {"context_length", window}, {"meta", {{"n_ctx", window}}},
- {"architecture", {{"input_modalities", std::move(inputs)}}}};
+  return {{"id", model.id},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "tandem"},
+          {"max_model_len", window},
+          {"context_length", window},
+          {"meta", {{"n_ctx", window}}},
+          {"architecture", {{"input_modalities", std::move(inputs)}}}};
 }
 
 }  // namespace

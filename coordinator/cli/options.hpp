@@ -9,6 +9,7 @@
 #include "coordinator/cli/flags.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/speculation.hpp"
+#include "coordinator/media/settings.hpp"
 
 namespace tandem::cli {
 
@@ -31,6 +32,7 @@ struct ServeOptions : ModelOptions {
   api::StoreLimits response_store;
   std::string request_log;  ///< A path, or empty.
   api::RequestDefaults defaults;
+  media::Settings media;  ///< In force if the cluster loads the vision tower.
 };
 
 struct BenchOptions : ModelOptions {

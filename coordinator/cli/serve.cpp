@@ -10,6 +10,7 @@
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/model_setup.hpp"
 #include "coordinator/cli/stop_request.hpp"
+#include "coordinator/cli/vision_flags.hpp"
 #include "coordinator/engine/engine.hpp"
 
 namespace tandem::cli {
@@ -71,7 +72,8 @@ class Coordinator {
     engine::Engine& engine = start_engine(*file, text, tokenizer);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
-                   std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens});
+                   std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
+                   make_media_reader(options_)});
     log_summary(id);
   }
 

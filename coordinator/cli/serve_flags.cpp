@@ -1,5 +1,6 @@
 #include "common/limits.hpp"
 #include "coordinator/cli/options.hpp"
+#include "coordinator/cli/vision_flags.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -35,6 +36,7 @@ void add_serve_flags(Flags& flags, ServeOptions& options) {
   add_memory_flags(flags, options);
   add_cache_flags(flags, options);
   add_speculation_flags(flags, options);
+  add_vision_flags(flags, options);
   add_request_flags(flags, options.defaults);
 }
 

@@ -31,7 +31,7 @@ class Process {
     std::vector<std::string> arguments;
     int inherited_descriptor = -1;  ///< Stays open in the child, under the same number.
     bool capture_output = false;    ///< Keep its standard output for read_output().
-    int error_descriptor = -1;  ///< Becomes its standard error.
+    int error_descriptor = -1;      ///< Becomes its standard error.
   };
 
   Process(const std::filesystem::path& program, const Options& options);

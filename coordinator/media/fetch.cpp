@@ -32,10 +32,20 @@ struct Block {
 };
 
 // From IANA's registries of special-purpose addresses.
-constexpr auto kSpecialV4 = std::to_array<Block>(
-    {{{0}, 8}, {{10}, 8}, {{100, 64}, 10}, {{127}, 8}, {{169, 254}, 16}, {{172, 16}, 12}, {{192, 0, 0}, 24},
-     {{192, 0, 2}, 24}, {{192, 88, 99}, 24}, {{192, 168}, 16}, {{198, 18}, 15}, {{198, 51, 100}, 24},
-     {{203, 0, 113}, 24}, {{224}, 3}});
+constexpr auto kSpecialV4 = std::to_array<Block>({{{0}, 8},
+                                                  {{10}, 8},
+                                                  {{100, 64}, 10},
+                                                  {{127}, 8},
+                                                  {{169, 254}, 16},
+                                                  {{172, 16}, 12},
+                                                  {{192, 0, 0}, 24},
+                                                  {{192, 0, 2}, 24},
+                                                  {{192, 88, 99}, 24},
+                                                  {{192, 168}, 16},
+                                                  {{198, 18}, 15},
+                                                  {{198, 51, 100}, 24},
+                                                  {{203, 0, 113}, 24},
+                                                  {{224}, 3}});
 constexpr Block kGlobalV6{{0x20}, 3};
 /// Protocol assignments with Teredo, documentation, 6to4, and documentation again.
 constexpr auto kSpecialV6 =
@@ -115,7 +125,8 @@ class Transfer {
 
   [[nodiscard]] std::string explain(CURLcode result) const {
     if (result == CURLE_COULDNT_CONNECT && refused_address_) {
-      return fmt::format("{:.100} has a private address; send it inline, or name the host in --vision-url-hosts", host_);
+      return fmt::format("{:.100} has a private address; send it inline, or name the host in --vision-url-hosts",
+                         host_);
     }
     if (result == CURLE_FILESIZE_EXCEEDED || result == CURLE_WRITE_ERROR) {
       return fmt::format("it has more than {} bytes, the limit that --vision-url-mib sets", rules_.max_bytes);

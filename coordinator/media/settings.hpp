@@ -21,7 +21,7 @@ struct FetchRules {
 };
 
 struct Settings {
-  int max_tokens = 4096;                ///< Of a picture, or of two frames of a video.
+  int max_tokens = 4096;                 ///< Of a picture, or of two frames of a video.
   std::size_t cache_bytes = 1UL << 30U;  ///< A token's pixels take 3 KiB, so this holds a full context of pictures.
   FetchRules fetch{};
 };

@@ -109,7 +109,8 @@ std::vector<Frame> decode_video(std::string_view file, int max_tokens, Clock::ti
         frames.empty() ? frame_size(image->size, static_cast<int>(indices.size()), max_tokens) : frames[0].image.size;
     frames.push_back({resize(std::move(*image), size), index / survey.rate()});
   }
-  if (frames.empty() || frames.size() + 1 < indices.size()) throw Error("many of its frames are damaged; encode it again");
+  if (frames.empty() || frames.size() + 1 < indices.size())
+    throw Error("many of its frames are damaged; encode it again");
   return frames;
 }
 
