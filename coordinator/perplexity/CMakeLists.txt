@@ -1,0 +1,1 @@
+tandem_library(tandem_perplexity SOURCES *.cpp LINKS tandem_cluster)
