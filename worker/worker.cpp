@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "common/model/quantized_model.hpp"
 #include "common/model/synthetic_model.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "proto/encoding.hpp"
@@ -61,7 +62,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   settings_ = command;
   std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
                                                                  : open_model(command.model_path, command.mtp_path);
-  file_ = std::make_shared<FingerprintedFile>(std::move(file));
+  file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
   loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary,
                                           command.yarn_factor);
   const ShardShape& shape = loader_->shape();

@@ -1,6 +1,8 @@
 #include "common/model/checks.hpp"
 
 #include <algorithm>
+#include <cctype>
+#include <limits>
 
 #include "common/error.hpp"
 #include "common/model/mapped_file.hpp"
@@ -66,6 +68,73 @@ void complete_text_assets(const std::filesystem::path& model, const ModelConfig&
   }
   std::sort(stops.begin(), stops.end());
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
+
+void throw_unknown_type(const std::filesystem::path& model, const std::string& tensor, const std::string& type) {
+  throw Error(model.string() + " stores tensor " + tensor + " as " + type +
+              ", which Tandem does not read. Use another quantization of the model.");
+}
+
+void check_shape(const std::filesystem::path& model, const std::string& tensor, std::pair<int, int> stored,
+                 std::pair<int, int> wanted) {
+  if (stored == wanted) return;
+  const auto text = [](auto shape) { return std::to_string(shape.first) + " x " + std::to_string(shape.second); };
+  throw Error(model.string() + " does not fit the model's geometry: tensor " + tensor + " is " + text(stored) +
+              ", not " + text(wanted) + ".");
+}
+
+void check_count(const std::filesystem::path& model, const std::string& tensor, std::uint64_t stored,
+                 std::uint64_t wanted) {
+  if (stored == wanted) return;
+  throw Error(model.string() + " does not fit the model's geometry: tensor " + tensor + " has " +
+              std::to_string(stored) + " values, not " + std::to_string(wanted) + ".");
+}
+
+std::pair<int, int> rows_and_columns(const std::filesystem::path& model, const std::string& tensor,
+                                     const std::vector<std::uint64_t>& shape) {
+  constexpr std::uint64_t kLimit = std::numeric_limits<int>::max();
+  std::uint64_t rows = 1;
+  std::uint64_t columns = 1;
+  for (const std::uint64_t size : shape) {
+    rows *= columns;
+    columns = size;
+    if (rows > kLimit || columns > kLimit) throw_damaged(model, "tensor " + tensor + " has an impossible shape");
+  }
+  return {static_cast<int>(rows), static_cast<int>(columns)};
+}
+
+std::filesystem::path sibling_file(const std::filesystem::path& folder, const std::string& name,
+                                   const std::filesystem::path& model) {
+  constexpr std::string_view kForbidden("/\\\0", 3);
+  if (name.empty() || name == "." || name == ".." || name.find_first_of(kForbidden) != std::string::npos) {
+    throw_damaged(model, "it names a file elsewhere, '" + name + "'");
+  }
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / name, ignored)) {
+    throw Error((folder / name).string() + " is missing. Put all files of the model in one folder.");
+  }
+  return folder / name;
+}
+
+bool is_listed(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool has_extension(const std::filesystem::path& path, std::string_view extension) {
+  return std::ranges::equal(path.extension().native(), extension, {}, [](unsigned char c) { return std::tolower(c); });
+}
+
+std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
+                                                        std::string_view extension) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code cause;
+  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder, cause)) {
+    if (has_extension(path, extension) && !path.filename().native().starts_with('.')) paths.push_back(path);
+  }
+  if (cause) throw Error("Cannot read " + folder.string() + ": " + cause.message() + ".");
+  std::ranges::sort(paths);
+  return paths;
 }
 
 std::pair<std::string, std::string> split_merge(const std::filesystem::path& model, const std::string& merge) {

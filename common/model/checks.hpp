@@ -1,8 +1,11 @@
 // What every reader checks, whatever the format. `model` is the path that errors name.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "common/model/model_file.hpp"
 
@@ -26,6 +29,34 @@ void check_geometry(const std::filesystem::path& model, const ModelConfig& confi
 
 /// Checks the ids against the model's tables, and adds the stop tokens that files often leave out.
 void complete_text_assets(const std::filesystem::path& model, const ModelConfig& config, TextAssets& assets);
+
+/// `type` is as the file spells it.
+[[noreturn]] void throw_unknown_type(const std::filesystem::path& model, const std::string& tensor,
+                                     const std::string& type);
+
+// These throw Error for a tensor that is not as the geometry needs it. Shapes are rows and columns.
+void check_shape(const std::filesystem::path& model, const std::string& tensor, std::pair<int, int> stored,
+                 std::pair<int, int> wanted);
+void check_count(const std::filesystem::path& model, const std::string& tensor, std::uint64_t stored,
+                 std::uint64_t wanted);
+
+/// A tensor's shape as a matrix: all dimensions but the last count as rows.
+std::pair<int, int> rows_and_columns(const std::filesystem::path& model, const std::string& tensor,
+                                     const std::vector<std::uint64_t>& shape);
+
+/// The file in `folder` that a header of `model` names. Throws Error if it is missing, or if `name` leads elsewhere.
+std::filesystem::path sibling_file(const std::filesystem::path& folder, const std::string& name,
+                                   const std::filesystem::path& model);
+
+/// Whether its folder lists it, even as a link that leads nowhere.
+bool is_listed(const std::filesystem::path& path);
+
+/// In either case. `extension` is in lower case, with its dot.
+bool has_extension(const std::filesystem::path& path, std::string_view extension);
+
+/// Sorted, and without hidden files.
+std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
+                                                        std::string_view extension);
 
 /// Splits a merge that is written as "left right".
 std::pair<std::string, std::string> split_merge(const std::filesystem::path& model, const std::string& merge);

@@ -318,7 +318,7 @@ constexpr auto kFormats = std::to_array<Format>({
 
 std::size_t format_index(BlockType type) { return std::ranges::find(kFormats, type, &Format::type) - kFormats.begin(); }
 
-using Levels = std::array<float, 256>;
+}  // namespace
 
 Levels levels_of(const Coding& coding) {
   constexpr std::array<float, 8> kE2m1{0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
@@ -331,8 +331,6 @@ Levels levels_of(const Coding& coding) {
   }
   return levels;
 }
-
-}  // namespace
 
 std::optional<Coding> coding_of(BlockType type) {
   const std::size_t index = format_index(type);

@@ -31,6 +31,9 @@ struct Coding {
 
 [[nodiscard]] std::optional<Coding> coding_of(BlockType type);
 
+using Levels = std::array<float, 256>;  ///< By code.
+[[nodiscard]] Levels levels_of(const Coding& coding);
+
 inline constexpr std::size_t kCodeGroupValues = 16;
 
 struct CodeGroup {

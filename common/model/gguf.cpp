@@ -148,7 +148,7 @@ std::filesystem::path existing_part(const std::filesystem::path& path, int numbe
 GgufFile::GgufFile(const std::filesystem::path& path) : file_(path) {
   constexpr std::string_view kMagic = "GGUF";
   if (!kMagic.starts_with(file_.text().substr(0, kMagic.size()))) {
-    throw Error(path.string() + " is not a GGUF file. Give a GGUF file or a folder of safetensors files.");
+    throw Error(path.string() + " is not a GGUF file. A MODEL is a GGUF file, a .ninfer file or a safetensors folder.");
   }
   Cursor cursor(file_, kMagic.size());
   if (const auto version = cursor.read<std::uint32_t>(); version != 2 && version != 3) {

@@ -41,11 +41,13 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
 }
 
 std::span<const std::byte> MappedFile::slice(std::uint64_t offset, std::uint64_t bytes) const {
-  if (offset > size_ || bytes > size_ - offset) {
-    throw Error(path_.string() + " is truncated: its header needs more than the " + std::to_string(size_) +
-                " bytes it has. Download it again.");
-  }
+  if (offset > size_ || bytes > size_ - offset) throw_truncated(*this);
   return {data_.get() + offset, bytes};
+}
+
+void throw_truncated(const MappedFile& file) {
+  throw Error(file.path().string() + " is truncated: its header needs more than the " + std::to_string(file.size()) +
+              " bytes it has. Download it again.");
 }
 
 void throw_damaged(const std::filesystem::path& path, std::string_view problem) {

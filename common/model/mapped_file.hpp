@@ -28,6 +28,8 @@ class MappedFile {
   std::size_t size_ = 0;
 };
 
+[[noreturn]] void throw_truncated(const MappedFile& file);
+
 /// Throws Error for a file whose contents contradict its format.
 [[noreturn]] void throw_damaged(const std::filesystem::path& path, std::string_view problem);
 

@@ -1,25 +1,49 @@
 #include "common/model/model_file.hpp"
 
 #include "common/error.hpp"
+#include "common/model/checks.hpp"
 #include "common/model/gguf_model.hpp"
-#include "common/model/safetensors_model.hpp"
+#include "common/model/ninfer/container.hpp"
+#include "common/model/ninfer/model.hpp"
+#include "common/model/safetensors/model.hpp"
 
 namespace tandem {
+namespace {
 
-std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path, const std::filesystem::path& mtp_path) {
+namespace fs = std::filesystem;
+
+[[noreturn]] void throw_without_config(const fs::path& folder) {
+  const std::string advice = "Give a whole safetensors folder, or a GGUF or .ninfer file itself";
+  for (const std::string_view extension : {".gguf", ".ninfer"}) {
+    for (const fs::path& path : files_with_extension(folder, extension)) {
+      if (path.filename().native().starts_with("mmproj")) continue;
+      throw Error(folder.string() + " has no config.json. " + advice + ", such as " + path.string());
+    }
+  }
+  throw Error(folder.string() + " has no config.json. " + advice + ".");
+}
+
+void refuse_mtp_file(const fs::path& mtp_path) {
+  if (!mtp_path.empty()) throw Error(mtp_path.string() + " can supply the MTP layer only to a GGUF model.");
+}
+
+}  // namespace
+
+std::unique_ptr<ModelFile> open_model(const fs::path& path, const fs::path& mtp_path) {
   std::error_code cause;
-  const std::filesystem::file_status status = std::filesystem::status(path, cause);
+  const fs::file_status status = fs::status(path, cause);
   if (cause) throw Error("Cannot read " + path.string() + ": " + cause.message() + ".");
 
-  const bool is_shard = path.extension() == ".safetensors";
-  if (!is_shard && !std::filesystem::is_directory(status)) return open_gguf_model(path, mtp_path);
-
-  const std::filesystem::path folder = is_shard ? std::filesystem::absolute(path).parent_path() : path;
-  if (!std::filesystem::exists(folder / "config.json", cause)) {
-    throw Error(folder.string() + " has no config.json. Give a whole safetensors folder, or a GGUF file itself.");
+  if (fs::is_directory(status) || has_extension(path, ".safetensors")) {
+    const fs::path folder = fs::is_directory(status) ? path : fs::absolute(path).parent_path();
+    if (!is_listed(folder / "config.json")) throw_without_config(folder);
+    refuse_mtp_file(mtp_path);
+    return safetensors::open(folder);
   }
-  if (!mtp_path.empty()) throw Error(mtp_path.string() + " can supply the MTP layer only to a GGUF model.");
-  return open_safetensors_model(folder);
+  const MappedFile file(path);
+  if (!ninfer::has_magic(file)) return open_gguf_model(path, mtp_path);
+  refuse_mtp_file(mtp_path);
+  return ninfer::open(file);
 }
 
 }  // namespace tandem

@@ -55,6 +55,13 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
   flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8", "rk8v4", "rk4v4"},
                "How keys and values are stored; bf16 means f16 [int8]");
   add_rope_flags(flags, options.cluster.model.yarn_factor);
+  flags.custom(
+      "--quantize", "4|6|8",
+      [&bits = options.cluster.model.quantize_bits](const std::string& text) {
+        if (text != "4" && text != "6" && text != "8") throw BadFlag("must be 4, 6 or 8");
+        bits = std::stoi(text);
+      },
+      "Round BF16, F16 and F32 matrices to this many bits while they load [off]");
   flags.automatic("--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
   flags.automatic("--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
   flags.automatic("--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");

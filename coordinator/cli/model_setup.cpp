@@ -23,8 +23,9 @@ std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement
 
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
   cluster::ClusterOptions& cluster = options.cluster;
+  const bool with_projector = cluster.model.vision_cells > 0 && cluster.model.mmproj_path.empty();
   cluster.model.model_path =
-      hub::resolve_model(options.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib));
+      hub::resolve_model(options.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib), with_projector);
   return open_model(cluster.model.model_path, cluster.model.mtp_path);
 }
 

@@ -34,6 +34,7 @@ Script script_of(std::string_view bytes) {
 }  // namespace
 
 std::vector<int> choose_draft_vocabulary(const TextAssets& text, int size) {
+  if (!text.draft_tokens.empty()) return text.draft_tokens;
   std::vector<int> ids(text.tokens.size());
   std::iota(ids.begin(), ids.end(), 0);
   if (std::ssize(ids) <= size) return ids;

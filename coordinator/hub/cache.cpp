@@ -33,7 +33,7 @@ Cache::Cache(const fs::path& root, std::string repository) {
 fs::path Cache::model_path(const Snapshot& chosen) const {
   const fs::path folder = folder_ / "snapshots" / chosen.commit;
   const std::string& first = chosen.files.at(0).path;
-  return first.ends_with(".gguf") ? folder / first : folder;
+  return is_model_file(first) ? folder / first : folder;
 }
 
 bool Cache::has_blob(const File& file) const {

@@ -12,16 +12,19 @@
 namespace tandem::hub {
 namespace {
 
-/// Taken when no quant is named, best first. Their usual mixes hold only tensor types that Tandem reads.
-constexpr std::array kDefaultQuants{"Q4_K_M", "Q5_K_M", "Q4_K_S", "Q5_K_S", "Q6_K", "Q8_0", "BF16", "F16", "F32"};
+/// Taken when no quant is named, best first.
+constexpr std::array kDefaultQuants{"Q4_K_M", "Q4_K_XL", "Q5_K_M", "Q4_K_S", "IQ4_XS", "Q5_K_S",
+                                    "Q4_0",   "Q6_K",    "Q8_0",   "BF16",   "F16",    "F32"};
 
 constexpr std::array kFolderFiles{"config.json",           "generation_config.json", "tokenizer.json",
                                   "tokenizer_config.json", "chat_template.jinja",    "model.safetensors.index.json"};
 
 constexpr std::string_view kPartSuffix = "-00001-of-00001";
 
-/// GGUF models by their path without the part number and extension.
-using GgufModels = std::map<std::string, std::vector<File>>;
+constexpr std::string_view kNinferPart = ".NINFER.PART-";
+
+/// GGUF and .ninfer models by their path without the part number and extension.
+using Models = std::map<std::string, std::vector<File>>;
 
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
@@ -45,15 +48,16 @@ int part_count(std::string_view path) {
 /// Vision projectors, separate MTP layers and importance matrices are GGUF files too.
 bool is_gguf_model(std::string_view path) {
   const std::string name = to_upper(base_name(path));
-  return path.ends_with(".gguf") && !name.starts_with("MTP-") && !contains(name, "MMPROJ") &&
+  return name.ends_with(".GGUF") && !name.starts_with("MTP-") && !contains(name, "MMPROJ") &&
          !name.starts_with("IMATRIX") && !name.ends_with(".IMATRIX.GGUF");
 }
 
-GgufModels gguf_models(std::span<const File> files) {
-  GgufModels models;
+Models file_models(std::span<const File> files) {
+  Models models;
   for (const File& file : files) {
-    if (!is_gguf_model(file.path)) continue;
-    std::string_view stem = without_extension(file.path);
+    const std::string upper = to_upper(file.path);
+    if (!is_gguf_model(file.path) && !upper.ends_with(".NINFER") && !contains(upper, kNinferPart)) continue;
+    std::string_view stem = without_extension(file.path).substr(0, upper.find(kNinferPart));
     if (part_count(file.path) > 0) stem.remove_suffix(kPartSuffix.size());
     models[std::string(stem)].push_back(file);
   }
@@ -76,8 +80,8 @@ std::string_view quant_of(std::string_view stem) {
 }
 
 /// The models that `wanted` names: by their whole name if any, else by their quant, else by the end of their name.
-std::vector<std::string> matches(const GgufModels& models, std::string_view wanted) {
-  if (wanted.ends_with(".gguf")) wanted = without_extension(wanted);
+std::vector<std::string> matches(const Models& models, std::string_view wanted) {
+  if (is_model_file(wanted)) wanted = without_extension(wanted);
   const std::string name = to_upper(wanted);
   std::array<std::vector<std::string>, 3> found;
   for (const auto& [stem, parts] : models) {
@@ -90,7 +94,7 @@ std::vector<std::string> matches(const GgufModels& models, std::string_view want
   return closest != found.end() ? *closest : std::vector<std::string>();
 }
 
-std::vector<std::string> default_matches(const GgufModels& models) {
+std::vector<std::string> default_matches(const Models& models) {
   if (models.size() == 1) return {models.begin()->first};
   for (const char* quant : kDefaultQuants) {
     if (auto found = matches(models, quant); !found.empty()) return found;
@@ -99,7 +103,7 @@ std::vector<std::string> default_matches(const GgufModels& models) {
 }
 
 /// Each model by the shortest name that picks it.
-std::string list_quants(const GgufModels& models) {
+std::string list_quants(const Models& models) {
   std::string list;
   for (const auto& [stem, parts] : models) {
     const bool unique = matches(models, quant_of(stem)) == std::vector{stem};
@@ -114,11 +118,22 @@ void check_parts(const ModelId& id, std::span<const File> weights) {
   }
 }
 
+/// The vision projector, in F16 if there is a choice, since the tower computes in that.
+std::optional<File> projector(std::span<const File> files) {
+  for (const char* ending : {"-F16.GGUF", "-BF16.GGUF", "-Q8_0.GGUF", ".GGUF"}) {
+    for (const File& file : files) {
+      const std::string name = to_upper(file.path);
+      if (contains(name, "MMPROJ") && name.ends_with(ending) && !contains(name, "/")) return file;
+    }
+  }
+  return std::nullopt;
+}
+
 /// Empty if there are no weights.
 std::vector<File> safetensors_folder(const ModelId& id, std::span<const File> files) {
   std::vector<File> chosen;
   std::ranges::copy_if(files, std::back_inserter(chosen), [](const File& file) {
-    return file.path.ends_with(".safetensors") && !contains(file.path, "/");
+    return to_upper(file.path).ends_with(".SAFETENSORS") && !contains(file.path, "/");
   });
   if (chosen.empty()) return {};
   check_parts(id, chosen);
@@ -148,7 +163,7 @@ std::optional<ModelId> ModelId::parse(std::string_view text) {
   const std::size_t colon = text.find(':');
   const std::string_view repository = text.substr(0, colon);
   const std::size_t slash = repository.find('/');
-  if (slash == std::string_view::npos || repository.ends_with(".gguf") || repository.ends_with(".safetensors") ||
+  if (slash == std::string_view::npos || is_model_file(repository) || to_upper(repository).ends_with(".SAFETENSORS") ||
       !is_repository_word(repository.substr(0, slash)) || !is_repository_word(repository.substr(slash + 1))) {
     return std::nullopt;
   }
@@ -156,10 +171,10 @@ std::optional<ModelId> ModelId::parse(std::string_view text) {
 }
 
 std::vector<File> select_files(const ModelId& id, std::span<const File> files) {
-  const GgufModels models = gguf_models(files);
+  const Models models = file_models(files);
   if (models.empty()) {
     const std::vector<File> folder = safetensors_folder(id, files);
-    if (folder.empty()) throw Error(id.repository + " has no GGUF model and no safetensors weights");
+    if (folder.empty()) throw Error(id.repository + " has no GGUF model, .ninfer model or safetensors weights");
     if (!id.quant.empty()) throw Error(id.repository + " has no GGUF model; leave out ':" + id.quant + "'");
     return folder;
   }
@@ -169,8 +184,15 @@ std::vector<File> select_files(const ModelId& id, std::span<const File> files) {
         id.quant.empty() ? " has several models" : (found.empty() ? " has no " : " has more than one ") + id.quant;
     throw Error(id.repository + cause + "; pass " + id.repository + ":QUANT with one of " + list_quants(models));
   }
-  check_parts(id, models.at(found[0]));
-  return models.at(found[0]);
+  std::vector<File> chosen = models.at(found[0]);
+  check_parts(id, chosen);
+  if (const auto file = projector(files); file && id.with_projector) chosen.push_back(*file);
+  return chosen;
+}
+
+bool is_model_file(std::string_view path) {
+  const std::string upper = to_upper(path);
+  return upper.ends_with(".GGUF") || upper.ends_with(".NINFER");
 }
 
 void check_names(const Snapshot& snapshot) {

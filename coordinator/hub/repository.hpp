@@ -14,8 +14,9 @@ struct ModelId {
   /// Reads `owner/repo[:quant]`; nothing if `text` is not of that form.
   static std::optional<ModelId> parse(std::string_view text);
 
-  std::string repository;  ///< `owner/repo`.
-  std::string quant;       ///< Empty leaves the choice to `select_files`.
+  std::string repository;       ///< `owner/repo`.
+  std::string quant;            ///< Empty leaves the choice to `select_files`.
+  bool with_projector = false;  ///< Whether a GGUF model's mmproj file is wanted too.
 };
 
 struct File {
@@ -31,9 +32,13 @@ struct Snapshot {
   std::vector<File> files{};
 };
 
-/// The parts of one GGUF model in their order, or a safetensors folder's weights, configuration and tokenizer.
+/// The parts of one GGUF or .ninfer model in their order, or a safetensors folder's weights, configuration and
+/// tokenizer.
 /// Throws Error, with the quants on offer, unless `id` picks exactly one whole model.
 std::vector<File> select_files(const ModelId& id, std::span<const File> files);
+
+/// Whether the name is that of a GGUF or .ninfer file.
+bool is_model_file(std::string_view path);
 
 /// Throws Error if a name that the hub gave could lead out of the cache.
 void check_names(const Snapshot& snapshot);

@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Both hold only tensor types that Tandem reads, unlike the mixes with IQ types.
 constexpr const char* kLargeModel = "lmstudio-community/Qwen3.8-27B-GGUF:Q4_K_M";
 constexpr const char* kSmallModel = "unsloth/Qwen3.5-0.8B-GGUF:Q8_0";
 
@@ -36,9 +35,9 @@ class Resolver {
   /// The newest version on the hub, or else the one in the cache.
   [[nodiscard]] fs::path named() const { return from_hub(/*ask=*/false); }
 
-  /// Nobody asked for this model, so a copy in the cache is not brought up to date.
+  /// Nobody asked for this model, so a copy in the cache is not brought up to date, unless it may lack something.
   [[nodiscard]] fs::path unnamed() const {
-    const std::optional<fs::path> path = cached();
+    const std::optional<fs::path> path = id_.with_projector ? std::nullopt : cached();
     return path ? *path : from_hub(/*ask=*/true);
   }
 
@@ -98,15 +97,16 @@ std::string default_model(std::span<const std::uint64_t> gpu_bytes) {
   return fits ? kLargeModel : kSmallModel;
 }
 
-fs::path resolve_model(const std::string& model, std::span<const std::uint64_t> gpu_bytes) {
+fs::path resolve_model(const std::string& model, std::span<const std::uint64_t> gpu_bytes, bool with_projector) {
   std::error_code cause;
   if (fs::exists(model, cause)) return model;
   const std::string name = model.empty() ? default_model(gpu_bytes) : model;
-  const std::optional<ModelId> id = ModelId::parse(name);
+  std::optional<ModelId> id = ModelId::parse(name);
   if (!id) {
     throw Error(fmt::format("{}: {}. MODEL is a file, a folder or a Hugging Face id, owner/repo[:quant]", name,
                             cause ? cause.message() : "no such file or folder"));
   }
+  id->with_projector = with_projector;
   try {
     if (!model.empty()) return Resolver(*id).named();
     spdlog::info("no MODEL was given; {} suits this hardware", name);

@@ -126,7 +126,7 @@ def _add_rounded(writer: gguf.GGUFWriter, name: str, weight: torch.Tensor, confi
 
 
 @functools.cache
-def _block_pool(kind: gguf.GGMLQuantizationType, spread: float) -> tuple[torch.Tensor, torch.Tensor]:
+def block_pool(kind: gguf.GGMLQuantizationType, spread: float) -> tuple[torch.Tensor, torch.Tensor]:
     """Random blocks and their decoded values, which have a mean near 0 and a standard deviation of `spread`."""
     blocks = np.random.default_rng(0).integers(0, 256, (POOL_BLOCKS, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
     # Q4_K starts with its units of scale and of minimum, and 7.5 is the mean code. Q6_K ends with its unit of scale.
@@ -143,7 +143,7 @@ def _add_random_blocks(
     """Draws the matrix's blocks from a pool, since decoding billions of weights one by one would take minutes."""
     kind = Q6_K if name == "lm_head.weight" else Q4_K
     rows, columns = weight.shape
-    blocks, values = _block_pool(kind, deviation(name, columns))
+    blocks, values = block_pool(kind, deviation(name, columns))
     picks = torch.randint(POOL_BLOCKS, (rows * columns // K_BLOCK,), generator=generator)
     writer.add_tensor(_stored_as(name)[0], blocks.index_select(0, picks).reshape(rows, -1).numpy(), raw_dtype=kind)
 

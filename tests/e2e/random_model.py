@@ -68,8 +68,8 @@ def make_model(*, query_group: int, value_group: int, tied: bool, **sizes: Any) 
 
 
 def token_count(config: Qwen3_5TextConfig) -> int:
-    """A larger vocabulary has as much padding, and made-up tokens after TOKENS."""
-    return int(config.vocab_size) - (VOCAB_ROWS - len(TOKENS))
+    """Unless the config says, a larger vocabulary has as much padding, and made-up tokens after TOKENS."""
+    return int(getattr(config, "token_count", config.vocab_size - (VOCAB_ROWS - len(TOKENS))))
 
 
 def save_folder(model: Qwen3_5ForCausalLM, folder: Path) -> None:

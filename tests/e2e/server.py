@@ -19,6 +19,7 @@ import requests
 
 LAUNCH = shlex.split(os.environ.get("TANDEM_LAUNCH", "")) or [str(Path(__file__).parents[2] / "scripts/launch-tp2.sh")]
 EXTRA_FLAGS = shlex.split(os.environ.get("TANDEM_FLAGS", ""))
+PROGRAMS = Path(os.environ.get("TANDEM_BUILD_DIR", Path(__file__).parents[2] / "build")) / "bin"
 TIMEOUT_SECONDS = 300
 
 

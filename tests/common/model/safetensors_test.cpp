@@ -97,6 +97,25 @@ TEST_CASE_FIXTURE(Checkpoint, "text assets are gathered from all of a checkpoint
   CHECK(open_model(path())->text_assets().chat_template == "from its own file");
 }
 
+TEST_CASE_FIXTURE(Checkpoint, "files that went through Windows open") {
+  const std::string mark = "\xEF\xBB\xBF";
+  write("config.json", mark + "{\r\n" + R"("model_type": "qwen3_5_text", )" + kGeometry + "\r\n}\r\n");
+  write("chat_template.jinja", mark + "one\r\ntwo");
+  fs::rename(path() / "model.safetensors", path() / "MODEL.SAFETENSORS");
+  const auto model = open_model(path() / "MODEL.SAFETENSORS");
+  CHECK(model->text_assets().chat_template == "one\ntwo");
+  CHECK(model->values("embed_tokens.weight", 16) == counting(16));
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "a tensor of an unknown type is named when it is needed") {
+  write("model.safetensors", shard("model.embed_tokens.weight", "F8_E5M2", "[1, 8]", "12345678"));
+  check_error([&] { return open_model(path())->matrix("embed_tokens.weight", 1, 8); },
+              "embed_tokens.weight as F8_E5M2");
+  write("model.safetensors", shard("model.embed_tokens.weight", "F8_E4M3", "[1, 8]", "12345678"));
+  check_error([&] { return open_model(path())->matrix("embed_tokens.weight", 1, 8); },
+              "no tensor embed_tokens.weight_scale");
+}
+
 TEST_CASE("an unusable safetensors folder is refused with the cause") {
   const auto check_file = [](const std::string& name, const std::string& bytes, const char* mention) {
     const Checkpoint checkpoint;
@@ -108,16 +127,27 @@ TEST_CASE("an unusable safetensors folder is refused with the cause") {
   check_file("model.safetensors", intact.substr(0, 20), "truncated");
   check_file("model.safetensors", "", "truncated");
   check_file("model.safetensors", shard("x", "F32", "[1]", "12345678"), "does not fit its shape");
-  check_file("model.safetensors", shard("x", "F32", "[-1]", "1234"), "impossible shape");
-  check_file("model.safetensors", shard("x", "F8_E4M3", "[1]", "1"), "quantized (x is F8_E4M3)");
+  check_file("model.safetensors", shard("x", "F32", "[-1]", "1234"), "is -1");
+  check_file("model.safetensors", shard("x", "F32", "[65536, 65536, 1]", "1234"), "impossible shape");
+  check_file("model.safetensors.index.json", R"({"weight_map": {"x": "../model.safetensors"}})", "elsewhere");
   check_file("model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "LFS");
   check_file("config.json", R"({"model_type": "qwen3_5_moe"})", "qwen3_5_moe");
   check_file("config.json", "{", "config.json is damaged");
   check_file("tokenizer.json", R"({"model": {"vocab": {"a": 8}}})", "no embedding row");
 
   const Checkpoint checkpoint;
-  checkpoint.write_config(R"(, "quantization_config": {"quant_method": "awq"})");
-  check_refused(checkpoint.path(), "quantized (awq)");
+  const auto check_scheme = [&](const std::string& settings, const char* mention) {
+    checkpoint.write_config(R"(, "quantization_config": {)" + settings + "}");
+    check_refused(checkpoint.path(), mention);
+  };
+  check_scheme(R"("quant_method": "bitsandbytes")", "bitsandbytes");
+  check_scheme(R"("quant_method": "awq", "version": "gemv")", "gemv");
+  check_scheme(R"("quant_method": "gptq", "checkpoint_format": "marlin")", "marlin");
+  check_scheme(R"("quant_method": "compressed-tensors",
+    "transform_config": {"config_groups": {"R4": {"apply": [{"location": "input"}]}}})",
+               "transform");
+  checkpoint.write_config(R"(, "hidden_size": 4294967298)");
+  check_refused(checkpoint.path(), "4294967298");
   checkpoint.write_config(R"(, "rope_parameters": {"rope_type": "yarn"})");
   check_refused(checkpoint.path(), "yarn");
   check_refused(ModelFolder().path(), "no config.json");

@@ -50,13 +50,28 @@ TEST_CASE("a quant picks one GGUF model") {
   CHECK_THROWS_WITH(select("BF16", {paths[1]}), Contains("lacks other parts"));
 }
 
+TEST_CASE("a .ninfer model comes with its parts") {
+  CHECK(select("", {"README.md", "m.ninfer.part-0001", "m.ninfer", "m.ninfer.conversion.json"}) ==
+        "m.ninfer m.ninfer.part-0001");
+  CHECK(select("nvfp4", {"qwen3_8_27b.ninfer", "qwen3_8_27b_nvfp4.NINFER"}) == "qwen3_8_27b_nvfp4.NINFER");
+  CHECK_FALSE(ModelId::parse("models/absent.ninfer"));
+}
+
+TEST_CASE("the vision projector is fetched only when it is wanted") {
+  const std::vector<File> files{{"m-Q8_0.gguf"}, {"mmproj-BF16.gguf"}, {"mmproj-F16.gguf"}, {"mmproj-F32.gguf"}};
+  CHECK(select_files({"o/r", ""}, files).size() == 1);
+  const std::vector<File> chosen = select_files({"o/r", "", true}, files);
+  REQUIRE(chosen.size() == 2);
+  CHECK(chosen[1].path == "mmproj-F16.gguf");
+}
+
 TEST_CASE("a safetensors folder needs its configuration and tokenizer") {
   const std::vector<std::string> paths{"README.md", "config.json", "model.safetensors", "tokenizer.json",
                                        "other/model.safetensors"};
   CHECK(select("", paths) == "tokenizer.json config.json model.safetensors");
   CHECK_THROWS_WITH(select("Q8_0", paths), Contains("leave out ':Q8_0'"));
   CHECK_THROWS_WITH(select("", {"config.json", "model.safetensors"}), Contains("no tokenizer.json"));
-  CHECK_THROWS_WITH(select("", {"README.md"}), Contains("no GGUF model and no safetensors"));
+  CHECK_THROWS_WITH(select("", {"README.md"}), Contains("no GGUF model, .ninfer model or safetensors"));
 }
 
 TEST_CASE("names that would leave the cache are refused") {

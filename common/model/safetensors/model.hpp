@@ -5,9 +5,9 @@
 
 #include "common/model/model_file.hpp"
 
-namespace tandem {
+namespace tandem::safetensors {
 
 /// Opens a Hugging Face checkpoint: config.json, the safetensors shards and the tokenizer's files.
-std::unique_ptr<ModelFile> open_safetensors_model(const std::filesystem::path& folder);
+std::unique_ptr<ModelFile> open(const std::filesystem::path& folder);
 
-}  // namespace tandem
+}  // namespace tandem::safetensors
