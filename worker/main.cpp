@@ -14,9 +14,10 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
-#include "common/metrics/metrics.hpp"
 #include "kernels/cuda/devices.hpp"
 #include "proto/channel.hpp"
+#include "worker/doctor/doctor.hpp"
+#include "worker/metrics/meters.hpp"
 #include "worker/worker.hpp"
 
 namespace tandem::worker {
@@ -29,15 +30,20 @@ constexpr std::chrono::microseconds kGpuSpin{2000};
 
 struct Flags {
   bool list_devices = false;
+  bool doctor = false;
+  std::vector<int> doctor_devices;
   std::string endpoint;
   DeviceOptions device{.backend = "cpu", .kernels = "auto"};
+  std::string metrics_host = "127.0.0.1";
   int metrics_port = 0;
+  std::string log_format = "text";
   pid_t parent = 0;
 };
 
 void declare_flags(CLI::App& app, Flags& flags) {
   CLI::App* task = app.add_option_group("Task")->require_option(1);
   task->add_flag("--list-devices", flags.list_devices, "Print the usable GPUs as JSON");
+  task->add_flag("--doctor", flags.doctor, "Check the machine, for `tandem doctor`");
   CLI::Option* endpoint = task->add_option("--endpoint", flags.endpoint, "Serve the coordinator at this ipc:// path");
 
   DeviceOptions& device = flags.device;
@@ -47,7 +53,10 @@ void declare_flags(CLI::App& app, Flags& flags) {
   app.add_option("--device", device.device, "The GPU's index");
   app.add_option("--kernels", device.kernels, "The GPU's kernels")->check(CLI::IsMember({"auto", "native", "volta"}));
   app.add_option("--shared-fd", device.shared_fd, "A memory file that all ranks have open");
-  app.add_option("--metrics-port", flags.metrics_port, "The loopback port of /metrics; 0 takes any free one");
+  app.add_option("--metrics-host", flags.metrics_host, "The address of /metrics");
+  app.add_option("--metrics-port", flags.metrics_port, "The port of /metrics; 0 takes any free one");
+  app.add_option("--log-format", flags.log_format, "Of the log's lines")->check(CLI::IsMember({"text", "json"}));
+  app.add_option("--doctor-devices", flags.doctor_devices, "The GPUs to check");
   endpoint->needs(app.add_option("--parent-pid", flags.parent, "The coordinator, with which this process ends"));
 }
 
@@ -84,15 +93,6 @@ void end_only_with(pid_t parent) {
   for (const int signal : {SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
-std::unique_ptr<http::Server> serve_metrics(int port) {
-  try {
-    return metrics::serve("127.0.0.1", port);
-  } catch (const Error& error) {
-    throw Error(std::string("cannot serve /metrics; give another --worker-metrics-port, or 0 for any: ") +
-                error.what());
-  }
-}
-
 /// Answers the coordinator's commands.
 class Service {
  public:
@@ -112,31 +112,28 @@ class Service {
 
  private:
   void start() {
-    metrics_server_ = serve_metrics(flags_.metrics_port);
+    meters_.emplace(flags_.metrics_host, flags_.metrics_port);
     device_ = open_device(flags_.device);
+    meters_->watch_card(*device_);
     worker_.emplace(*device_, flags_.device.rank, flags_.device.ranks);
-    reply(proto::Hello{.rank = flags_.device.rank, .metrics_url = metrics_server_->url() + "/metrics"});
+    reply(proto::Hello{.rank = flags_.device.rank, .metrics_url = meters_->url()});
   }
 
   void answer(const proto::Command& command) {
     step_ = command.step;
     if (const auto* measure = std::get_if<proto::Measure>(&command.body)) {
-      reply(worker_->measure(*measure));
+      footprint_ = worker_->measure(*measure);
+      reply(footprint_);
     } else if (const auto* load = std::get_if<proto::Load>(&command.body)) {
-      reply(worker_->load(*load, [this](double fraction) { report_progress(fraction); }));
+      proto::Ready ready = worker_->load(*load, [this](double fraction) { report_progress(fraction); });
+      meters_->note_memory(footprint_, *load, ready);
+      reply(std::move(ready));
     } else {
+      meters_->begin_step();
       proto::StepResult result = worker_->step(command);
-      count_step();
+      meters_->end_step(command, *device_);
       reply(std::move(result));
     }
-  }
-
-  void count_step() {
-    steps_.Increment();
-    saturations_.Increment(static_cast<double>(device_->backend().saturations()) - saturations_.Value());
-    const IdleTime idle = device_->idle_meter().take();
-    idle_seconds_.Increment(idle.seconds);
-    idle_gaps_.Increment(static_cast<double>(idle.gaps));
   }
 
   void report_progress(double fraction) {
@@ -159,16 +156,10 @@ class Service {
 
   const Flags& flags_;
   std::optional<proto::WorkerChannel> channel_;
-  prometheus::Counter& steps_ = metrics::counter("tandem_worker_steps_total", "Steps that this rank has carried out");
-  prometheus::Counter& saturations_ =
-      metrics::counter("tandem_worker_saturations_total", "Values clamped to the range of FP16");
-  prometheus::Counter& idle_seconds_ =
-      metrics::counter("tandem_worker_gpu_idle_seconds_total", "Time that the GPU waited between back-to-back rounds");
-  prometheus::Counter& idle_gaps_ =
-      metrics::counter("tandem_worker_gpu_idle_gaps_total", "Gaps between back-to-back rounds that were timed");
-  std::unique_ptr<http::Server> metrics_server_;
+  std::optional<Meters> meters_;
   std::unique_ptr<Device> device_;
   std::optional<Worker> worker_;
+  proto::Footprint footprint_;
   std::uint64_t step_ = 0;
   std::chrono::steady_clock::time_point last_progress_;
 };
@@ -182,7 +173,9 @@ int run(int argc, char** argv) {
     print_devices();
     return EXIT_SUCCESS;
   }
-  set_up_logging("rank " + std::to_string(flags.device.rank));
+  set_up_logging(flags.doctor ? "doctor" : "rank " + std::to_string(flags.device.rank));
+  if (flags.doctor) return doctor::examine(flags.doctor_devices) ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (flags.log_format == "json") log_as_json();
   if (flags.device.rank >= flags.device.ranks) throw Error("--rank must be less than --ranks");
   if (flags.device.rank == 0 && flags.device.backend == "cpu" && flags.device.kernels != "auto") {
     spdlog::warn("--kernels {} is for GPUs, and has no effect on the CPU", flags.device.kernels);

@@ -21,8 +21,9 @@ prometheus::Gauge& gauge(const std::string& name, const std::string& help, const
   return prometheus::BuildGauge().Name(name).Help(help).Register(registry()).Add(labels);
 }
 
-prometheus::Histogram& histogram(const std::string& name, const std::string& help, const std::vector<double>& bounds) {
-  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry()).Add({}, bounds);
+prometheus::Histogram& histogram(const std::string& name, const std::string& help, const std::vector<double>& bounds,
+                                 const prometheus::Labels& labels) {
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry()).Add(labels, bounds);
 }
 
 http::Response scrape() {
@@ -30,9 +31,12 @@ http::Response scrape() {
           .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-std::unique_ptr<http::Server> serve(const std::string& host, int port) {
+std::unique_ptr<http::Server> serve(const std::string& host, int port, std::function<void()> refresh) {
   auto server = std::make_unique<http::Server>(host, port, http::Limits{.body_bytes = 0, .connections = 32});
-  const auto answer = [](const http::Request&, const auto& responder) { responder->send(scrape()); };
+  const auto answer = [refresh = std::move(refresh)](const http::Request&, const auto& responder) {
+    if (refresh) refresh();
+    responder->send(scrape());
+  };
   server->start({.routes = {{"GET", "/metrics", answer}}});
   return server;
 }

@@ -1,5 +1,6 @@
 #include "coordinator/cli/bench.hpp"
 #include "coordinator/cli/command_line.hpp"
+#include "coordinator/cli/doctor.hpp"
 #include "coordinator/cli/perplexity.hpp"
 #include "coordinator/cli/serve.hpp"
 
@@ -10,6 +11,7 @@ std::vector<Command> all_commands() {
       command("serve", "Serve a model over HTTP, with a web panel", add_serve_flags, serve),
       command("bench", "Time prefill and decode, with or without a model", add_bench_flags, run_bench),
       command("perplexity", "Score a text, and compare with a saved run", add_perplexity_flags, run_perplexity),
+      command("doctor", "Check the driver, the GPUs and their link", add_doctor_flags, run_doctor),
   };
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "common/http/server.hpp"
@@ -33,6 +34,8 @@ struct ServeOptions : ModelOptions {
   std::string request_log;  ///< A path, or empty.
   api::RequestDefaults defaults;
   media::Settings media;  ///< In force if the cluster loads the vision tower.
+  std::string log_format = "text";
+  std::chrono::seconds drain_timeout{30};  ///< For open requests to finish after SIGTERM.
 };
 
 struct BenchOptions : ModelOptions {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "common/log.hpp"
 #include "common/model/model_file.hpp"
 #include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
@@ -19,9 +20,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kHandlerThreads = 4;
-constexpr std::chrono::seconds kGracePeriod{30};  ///< For open requests to finish.
-constexpr std::chrono::seconds kFlushPeriod{3};   ///< For their last bytes to reach the clients.
-constexpr std::chrono::seconds kSavePeriod{15};   ///< For the cache to reach the disk.
+constexpr std::chrono::seconds kFlushPeriod{3};  ///< For the last bytes to reach the clients.
+constexpr std::chrono::seconds kSavePeriod{15};  ///< For the cache to reach the disk.
 
 engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets& text) {
   engine::Vocabulary vocabulary{.token_bytes = {}, .stop_tokens = text.stop_tokens};
@@ -79,9 +79,10 @@ class Coordinator {
 
   /// Returns the exit code.
   int shut_down() {
-    if (!faulted_) spdlog::info("Stopping; open requests have {} s, or signal again to quit", kGracePeriod.count());
+    if (!faulted_)
+      spdlog::info("Stopping; open requests have {} s, or signal again to quit", options_.drain_timeout.count());
     server_.drain();
-    if (engine_->drain(kGracePeriod)) {
+    if (engine_->drain(options_.drain_timeout)) {
       const Clock::time_point deadline = Clock::now() + kFlushPeriod;
       while (server_.open_connections() > 0 && Clock::now() < deadline) {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -133,6 +134,7 @@ class Coordinator {
 }  // namespace
 
 int serve(ServeOptions options) {
+  if (options.log_format == "json") log_as_json();
   Coordinator coordinator(std::move(options));
   coordinator.load();
   wait_for_stop_request();

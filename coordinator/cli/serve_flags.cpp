@@ -5,6 +5,8 @@
 namespace tandem::cli {
 namespace {
 
+constexpr int kSecondsPerDay = 86'400;
+
 void add_server_flags(Flags& flags, ServeOptions& options) {
   flags.group("Server");
   flags.text("--host", "ADDRESS", options.host, "Address to listen on [127.0.0.1]");
@@ -13,6 +15,11 @@ void add_server_flags(Flags& flags, ServeOptions& options) {
   flags.text("--model-id", "NAME", options.model_id, "The model's name in replies [from the file]");
   flags.whole("--max-pending-requests", options.max_pending_requests, 0, kMaxTokens,
               "Requests that may wait for a slot [64]");
+  flags.whole("--drain-timeout", options.drain_timeout, 0, kSecondsPerDay,
+              "Seconds that open requests have to finish after SIGTERM [30]");
+  flags.choice("--log-format", options.log_format, {"text", "json"}, "json makes each line an object [text]");
+  flags.text("--worker-metrics-host", "ADDRESS", options.cluster.worker_metrics_host,
+             "Address of the ranks' /metrics, which ask for no key [127.0.0.1]");
   int& metrics_port = options.cluster.worker_metrics_port;
   flags.whole("--worker-metrics-port", metrics_port, 0, kMaxPort,
               "Rank r serves /metrics on this port + r; 0 takes any free ones [--port + 1]");

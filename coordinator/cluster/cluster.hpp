@@ -26,6 +26,7 @@ struct ClusterOptions {
   std::string cache_dir{};       ///< --cache-dir, or empty.
   std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
   bool cuda_graphs = true;
+  std::string worker_metrics_host = "127.0.0.1";
   int worker_metrics_port = 0;                            ///< Rank r listens on this + r; 0 means any free port.
   std::optional<std::chrono::milliseconds> step_timeout;  ///< Unset follows the step's size.
   std::filesystem::path worker_program = default_worker_program();

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "common/error.hpp"
+#include "common/log.hpp"
 
 namespace tandem::cluster {
 namespace {
@@ -38,6 +39,8 @@ std::vector<std::string> worker_arguments(const ClusterOptions& options, int ran
   add("--device", placement.on_cpu() ? 0 : placement.devices[rank].index);
   add("--kernels", options.kernels);
   add("--shared-fd", shared_descriptor);
+  add("--log-format", logs_as_json() ? "json" : "text");
+  add("--metrics-host", options.worker_metrics_host);
   add("--metrics-port", options.worker_metrics_port == 0 ? 0 : options.worker_metrics_port + rank);
   add("--parent-pid", getpid());
   return arguments;

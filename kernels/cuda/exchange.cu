@@ -49,11 +49,14 @@ class Channel {
   __device__ uint4 receive(int sender) const {
     constexpr unsigned kPollsPerLookAtClock = 1024;
     uint4* from = place(mailbox_.rank, sender);
+    const bool keeps_time = blockIdx.x == 0 && threadIdx.x == 0;
+    const std::uint64_t start = keeps_time ? now_ns() : 0;
     std::uint64_t deadline = 0;
     for (unsigned polls = 1;; ++polls) {
       const uint4 packet = load_volatile(from);
       if (max(max(packet.x, packet.y), max(packet.z, packet.w)) != kMarker) {
         store_volatile(from, {kMarker, kMarker, kMarker, kMarker});
+        if (keeps_time) atomicAdd(mailbox_.waited_ns, now_ns() - start);
         return packet;
       }
       if (polls % kPollsPerLookAtClock == 0 && gives_up(deadline)) return {};

@@ -32,6 +32,7 @@ struct Mailbox {
   std::uint64_t patience_ns = 0;
   /// In pinned memory. Set when a wait outlasts the patience; all later waits then give up, and results are void.
   int* timed_out = nullptr;
+  unsigned long long* waited_ns = nullptr;  ///< On the device. The first thread of each exchange adds its wait.
 };
 
 /// AddNorm of the sum of all ranks' updates, for up to kChannels rows.

@@ -13,6 +13,7 @@
 #include "common/limits.hpp"
 #include "worker/device/host_group.hpp"
 #include "worker/device/lone_rank.hpp"
+#include "worker/device/metered_collective.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -57,6 +58,7 @@ class SharedMemoryCollective final : public Collective {
 
   void all_gather(const void* mine, void* all, std::size_t bytes) override { group_.all_gather(mine, all, bytes); }
   void check() override {}
+  double waited_seconds() override { return group_.waited_seconds(); }
 
  private:
   static constexpr int kPieceFloats = HostGroup::kPieceBytes / sizeof(float);
@@ -98,6 +100,8 @@ class CpuDevice final : public Device {
   [[nodiscard]] std::string kernels_name() const override { return "cpu"; }
   [[nodiscard]] std::size_t used_bytes() const override { return resident_bytes(); }
   [[nodiscard]] IdleMeter& idle_meter() override { return idle_meter_; }
+  [[nodiscard]] Traffic traffic() const override { return traffic_; }
+  [[nodiscard]] std::string bus_id() const override { return {}; }
 
   [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
     require_automatic(options);
@@ -110,9 +114,8 @@ class CpuDevice final : public Device {
       return LoneRank::connect(*backend_,
                                [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
     }
-    return {.collective = std::make_unique<SharedMemoryCollective>(*backend_, *group_),
-            .name = "shared-memory",
-            .probe = {}};
+    Connection connection{std::make_unique<SharedMemoryCollective>(*backend_, *group_), "shared-memory", {}};
+    return MeteredCollective::wrap(std::move(connection), group_->ranks(), sizeof(float), traffic_);
   }
 
   void replay(std::uint64_t /*key*/, const std::function<void()>& work) override { work(); }
@@ -122,6 +125,7 @@ class CpuDevice final : public Device {
   std::unique_ptr<kernels::Backend> backend_;
   std::optional<HostGroup> group_;
   IdleMeter idle_meter_;
+  Traffic traffic_;
 };
 
 }  // namespace

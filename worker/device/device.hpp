@@ -24,6 +24,21 @@ class Collective {
   virtual void all_gather(const void* mine, void* all, std::size_t bytes) = 0;
   /// Throws Error if an exchange failed, which voids the results since. Call it once they are downloaded.
   virtual void check() = 0;
+  /// The time spent so far in waiting for the other ranks' data, where it can be told from the exchange. It may lag.
+  virtual double waited_seconds() { return 0; }
+};
+
+/// Totals over a rank's exchanges.
+struct Traffic {
+  std::uint64_t sent_bytes = 0;
+  double waited_seconds = 0;
+};
+
+/// The time of one add_norm on the slowest rank.
+struct ProbeTimes {
+  double small_us = 0;  ///< Of a decode round's rows.
+  double bulk_us = 0;   ///< Of `bulk_rows`.
+  int bulk_rows = 0;
 };
 
 struct CollectiveOptions {
@@ -34,8 +49,9 @@ struct CollectiveOptions {
 
 struct Connection {
   std::unique_ptr<Collective> collective;
-  std::string name;   ///< As in proto::Ready.
-  std::string probe;  ///< What the start-up probe found.
+  std::string name;    ///< As in proto::Ready.
+  std::string probe;   ///< What the start-up probe found.
+  ProbeTimes times{};  ///< Of the route that was chosen, if it was probed.
 };
 
 struct DeviceOptions {
@@ -57,6 +73,9 @@ class Device {
   /// All that this rank holds of the backend's memory, with what the runtime takes for itself.
   [[nodiscard]] virtual std::size_t used_bytes() const = 0;
   [[nodiscard]] virtual IdleMeter& idle_meter() = 0;
+  [[nodiscard]] virtual Traffic traffic() const = 0;
+  /// The card's PCI address, by which NVML knows it. Empty for the CPU.
+  [[nodiscard]] virtual std::string bus_id() const = 0;
 
   /// The most of the backend's memory that connect() takes. Linear in `max_rows`.
   [[nodiscard]] virtual std::size_t collective_bytes(const CollectiveOptions& options) const = 0;

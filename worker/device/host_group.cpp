@@ -52,11 +52,13 @@ void HostGroup::barrier() {
     futex(word, FUTEX_WAKE, INT_MAX);
     return;
   }
+  const auto start = std::chrono::steady_clock::now();
   for (std::int64_t polls = 0;; ++polls) {
     const std::uint32_t seen = arrivals.load();
-    if (static_cast<std::int32_t>(seen - arrivals_due_) >= 0) return;  // The count wraps around.
+    if (static_cast<std::int32_t>(seen - arrivals_due_) >= 0) break;  // The count wraps around.
     if (polls >= kPollsBeforeSleep) futex(word, FUTEX_WAIT, seen);
   }
+  waited_ += std::chrono::steady_clock::now() - start;
 }
 
 const std::byte* HostGroup::exchange() {

@@ -1,6 +1,7 @@
 // The ranks' meeting place in host memory. CPU ranks exchange their sums here, and GPU ranks agree on a collective.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,8 +14,8 @@ namespace tandem::worker {
 /// Page-aligned memory that every rank can read and write.
 using SharedMemory = std::shared_ptr<std::byte>;
 
-/// Every rank makes the same calls in the same order. Waits have no limit, since the coordinator ends all ranks when
-/// one dies or stalls.
+/// Every rank makes the same calls in the same order. A wait spins for microseconds and then sleeps with no limit,
+/// since the coordinator ends all ranks when one dies or stalls.
 class HostGroup {
  public:
   static constexpr std::size_t kPieceBytes = std::size_t{2} << 20U;
@@ -28,6 +29,8 @@ class HostGroup {
   static constexpr std::size_t bytes_per_rank() { return 2 * kPieceBytes; }
 
   void barrier();
+  /// At all barriers so far.
+  [[nodiscard]] double waited_seconds() const { return waited_.count(); }
 
   /// Where to write this rank's piece of the next exchange.
   [[nodiscard]] std::byte* outbox() const { return pieces() + rank_ * kPieceBytes; }
@@ -61,6 +64,7 @@ class HostGroup {
   std::size_t file_bytes_ = 0;
   SharedMemory memory_;  ///< A count of arrivals at barriers, then pieces as [half][rank].
   std::uint32_t arrivals_due_ = 0;
+  std::chrono::duration<double> waited_{0};
   int half_ = 0;  ///< Two are enough, since a rank cannot finish an exchange before its peers have left the last one.
 };
 

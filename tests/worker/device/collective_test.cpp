@@ -213,6 +213,18 @@ TEST_CASE("four ranks add in rank order") {
   }));
 }
 
+TEST_CASE("a rank counts what it sends, in replays too") {
+  CHECK(run_ranks(2, [](const Rank& rank) {
+    const Connection connection = rank.device.connect(options_for("auto"));
+    const Sum sum(rank, 5, kWidth);
+    for (int i = 0; i < 3; ++i) rank.device.replay(1, [&] { connection.collective->add_norm(sum.op()); });
+    rank.device.backend().synchronize();
+    const std::size_t value_bytes = on_gpu() ? sizeof(Half) : sizeof(float);
+    expect(rank.device.traffic().sent_bytes == value_bytes * 3 * 5 * kWidth, "three exchanges of five rows");
+    rank.group.barrier();
+  }));
+}
+
 TEST_CASE("the host mailbox works" * doctest::skip(!on_gpu())) { CHECK(forced_kind_works("host")); }
 TEST_CASE("NCCL works" * doctest::skip(!on_gpu())) { CHECK(forced_kind_works("nccl")); }
 

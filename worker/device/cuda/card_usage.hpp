@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 #include "worker/device/host_group.hpp"
 
 namespace tandem::worker {
+
+/// The PCI address of a CUDA device. It needs no context.
+std::string bus_id_of(int device);
 
 /// How much of a card's memory a rank uses, its CUDA context included: the fall in free memory since before the ranks
 /// opened the card, split evenly among those that share it. The driver's own figures for each process name other

@@ -55,7 +55,7 @@ class Chooser {
   Connection choose() {
     Candidate choice = options_.kind == "auto" ? best() : forced();
     if (!choice.works()) throw Error(std::format("the GPUs cannot exchange data ({}); {}", findings_, advice()));
-    return {.collective = std::move(choice.collective), .name = choice.name, .probe = findings_};
+    return {.collective = std::move(choice.collective), .name = choice.name, .probe = findings_, .times = choice.times};
   }
 
  private:

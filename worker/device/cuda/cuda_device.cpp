@@ -7,6 +7,7 @@
 #include "worker/device/cuda/choice.hpp"
 #include "worker/device/cuda/event_idle_meter.hpp"
 #include "worker/device/lone_rank.hpp"
+#include "worker/device/metered_collective.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -37,11 +38,17 @@ RunnableGraph record(cudaStream_t stream, const std::function<void()>& work) {
   return {runnable, cudaGraphExecDestroy};
 }
 
+struct Recording {
+  RunnableGraph graph;
+  std::uint64_t sent_bytes = 0;  ///< To the other ranks, by each launch.
+};
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceOptions& options)
       : group_(options.ranks > 1 ? std::make_unique<HostGroup>(options.shared_fd, options.rank, options.ranks)
                                  : nullptr),
+        bus_id_(bus_id_of(options.device)),
         usage_(options.device, group_.get()),
         backend_(cuda::make_backend(options.device, options.kernels == "volta")),
         context_(cuda::context_of(*backend_)) {}
@@ -52,13 +59,18 @@ class CudaDevice final : public Device {
   }
   [[nodiscard]] std::size_t used_bytes() const override { return usage_.bytes(backend_->free_bytes()); }
   [[nodiscard]] IdleMeter& idle_meter() override { return idle_meter_; }
+  [[nodiscard]] Traffic traffic() const override { return traffic_; }
+  [[nodiscard]] std::string bus_id() const override { return bus_id_; }
 
   [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
     return group_ ? gpu_collective_bytes(options, group_->ranks()) : 0;
   }
 
   [[nodiscard]] Connection connect(const CollectiveOptions& options) override {
-    if (group_) return choose_gpu_collective(*backend_, *group_, options);
+    if (group_) {
+      return MeteredCollective::wrap(choose_gpu_collective(*backend_, *group_, options), group_->ranks(), sizeof(Half),
+                                     traffic_);
+    }
     Connection connection = LoneRank::connect(*backend_, [this](void* to, const void* from, std::size_t bytes) {
       cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, context_.stream));
     });
@@ -67,9 +79,14 @@ class CudaDevice final : public Device {
   }
 
   void replay(std::uint64_t key, const std::function<void()>& work) override {
-    auto graph = graphs_.find(key);
-    if (graph == graphs_.end()) graph = graphs_.emplace(key, record(context_.stream, work)).first;
-    cuda::check(cudaGraphLaunch(graph->second.get(), context_.stream));
+    const std::uint64_t sent_before = traffic_.sent_bytes;
+    auto found = graphs_.find(key);
+    if (found == graphs_.end()) {
+      RunnableGraph graph = record(context_.stream, work);
+      found = graphs_.emplace(key, Recording{std::move(graph), traffic_.sent_bytes - sent_before}).first;
+    }
+    cuda::check(cudaGraphLaunch(found->second.graph.get(), context_.stream));
+    traffic_.sent_bytes = sent_before + found->second.sent_bytes;
   }
 
   void forget_recordings() override {
@@ -79,11 +96,13 @@ class CudaDevice final : public Device {
 
  private:
   std::unique_ptr<HostGroup> group_;  ///< Null for a lone rank.
+  std::string bus_id_;
   CardUsage usage_;
   std::unique_ptr<kernels::Backend> backend_;
   const cuda::Context& context_;
   EventIdleMeter idle_meter_{context_.stream};
-  std::unordered_map<std::uint64_t, RunnableGraph> graphs_;
+  std::unordered_map<std::uint64_t, Recording> graphs_;
+  Traffic traffic_;
 };
 
 }  // namespace

@@ -10,6 +10,9 @@ namespace {
 
 namespace cuda = kernels::cuda;
 
+/// A copy between two rounds delays the second by microseconds, so the time of waiting is fetched only this often.
+constexpr std::chrono::milliseconds kCopyInterval{250};
+
 std::size_t bulk_values(const CollectiveOptions& options) {
   return static_cast<std::size_t>(options.max_rows) * options.width;
 }
@@ -41,6 +44,9 @@ void MailboxCollective::prepare() {
   turns_ = cuda::device_memory(cuda::kChannels * sizeof(unsigned));
   barrier_packets_ = cuda::device_memory(std::size_t{1 + kMaxRanks} * cuda::kPacketBytes);
   timed_out_ = cuda::pinned_memory(sizeof(int));
+  waited_ns_ = cuda::device_memory(sizeof(*mailbox_.waited_ns));
+  waited_ns_copy_ = cuda::pinned_memory(sizeof(*mailbox_.waited_ns));
+  mailbox_.waited_ns = reinterpret_cast<unsigned long long*>(waited_ns_.get());
   mailbox_.turns = reinterpret_cast<unsigned*>(turns_.get());
   mailbox_.timed_out = reinterpret_cast<int*>(timed_out_.get());
 
@@ -96,6 +102,15 @@ void MailboxCollective::check() {
   if (*static_cast<volatile int*>(mailbox_.timed_out) == 0) return;
   throw Error(std::format("another rank's data did not arrive within {:g} s",
                           static_cast<double>(mailbox_.patience_ns) / std::nano::den));
+}
+
+double MailboxCollective::waited_seconds() {
+  if (const auto now = std::chrono::steady_clock::now(); now >= next_copy_) {
+    next_copy_ = now + kCopyInterval;
+    cuda::check(cudaMemcpyAsync(waited_ns_copy_.get(), mailbox_.waited_ns, sizeof(*mailbox_.waited_ns),
+                                cudaMemcpyDeviceToHost, context_.stream));
+  }
+  return static_cast<double>(*reinterpret_cast<volatile unsigned long long*>(waited_ns_copy_.get())) / std::nano::den;
 }
 
 void MailboxCollective::meet(const cuda::Mailbox& mailbox) {

@@ -27,6 +27,7 @@ class MailboxCollective final : public Collective {
   void add_norm(const kernels::AddNorm& op) override;
   void all_gather(const void* mine, void* all, std::size_t bytes) override;
   void check() override;
+  double waited_seconds() override;
 
  private:
   void prepare();
@@ -42,6 +43,9 @@ class MailboxCollective final : public Collective {
   kernels::Memory turns_{nullptr, nullptr};
   kernels::Memory barrier_packets_{nullptr, nullptr};  ///< The one to send, then one from each rank.
   kernels::Memory timed_out_{nullptr, nullptr};
+  kernels::Memory waited_ns_{nullptr, nullptr};
+  kernels::Memory waited_ns_copy_{nullptr, nullptr};  ///< Pinned.
+  std::chrono::steady_clock::time_point next_copy_;
   kernels::cuda::Mailbox mailbox_;
 };
 

@@ -6,13 +6,6 @@
 
 namespace tandem::worker {
 
-/// The time of one add_norm on the slowest rank.
-struct ProbeTimes {
-  double small_us = 0;  ///< Of a decode round's rows.
-  double bulk_us = 0;   ///< Of `bulk_rows`.
-  int bulk_rows = 0;
-};
-
 /// The backend's memory that probe() takes while it runs.
 std::size_t probe_bytes(int width);
 

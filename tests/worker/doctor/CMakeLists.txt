@@ -1,0 +1,1 @@
+tandem_test(doctor_test SOURCES *_test.cpp LINKS tandem_worker)

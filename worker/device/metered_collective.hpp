@@ -1,0 +1,44 @@
+#pragma once
+
+#include <utility>
+
+#include "worker/device/device.hpp"
+
+namespace tandem::worker {
+
+/// Counts what another collective sends and how long it waits.
+class MeteredCollective final : public Collective {
+ public:
+  /// `value_bytes` is the size in which an update's values travel. `traffic` must outlive the result.
+  static Connection wrap(Connection connection, int ranks, std::size_t value_bytes, Traffic& traffic) {
+    connection.collective =
+        std::make_unique<MeteredCollective>(std::move(connection.collective), ranks - 1, value_bytes, traffic);
+    return connection;
+  }
+
+  MeteredCollective(std::unique_ptr<Collective> inner, int peers, std::size_t value_bytes, Traffic& traffic)
+      : inner_(std::move(inner)), peers_(peers), value_bytes_(value_bytes), traffic_(traffic) {}
+
+  void add_norm(const kernels::AddNorm& op) override {
+    traffic_.sent_bytes += peers_ * value_bytes_ * op.rows * op.norm.width;
+    inner_->add_norm(op);
+  }
+
+  void all_gather(const void* mine, void* all, std::size_t bytes) override {
+    traffic_.sent_bytes += peers_ * bytes;
+    inner_->all_gather(mine, all, bytes);
+  }
+
+  void check() override {
+    inner_->check();
+    traffic_.waited_seconds = inner_->waited_seconds();
+  }
+
+ private:
+  std::unique_ptr<Collective> inner_;
+  std::size_t peers_;
+  std::size_t value_bytes_;
+  Traffic& traffic_;
+};
+
+}  // namespace tandem::worker
