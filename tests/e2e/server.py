@@ -11,9 +11,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import requests
 
@@ -24,8 +24,12 @@ TIMEOUT_SECONDS = 300
 
 
 class Server:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
+        self.port, self.process, self._log = port, process, log
         self.url = f"http://127.0.0.1:{port}"
+
+    def log(self) -> str:
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
     def get(self, route: str) -> Any:
         return self._json(requests.get(self.url + route, timeout=TIMEOUT_SECONDS))
@@ -33,8 +37,9 @@ class Server:
     def post(self, route: str, **body: Any) -> Any:
         return self._json(requests.post(self.url + route, json=body, timeout=TIMEOUT_SECONDS))
 
-    def metric(self, name: str) -> float:
-        lines = requests.get(self.url + "/metrics", timeout=TIMEOUT_SECONDS).text.splitlines()
+    def metric(self, name: str, url: str = "") -> float:
+        """`name` includes the labels. `url` is a worker's, or else the coordinator is asked."""
+        lines = requests.get(url or self.url + "/metrics", timeout=TIMEOUT_SECONDS).text.splitlines()
         return next(float(line.split()[-1]) for line in lines if line.startswith(name + " "))
 
     def is_healthy(self) -> bool:
@@ -49,7 +54,16 @@ class Server:
         return response.json()
 
 
-def _free_port() -> int:
+def eventually(condition: Callable[[], object], seconds: float = 60) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
@@ -65,15 +79,15 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 @contextlib.contextmanager
-def serve(model: Path, *flags: object) -> Iterator[Server]:
+def serve(model: Path, *flags: object, launch: Sequence[object] = LAUNCH) -> Iterator[Server]:
     """Runs a server until the block ends, then prints its log for pytest to show beside a failure."""
-    port = _free_port()
+    port = free_port()
     defaults = ["--port", port, "--worker-metrics-port", 0, "--max-context", 1024]
-    command = [str(word) for word in (*LAUNCH, model, *defaults, *EXTRA_FLAGS, *flags)]
+    command = [str(word) for word in (*launch, model, *defaults, *EXTRA_FLAGS, *flags)]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
         try:
-            server, deadline = Server(port), time.monotonic() + TIMEOUT_SECONDS
+            server, deadline = Server(port, process, log), time.monotonic() + TIMEOUT_SECONDS
             while not server.is_healthy():
                 assert process.poll() is None, f"The server exited with {process.returncode}."
                 assert time.monotonic() < deadline, "The server did not become healthy."
