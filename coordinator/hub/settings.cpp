@@ -35,6 +35,15 @@ std::string read_token(const fs::path& file) {
   return token;
 }
 
+/// The host's own authorities. The path that is built into libcurl leads nowhere once the programs have been moved.
+std::string system_certificates() {
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (std::ifstream(path)) return path;
+  }
+  return {};
+}
+
 }  // namespace
 
 Settings Settings::from_environment() {
@@ -44,7 +53,7 @@ Settings Settings::from_environment() {
       .endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
       .cache = fs::absolute(path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")),
       .token = read_token(path_variable({"HF_TOKEN_PATH"}, home / "token")),
-      .certificates = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+      .certificates = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}, system_certificates()),
       .offline = offline == "1" || offline == "ON" || offline == "YES" || offline == "TRUE",
   };
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();

@@ -64,7 +64,7 @@ pypi_packages() (
   if [[ ! -e $folder/.complete ]]; then
     say "Installing the pinned '$1' packages from PyPI into $folder. This happens once."
     rm -rf "$folder"
-    python3 -m pip install --quiet --no-deps --no-compile --target "$folder" --requirement "$list" >&2 ||
+    python3 -m pip install --quiet --no-deps --no-compile --root-user-action ignore --target "$folder" --requirement "$list" >&2 ||
       die "pip could not install them. Run this again."
     touch "$folder/.complete"
   fi
@@ -79,7 +79,7 @@ use_environment() {
   # The build's PyPI packages are CMake's to fetch.
   [[ $1 != build && -n $prefix ]] || return 0
   packages=$(pypi_packages "$1")
-  [[ -z $packages ]] || export PYTHONPATH=$packages${PYTHONPATH:+:$PYTHONPATH}
+  [[ -z $packages ]] || export PYTHONPATH=$packages${PYTHONPATH:+:$PYTHONPATH} PATH=$PATH:$packages/bin
 }
 
 # refuse_missing ITEM...: ends the script with all that the system lacks, if anything.
