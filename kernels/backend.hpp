@@ -17,6 +17,8 @@
 
 namespace tandem::kernels {
 
+class VisionOps;
+
 /// Memory of a backend, 256-byte aligned.
 using Memory = std::unique_ptr<std::byte[], void (*)(std::byte*)>;
 
@@ -78,6 +80,8 @@ class Backend {
   [[nodiscard]] virtual std::vector<std::string> launch_configurations() const { return {}; }
   /// May change the order of sums, so graphs recorded before must not be used again.
   virtual void use_launch_configuration(int /*index*/) {}
+
+  [[nodiscard]] virtual std::unique_ptr<VisionOps> make_vision_ops() = 0;
 
   virtual Partials embed(const Embed& op) = 0;
   virtual Partials linear(const Linear& op) = 0;

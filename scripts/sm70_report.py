@@ -29,7 +29,7 @@ WEIGHTS_PER_HMMA = 32
 # Of the 330 that a scheduler has while 1,024 weights of 4.5 bits arrive at 850 GB/s.
 SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200}
 
-TENSOR_CORE_KERNELS = {"linear", "attention"}
+TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attention"}
 COLD_KERNELS = {"probe", "pack", "embed", "copy_rows", "count_tokens", "cutoffs"}
 
 LEGEND = """\

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 #include "common/error.hpp"
@@ -15,6 +16,7 @@
 #include "worker/cache/mover.hpp"
 #include "worker/model/shard_loader.hpp"
 #include "worker/runner.hpp"
+#include "worker/vision/tower.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -28,6 +30,11 @@ Capacity capacity_for(const proto::Measure& settings, int chunk, int slots, int 
 
 CollectiveOptions collective_for(const proto::Measure& settings, const ShardShape& shape, int chunk) {
   return {settings.collective, std::max(chunk, kMaxRoundRows), shape.model.hidden_size};
+}
+
+/// A CPU rank gains nothing by keeping blocks elsewhere.
+std::size_t tower_budget(const Device& device) {
+  return device.kernels_name() == "cpu" ? std::numeric_limits<std::size_t>::max() : kTowerBudget;
 }
 
 /// Runs a short prompt and a round, so that a library or kernel that does not work on this card stops the start and not
@@ -62,6 +69,12 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   settings_ = command;
   std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
                                                                  : open_model(command.model_path, command.mtp_path);
+  TowerBytes tower;
+  if (command.vision_cells > 0) {
+    // It goes past the fingerprinted file, since the tower hashes its own weights.
+    vision_file_ = open_vision(command.model_path, *file, command.mmproj_path);
+    tower = Tower::bytes({vision_file_->config(), rank_, ranks_, command.vision_cells}, tower_budget(device_));
+  }
   file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
   loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary,
                                           command.yarn_factor);
@@ -81,8 +94,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),
-          .weights = loader_->weight_bytes(),
-          .fixed = base + loader_->scratch_bytes() + state_pages * per_page,
+          .weights = loader_->weight_bytes() + tower.weights,
+          .fixed = base + loader_->scratch_bytes() + state_pages * per_page + tower.buffers,
           .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
           .per_slot = bytes(0, 1, 0) - base,
           .per_page = per_page,
@@ -97,13 +110,18 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
   // Connecting first shows a bad link before the long wait for the weights.
-  Connection connection = device_.connect(collective_for(settings_, shape, command.prefill_chunk));
+  const CollectiveOptions limits = collective_for(settings_, shape, command.prefill_chunk);
+  Connection connection = device_.connect(limits);
   Shard shard = loader_->load(on_progress);
+  if (vision_file_ != nullptr) load_tower(*connection.collective, limits);
   runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard),
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
                                      settings_.vocab_size, command.cuda_graphs);
   loader_.reset();
-  if (device_.kernels_name() != "cpu") warm_up(*runner_, command);
+  if (device_.kernels_name() != "cpu") {
+    if (tower_ != nullptr) tower_->warm_up();
+    warm_up(*runner_, command);
+  }
   if (std::getenv("TANDEM_POISON_PAGES") != nullptr) poison(device_.backend(), runner_->page_pool());
   std::vector<proto::DiskEntry> disk_entries = start_mover(command);
   file_.reset();
@@ -115,6 +133,12 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
           std::move(disk_entries)};
 }
 
+void Worker::load_tower(Collective& collective, const CollectiveOptions& limits) {
+  const TowerShape shape(vision_file_->config(), rank_, ranks_, settings_.vision_cells);
+  tower_ = std::make_unique<Tower>(device_.backend(), collective, limits, *vision_file_, shape, tower_budget(device_));
+  vision_file_.reset();
+}
+
 std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
   const PagePool pool = runner_->page_pool();
   std::optional<DiskStore> disk;
@@ -123,6 +147,7 @@ std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
     std::string layout =
         fmt::format("{} {} {} {}", device_.kernels_name(), settings_.kv_dtype, ranks_, pool.page_bytes());
     if (settings_.yarn_factor != 1) layout += fmt::format(" yarn {}", settings_.yarn_factor);
+    if (tower_ != nullptr) layout += fmt::format(" {:x}", tower_->fingerprint());
     entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();
   }
   mover_ = std::make_unique<Mover>(device_.backend(), pool, command.host_pages, std::move(disk));

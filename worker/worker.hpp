@@ -7,11 +7,16 @@
 #include "proto/messages.hpp"
 #include "worker/device/device.hpp"
 
+namespace tandem {
+class VisionFile;
+}
+
 namespace tandem::worker {
 
 class ShardLoader;
 class Runner;
 class Mover;
+class Tower;
 class FingerprintedFile;
 
 /// Every function throws Error for a command that is out of order or out of range, or that cannot be carried out.
@@ -26,6 +31,7 @@ class Worker {
   proto::StepResult step(const proto::Command& command);
 
  private:
+  void load_tower(Collective& collective, const CollectiveOptions& limits);
   /// Returns what the cache folder holds.
   std::vector<proto::DiskEntry> start_mover(const proto::Load& command);
 
@@ -35,6 +41,8 @@ class Worker {
   proto::Measure settings_;
   std::shared_ptr<FingerprintedFile> file_;
   std::unique_ptr<ShardLoader> loader_;
+  std::unique_ptr<VisionFile> vision_file_;  ///< Null without vision, as is the tower.
+  std::unique_ptr<Tower> tower_;
   std::unique_ptr<Runner> runner_;
   std::unique_ptr<Mover> mover_;
 };

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/ops.hpp"
+#include "kernels/vision.hpp"
 
 namespace tandem::kernels {
 namespace {
@@ -53,6 +54,8 @@ class CpuBackend final : public Backend {
   }
   [[nodiscard]] std::size_t weight_scratch_bytes(const WeightSource&) const override { return 0; }
   [[nodiscard]] std::size_t attention_scratch_bytes(int, int, int) const override { return 0; }
+
+  [[nodiscard]] std::unique_ptr<VisionOps> make_vision_ops() override { return cpu::make_vision_ops(context_); }
 
   Partials embed(const Embed& op) override { return cpu::embed(op, context_); }
   Partials linear(const Linear& op) override { return cpu::linear(op, context_); }

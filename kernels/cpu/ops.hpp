@@ -19,6 +19,7 @@ struct Context {
 };
 
 std::unique_ptr<Weights> load(const WeightSource& source);
+std::unique_ptr<VisionOps> make_vision_ops(Context& context);
 
 Partials embed(const Embed& op, Context& context);
 Partials linear(const Linear& op, Context& context);

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/cublas.hpp"
 #include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/vision_ops.hpp"
 #include "kernels/cuda/weight_loader.hpp"
 
 namespace tandem::kernels::cuda {
@@ -112,6 +113,8 @@ class CudaBackend final : public Backend {
   }
 
   void use_launch_configuration(int index) override { context_.configuration = kConfigurations.at(index); }
+
+  std::unique_ptr<VisionOps> make_vision_ops() override { return cuda::make_vision_ops(context_, cublas_); }
 
   Partials linear(const Linear& op) override {
     if (op.rows <= kMaxStreamedRows) return stream_linear(context_, op);

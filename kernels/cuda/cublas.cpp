@@ -39,14 +39,17 @@ Cublas::~Cublas() { library_->destroy(library_->handle); }
 
 Partials Cublas::multiply(const Linear& op, const Half* matrix) {
   const int outputs = product_stride(op.weights->rows);
-  const int columns = op.weights->columns;
+  multiply({matrix, outputs, op.weights->columns, op.x, op.rows, op.scratch});
+  return {op.scratch, outputs};
+}
+
+void Cublas::multiply(const DenseProduct& op) {
   const float one = 1;
   const float zero = 0;
   // In cuBLAS's column-major terms, y^T = W x^T.
-  library_->require(library_->gemm(library_->handle, CUBLAS_OP_T, CUBLAS_OP_N, outputs, op.rows, columns, &one, matrix,
-                                   CUDA_R_16F, columns, op.x.data, CUDA_R_16F, op.x.stride, &zero, op.scratch,
-                                   CUDA_R_32F, outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
-  return {op.scratch, outputs};
+  library_->require(library_->gemm(library_->handle, CUBLAS_OP_T, CUBLAS_OP_N, op.outputs, op.rows, op.columns, &one,
+                                   op.matrix, CUDA_R_16F, op.columns, op.x.data, CUDA_R_16F, op.x.stride, &zero, op.out,
+                                   CUDA_R_32F, op.outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace tandem::kernels::cuda

@@ -3,10 +3,11 @@
 #include <memory>
 
 #include "kernels/cuda/runtime.hpp"
+#include "kernels/vision.hpp"
 
 namespace tandem::kernels::cuda {
 
-/// The large products of a prefill.
+/// The large products of a prefill and of the vision tower.
 class Cublas {
  public:
   explicit Cublas(cudaStream_t stream);
@@ -14,6 +15,7 @@ class Cublas {
 
   /// The product of `op`, from its matrix as FP16 [product_stride(rows), columns], with FP32 sums.
   Partials multiply(const Linear& op, const Half* matrix);
+  void multiply(const DenseProduct& op);
 
  private:
   struct Library;

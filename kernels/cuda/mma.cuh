@@ -1,4 +1,4 @@
-// The tensor-core primitive: the only code that differs between architectures.
+// The tensor-core primitive: with mma_strips.cuh, the only code that differs between architectures.
 //
 // A warp multiplies a *slab*, 32 rows by 128 columns that it has streamed into registers (weights, keys or values),
 // with tiles of 8 *narrow* rows in shared memory (tokens, queries or probabilities):

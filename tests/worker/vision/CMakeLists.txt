@@ -1,0 +1,2 @@
+add_executable(encode_pictures encode_pictures.cpp)
+target_link_libraries(encode_pictures PRIVATE tandem_worker)
