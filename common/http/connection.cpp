@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <boost/asio/post.hpp>
 #include <utility>
 
@@ -16,6 +17,12 @@ constexpr std::chrono::seconds kLinger{2};
 
 bool matches(std::string_view pattern, std::string_view path) {
   return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
+}
+
+bool is_slow(const Site& site, const Request& request) {
+  return request.method == "POST" || std::ranges::any_of(site.routes, [&request](const Route& route) {
+           return route.slow && matches(route.path, request.path);
+         });
 }
 
 Response error_response(const Site& site, const std::string& path, int status, const std::string& message) {
@@ -206,7 +213,7 @@ void Connection::dispatch() {
   phase_ = Phase::kHandling;
   read_timer_.expires_at(asio::steady_timer::time_point::max());
   request_.body = parser_->take_body();
-  auto& runner = request_.method == "POST" ? context_.handlers : context_.io;
+  auto& runner = is_slow(context_.site, request_) ? context_.handlers : context_.io;
   asio::post(runner, [&context = context_, exchange = std::make_shared<Exchange>(*this), request = std::move(request_),
                       buffered = std::exchange(buffered_, 0)] {
     exchange->handle(request, exchange);

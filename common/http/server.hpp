@@ -28,8 +28,9 @@ struct Route {
   std::string method;  ///< "GET" also answers HEAD.
   std::string path;    ///< A trailing '*' matches any rest.
   /// May keep the responder and answer later. An exception becomes a 500.
-  /// A POST handler runs on a pool and may be slow; any other runs on the I/O thread and must be quick.
+  /// It runs on a pool if it is for POST or is marked `slow`; otherwise it runs on the I/O thread and must be quick.
   std::function<void(const Request&, const std::shared_ptr<Responder>&)> handler;
+  bool slow = false;
 };
 
 /// What a server answers.

@@ -124,6 +124,13 @@ Service::Service(std::string api_key, bool cors)
 
 void Service::open(ServedModel model) { model_ = &storage_.emplace(std::move(model)); }
 
+std::vector<std::string> Service::worker_metrics_urls() const {
+  const Json report = status(*model_);
+  std::vector<std::string> urls;
+  for (const Json& worker : report.at("workers")) urls.push_back(worker.at("metrics_url"));
+  return urls;
+}
+
 http::Site Service::site() const {
   const auto get = [](const char* path, const std::function<http::Response()>& page) {
     return http::Route{"GET", path, [page](const http::Request&, const Responder& out) { out->send(page()); }};

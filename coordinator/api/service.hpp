@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/http/server.hpp"
 #include "coordinator/api/served_model.hpp"
@@ -21,6 +22,9 @@ class Service {
 
   /// Until this is called, once and from any thread, every route but /metrics answers 503.
   void open(ServedModel model);
+
+  /// By rank. Call it only for a request that has passed the site's gate.
+  [[nodiscard]] std::vector<std::string> worker_metrics_urls() const;
 
  private:
   [[nodiscard]] std::optional<http::Response> gate(const http::Request& request) const;

@@ -1,5 +1,7 @@
 #include "coordinator/api/status_routes.hpp"
 
+#include <array>
+
 #include "common/limits.hpp"
 #include "coordinator/api/errors.hpp"
 
@@ -21,7 +23,25 @@ Json memory_plan(const cluster::MemoryPlan& plan) {
           {"kv_capacity", plan.pages * kPageTokens},
           {"max_concurrency", plan.slots},
           {"prefill_chunk", plan.prefill_chunk},
+          {"cache_bytes",
+           {{"gpu", plan.state_pages > 0 ? plan.pages * plan.page_bytes : 0},
+            {"host", plan.host_pages * plan.page_bytes},
+            {"disk", plan.disk_pages * plan.page_bytes}}},
           {"ranks", std::move(ranks)}};
+}
+
+Json progress(const std::vector<engine::RequestProgress>& requests) {
+  constexpr std::array kPhases{"queued", "reading", "writing", "swapped"};
+  Json list = Json::array();
+  for (const engine::RequestProgress& request : requests) {
+    list.push_back({{"id", request.id},
+                    {"phase", kPhases.at(static_cast<std::size_t>(request.phase))},
+                    {"prompt_tokens", request.prompt_tokens},
+                    {"prompt_tokens_done", request.prompt_tokens_done},
+                    {"cached_tokens", request.cached_tokens},
+                    {"completion_tokens", request.completion_tokens}});
+  }
+  return list;
 }
 
 }  // namespace
@@ -32,16 +52,21 @@ http::Response health(const ServedModel& model) {
 }
 
 Json status(const ServedModel& model) {
+  const engine::Activity activity = model.engine.activity();
   Json workers = Json::array();
   for (const cluster::WorkerStatus& worker : model.cluster.workers) {
     workers.push_back({{"rank", worker.rank}, {"pid", worker.pid}, {"metrics_url", worker.metrics_url}});
   }
-  return {{"model", model.id},
+  return {{"version", TANDEM_VERSION},
+          {"model", model.id},
           {"chat_template", model.chat_template.name()},
+          {"vision", model.media != nullptr},
           {"memory", memory_plan(model.cluster.memory)},
           {"collective", model.cluster.collective},
           {"kernels", model.cluster.kernels},
-          {"workers", std::move(workers)}};
+          {"workers", std::move(workers)},
+          {"recovering", activity.recovering},
+          {"requests", progress(activity.requests)}};
 }
 
 }  // namespace tandem::api

@@ -89,7 +89,8 @@ std::string command_help(const Command& command, Flags& flags) {
   std::vector<std::string> groups;
   for (const Flag& flag : flags.all()) {
     if (flag.is_positional()) text += flag.mandatory ? " " + flag.name : " [" + flag.name + "]";
-    if (std::ranges::count(groups, flag.group) == 0) groups.push_back(flag.group);
+    if (std::ranges::count(groups, flag.group) > 0) continue;
+    groups.insert(flag.is_positional() ? groups.begin() : groups.end(), flag.group);
   }
   text += " [flags]\n";
   for (const std::string& group : groups) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "common/http/server.hpp"
@@ -35,7 +36,8 @@ struct ServeOptions : ModelOptions {
   api::RequestDefaults defaults;
   media::Settings media;  ///< In force if the cluster loads the vision tower.
   std::string log_format = "text";
-  std::chrono::seconds drain_timeout{30};  ///< For open requests to finish after SIGTERM.
+  std::chrono::seconds drain_timeout{30};                ///< For open requests to finish after SIGTERM.
+  std::function<void(const std::string& url)> on_ready;  ///< If set, it is called instead of logging the summary.
 };
 
 struct BenchOptions : ModelOptions {
@@ -47,6 +49,9 @@ struct BenchOptions : ModelOptions {
 /// Every flag of `tandem serve`, and the MODEL.
 void add_serve_flags(Flags& flags, ServeOptions& options);
 void add_bench_flags(Flags& flags, BenchOptions& options);
+
+/// Those of them that say how the model is loaded and run.
+void add_loading_flags(Flags& flags, ServeOptions& options);
 
 // The groups that those are made of.
 void add_hardware_flags(Flags& flags, ModelOptions& options);

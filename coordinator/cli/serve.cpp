@@ -11,8 +11,10 @@
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/model_setup.hpp"
 #include "coordinator/cli/stop_request.hpp"
+#include "coordinator/cli/summary.hpp"
 #include "coordinator/cli/vision_flags.hpp"
 #include "coordinator/engine/engine.hpp"
+#include "coordinator/web/panel.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -53,7 +55,9 @@ class Coordinator {
   explicit Coordinator(ServeOptions options)
       : options_(std::move(options)), service_(options_.api_key, options_.cors), server_(bind_port(options_)) {
     if (!options_.request_log.empty()) request_log_ = std::make_shared<api::RequestLog>(options_.request_log);
-    server_.start(service_.site(), kHandlerThreads);
+    http::Site site = service_.site();
+    web::add_panel(site, [this] { return service_.worker_metrics_urls(); });
+    server_.start(std::move(site), kHandlerThreads);
   }
 
   void load() {
@@ -74,7 +78,11 @@ class Coordinator {
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
                    std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
                    make_media_reader(options_)});
-    log_summary(id);
+    if (options_.on_ready) {
+      options_.on_ready(server_.url());
+    } else {
+      log_summary(options_, id, cluster_->status(), server_.url());
+    }
   }
 
   /// Returns the exit code.
@@ -111,13 +119,6 @@ class Coordinator {
     catch_stop_signals();  // Until here there is nothing to finish, so a signal just ends the process.
     engine_ = std::make_unique<engine::Engine>(*cluster_, std::move(options));
     return *engine_;
-  }
-
-  void log_summary(const std::string& id) const {
-    const cluster::ClusterStatus& status = cluster_->status();
-    spdlog::info("Serving {}: ranks {}, context {} tokens, requests at once {}", id, status.workers.size(),
-                 status.memory.max_context, status.memory.slots);
-    spdlog::info("Ready at {}/v1, {}", server_.url(), options_.api_key.empty() ? "with no API key" : "with an API key");
   }
 
   // Each member uses those above it.

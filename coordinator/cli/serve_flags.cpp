@@ -33,17 +33,21 @@ void add_server_flags(Flags& flags, ServeOptions& options) {
 
 }  // namespace
 
+void add_loading_flags(Flags& flags, ServeOptions& options) {
+  add_hardware_flags(flags, options);
+  add_memory_flags(flags, options);
+  add_cache_flags(flags, options);
+  add_speculation_flags(flags, options);
+  add_vision_flags(flags, options);
+}
+
 void add_serve_flags(Flags& flags, ServeOptions& options) {
   flags.positional(
       "MODEL", options.model,
       "A GGUF file, a safetensors folder or a Hugging Face id, owner/repo[:quant] [chosen by the hardware]");
   add_server_flags(flags, options);
   add_client_flags(flags, options);
-  add_hardware_flags(flags, options);
-  add_memory_flags(flags, options);
-  add_cache_flags(flags, options);
-  add_speculation_flags(flags, options);
-  add_vision_flags(flags, options);
+  add_loading_flags(flags, options);
   add_request_flags(flags, options.defaults);
 }
 

@@ -26,16 +26,16 @@ SCRIPTS = [
 ]
 
 
-def save_scripted_model(folder: Path) -> None:
-    """With thinking it calls weather(city=CITY, days=3), and without it says ANSWER."""
+def save_scripted_model(folder: Path, scripts: list[list[str]] = SCRIPTS) -> None:
+    """By default it calls weather(city=CITY, days=3) with thinking, and says ANSWER without."""
     model = make_model(query_group=4, value_group=1, tied=False)
     save_folder(model, folder)
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.add_tokens([piece for script in SCRIPTS for piece in script[:-1]])
+    tokenizer.add_tokens([piece for script in scripts for piece in script[:-1]])
 
     for weight in model.parameters():
         weight.zero_()
-    steps = [step for script in SCRIPTS for step in itertools.pairwise(script)]
+    steps = [step for script in scripts for step in itertools.pairwise(script)]
     for axis, (piece, following) in enumerate(steps):
         model.model.embed_tokens.weight[tokenizer.token_to_id(piece), axis] = 1
         model.lm_head.weight[tokenizer.token_to_id(following), axis] = 4

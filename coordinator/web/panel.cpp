@@ -1,0 +1,66 @@
+#include "coordinator/web/panel.hpp"
+
+#include "common/error.hpp"
+#include "coordinator/client/transfer.hpp"
+#include "coordinator/web/embedded.hpp"
+
+namespace tandem::web {
+namespace {
+
+using Responder = std::shared_ptr<http::Responder>;
+
+/// The relay holds a handler thread meanwhile.
+constexpr std::chrono::milliseconds kWorkerPatience{500};
+
+/// Only the server's own files run or load, and markup enters the page through the sanitizer alone.
+constexpr const char* kPolicy =
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; "
+    "trusted-types dompurify";
+
+std::string content_type(std::string_view name) {
+  if (name.ends_with(".svg")) return "image/svg+xml";
+  if (name.ends_with(".js")) return "text/javascript; charset=utf-8";
+  return name.ends_with(".css") ? "text/css; charset=utf-8" : "text/html; charset=utf-8";
+}
+
+http::Route file_route(const EmbeddedFile& file) {
+  const auto send = [&file](const http::Request&, const Responder& out) {
+    out->send({.body = std::string(file.bytes),
+               .content_type = content_type(file.name),
+               .headers = {{"Cache-Control", "no-cache"},
+                           {"Content-Security-Policy", kPolicy},
+                           {"Referrer-Policy", "same-origin"},
+                           {"X-Content-Type-Options", "nosniff"}}});
+  };
+  return {"GET", file.name == "index.html" ? "/" : "/panel/" + std::string(file.name), send};
+}
+
+http::Response plain(int status, std::string text) {
+  return {.status = status, .body = std::move(text), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+}
+
+http::Response relay_metrics(const std::string& path, const std::vector<std::string>& urls) {
+  for (std::size_t rank = 0; rank < urls.size(); ++rank) {
+    if (path != "/ranks/" + std::to_string(rank) + "/metrics") continue;
+    try {
+      const client::Answer answer = client::transfer({.url = urls[rank], .timeout = kWorkerPatience, .direct = true});
+      return plain(answer.status, answer.body);
+    } catch (const Error& error) {
+      return plain(502, std::string(error.what()) + "\n");
+    }
+  }
+  return plain(404, "there is no such rank; ask for /ranks/0/metrics\n");
+}
+
+}  // namespace
+
+void add_panel(http::Site& site, std::function<std::vector<std::string>()> metrics_urls) {
+  for (const EmbeddedFile& file : embedded_files()) site.routes.push_back(file_route(file));
+  const auto relay = [urls = std::move(metrics_urls)](const http::Request& request, const Responder& out) {
+    out->send(relay_metrics(request.path, urls()));
+  };
+  site.routes.push_back({.method = "GET", .path = "/ranks/*", .handler = relay, .slow = true});
+}
+
+}  // namespace tandem::web

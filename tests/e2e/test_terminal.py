@@ -1,0 +1,158 @@
+"""`tandem chat` and `tandem run`."""
+
+import contextlib
+import json
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from server import EXTRA_FLAGS, TIMEOUT_SECONDS, serve
+from talking_model import ANSWER, REASONING, save_talking_model
+
+KEY = "open-sesame"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model")
+    save_talking_model(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with serve(folder, "--max-context", 32768, "--api-key", KEY, "--greedy") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def program(server):
+    """The one that the server runs, however it was launched."""
+    name = next(child.exe() for child in psutil.Process().children(recursive=True) if child.name() == "tandem")
+    return Path(name)
+
+
+@pytest.fixture
+def address(server):
+    return ["--url", server.url + "/v1", "--api-key", KEY]
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def run(*words, typed="", **variables):
+    command, environment = [str(word) for word in words], os.environ | variables
+    return subprocess.run(
+        command, input=typed, env=environment, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
+
+
+def prompt_lengths(result):
+    return [int(length) for length in re.findall(r"prompt of (\d+) tokens", result)]
+
+
+def test_run_prints_only_the_answer_on_stdout(program, server):
+    result = run(program, "run", "--port", server.url.rpartition(":")[2], "--prompt", "Hi", TANDEM_API_KEY=KEY)
+    assert (result.returncode, result.stdout) == (0, ANSWER + "\n")
+    assert REASONING in result.stderr
+    assert "tok/s" in result.stderr
+
+
+def test_run_takes_messages_or_standard_input(program, address, tmp_path):
+    messages = [{"role": "user", "content": "Hi"}]
+    (tmp_path / "list.json").write_text(json.dumps(messages))
+    brief = ["--no-thinking", "--max-tokens", 3]
+    results = [
+        run(program, "run", *address, *brief, "--messages", tmp_path / "list.json"),
+        run(program, "run", *address, *brief, "--prompt", "-", typed="Hi"),
+        run(program, "run", *address, *brief, "--messages", "-", typed=json.dumps({"messages": messages})),
+    ]
+    assert [result.stdout.strip() for result in results] == ["tick tock tick"] * 3
+    assert len({prompt_lengths(result.stderr)[0] for result in results}) == 1
+    assert "cut off" in results[0].stderr
+
+
+def test_run_names_what_is_wrong(program, server, address, closed_port):
+    cases = {
+        "--api-key": run(program, "run", "--url", server.url, "--prompt", "Hi"),
+        "not JSON": run(program, "run", *address, "--messages", "-", typed="Hi"),
+        "list of messages": run(program, "run", *address, "--messages", "-", typed="3"),
+        "role": run(program, "run", *address, "--messages", "-", typed='[{"role": "cook", "content": "Hi"}]'),
+        "cannot read": run(program, "run", *address, "--messages", "absent.json"),
+        str(closed_port): run(program, "run", "--url", f"127.0.0.1:{closed_port}", "--prompt", "Hi"),
+    }
+    for words, result in cases.items():
+        assert (result.returncode, result.stdout) == (1, "")
+        assert words in result.stderr
+
+
+def test_run_starts_a_server_of_its_own(program, folder, closed_port):
+    question = ["--prompt", "Hi", "--greedy"]
+    named = run(program, "run", folder, "--max-context", 1024, *EXTRA_FLAGS, *question)
+    settings = {"TANDEM_MODEL": str(folder), "TANDEM_MAX_CONTEXT": "1024", "TANDEM_TP": "1"}
+    for_want_of_one = run(program, "run", "--port", closed_port, *question, **settings)
+    for result in (named, for_want_of_one):
+        assert (result.returncode, result.stdout) == (0, ANSWER + "\n"), result.stderr
+
+
+def test_chat_keeps_the_history_until_told_otherwise(program, address):
+    result = run(program, "chat", *address, typed="Hi\nHi\n/retry\n/new\nHi\n/exit\nHi\n")
+    assert (result.returncode, result.stdout) == (0, (ANSWER + "\n") * 4)
+    first, second, retried, fresh = prompt_lengths(result.stderr)
+    assert first == fresh < second == retried
+
+
+@contextlib.contextmanager
+def on_terminal(*command):
+    """Yields the process, and a function that types and then reads up to some words."""
+    ours, theirs = pty.openpty()
+
+    def exchange(keys, words):
+        os.write(ours, keys.encode())
+        screen = b""
+        while words.encode() not in screen:
+            assert select.select([ours], [], [], TIMEOUT_SECONDS)[0], screen
+            screen += os.read(ours, 1)
+        return screen.decode()
+
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        try:
+            yield process, exchange
+        finally:
+            process.kill()
+            os.close(ours)
+
+
+def test_on_a_terminal_a_paste_is_one_message_and_escapes_are_harmless(program, address):
+    expected = prompt_lengths(run(program, "run", *address, "--prompt", "one\n\ttwo é").stderr)
+    with on_terminal(program, "chat", *address) as (process, exchange):
+        exchange("", "> ")
+        screen = exchange("one\r\ttwo é\r", "cached")
+        assert prompt_lengths(screen) == expected
+        assert "\ufffd[2J end" in screen
+        exchange("", "> ")
+        exchange("\x04", "")
+        assert process.wait(TIMEOUT_SECONDS) == 0
+
+
+def test_ctrl_c_stops_the_reply_and_not_the_chat(program, address):
+    with on_terminal(program, "chat", "--no-thinking", *address) as (process, exchange):
+        for _ in range(2):
+            exchange("", "> ")
+            exchange("Go on\r", "tick tock")
+            process.send_signal(signal.SIGINT)
+            exchange("", "Stopped.")
+        assert process.poll() is None
