@@ -18,7 +18,6 @@ PROGRAM = Path(os.environ.get("TANDEM_BUILD_DIR", Path(__file__).parents[2] / "b
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason=f"{PROGRAM} is not built")
 
 WIDTH, HEIGHT = 320, 224  # Such a picture is not resized.
-RESIZING = 1  # Some builds of PyTorch resize bytes in floating point.
 AS_BYTES = {"do_rescale": False, "do_normalize": False, "return_tensors": "pt"}
 
 
@@ -78,7 +77,7 @@ def test_resizing(width, height, max_tokens):
     image = Image.fromarray(pixels(width, height))
     reference = image_processor(max_tokens)(images=image, **AS_BYTES)
     expected = from_patches(reference["pixel_values"], reference["image_grid_thw"])[0, 0]
-    assert_same(still(saved(image, compress_level=1), max_tokens=max_tokens), expected, RESIZING)
+    assert_same(still(saved(image, compress_level=1), max_tokens=max_tokens), expected)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +151,7 @@ def test_video_frames_and_times(tmp_path, name, count, rate, width, height):
     reference = video_processor()(
         videos=[frames], video_metadata=[metadata((frames, rate))], return_metadata=True, **AS_BYTES
     )
-    assert_same(got, from_patches(reference["pixel_values_videos"], reference["video_grid_thw"]), RESIZING)
+    assert_same(got, from_patches(reference["pixel_values_videos"], reference["video_grid_thw"]))
     indices = list(reference["video_metadata"][0].frames_indices)
     pairs = np.reshape(indices + indices[-1:] * (len(indices) % 2), (-1, 2))
     assert times == pytest.approx(pairs.mean(1) / rate, rel=1e-4)
