@@ -22,6 +22,8 @@ EXTRA_FLAGS = shlex.split(os.environ.get("TANDEM_FLAGS", ""))
 PROGRAMS = Path(os.environ.get("TANDEM_BUILD_DIR", Path(__file__).parents[2] / "build")) / "bin"
 TIMEOUT_SECONDS = 300
 
+os.environ["TANDEM_CONFIG"] = os.devnull  # Not the user's own.
+
 
 class Server:
     def __init__(self, port: int, process: subprocess.Popen[bytes], log: IO[bytes]) -> None:

@@ -171,10 +171,13 @@ export async function startChat() {
     else if (scroller.offsetParent) stop();
   });
   byId("new-chat").onclick = () => show(newChat());
-  byId("show-chats").onclick = () => byId("sidebar").classList.add("open");
-  addEventListener("pointerdown", (event) => {
-    if (!event.target.closest("#sidebar")) byId("sidebar").classList.remove("open");
-  });
+  byId("show-chats").onclick = () => {
+    byId("sidebar").classList.add("open");
+    byId("new-chat").focus();
+  };
+  scroller.parentNode.onclick = (event) => {
+    if (event.target === event.currentTarget) byId("sidebar").classList.remove("open"); // The shade beside it.
+  };
   for (const starter of byId("starters").children) starter.onclick = () => send(starter.textContent, []);
 
   for (const chat of await loadChats().catch((error) => cannotKeep(error) ?? [])) chats.set(chat.id, chat);

@@ -55,7 +55,7 @@ export function plot({ title, unit = "", format, top, dots = false, series = [""
     };
     const grid = svg("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((at) => `M0,${at}H${WIDTH}`).join("") });
     drawing.replaceChildren(grid, ...points.map(paths).reverse().flat());
-    scale.textContent = format(most);
+    scale.textContent = format(most).replace(".0", "");
     figure.textContent = points[0].length ? format(points[0].at(-1).value) : "–";
   }
 
