@@ -1,5 +1,6 @@
 add_subdirectory(text)
 add_subdirectory(media)
+add_subdirectory(grammar)
 add_subdirectory(api)
 add_subdirectory(cli)
 add_subdirectory(hub)

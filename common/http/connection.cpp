@@ -14,6 +14,8 @@ namespace {
 
 /// Closing with unread input resets the connection and can destroy the answer, so input is discarded this long first.
 constexpr std::chrono::seconds kLinger{2};
+/// A body has advanced when this much more of it has come, so a client cannot hold a connection byte by byte.
+constexpr std::size_t kBodyStride = 4096;
 
 bool matches(std::string_view pattern, std::string_view path) {
   return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
@@ -117,7 +119,7 @@ Connection::Connection(Context& context, asio::ip::tcp::socket socket)
 void Connection::start() {
   context_.connections.insert(shared_from_this());
   if (++context_.open_connections > context_.limits.connections) {
-    refuse(error_response(context_.site, path_, 503, "the server has too many open connections; try again later"));
+    refuse(error_response(context_.site, path_, 429, "the server has too many open connections; try again later"));
   } else {
     await_request();
   }
@@ -192,6 +194,7 @@ void Connection::accept_header() {
   }
   if (parser_->expects_continue()) queue(format_head(100, {}));
   phase_ = Phase::kBody;
+  arm(read_timer_, context_.limits.io_timeout, &Connection::close);
 }
 
 void Connection::accept_body() {
@@ -200,11 +203,11 @@ void Connection::accept_body() {
   const std::size_t used = available - input_.size();
   buffered_ += used;
   if ((context_.buffered_bytes += used) > context_.limits.buffered_bytes && used > 0) {
-    throw ProtocolError(503, "the server is receiving too many large requests; try again later");
+    throw ProtocolError(429, "the server is receiving too many large requests; try again later");
   }
   if (complete) {
     dispatch();
-  } else {
+  } else if (buffered_ / kBodyStride > (buffered_ - used) / kBodyStride) {
     arm(read_timer_, context_.limits.io_timeout, &Connection::close);
   }
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "coordinator/api/efforts.hpp"
@@ -19,15 +21,30 @@ void apply_switch(const Field& field, std::optional<bool>& option) {
   if (field.present()) option = field.boolean();
 }
 
-/// Removes the message that the reply is to continue.
+/// Removes the message that the reply is to continue. A grammar binds whole answers, so it starts a new one.
 std::optional<Message> take_prefill(Chat& chat) {
   std::vector<Message>& messages = chat.conversation.messages;
   const bool open_ended =
       messages.size() > 1 && messages.back().role == Role::kAssistant && messages.back().tool_calls.empty();
   if (!open_ended || !chat.continues || !chat.options.add_generation_prompt) return std::nullopt;
+  if (chat.demands.bind_answer() && !python::strip(messages.back().content).empty()) return std::nullopt;
   Message prefill = std::move(messages.back());
   messages.pop_back();
   return prefill;
+}
+
+/// The model can match results to calls only by their order, and clients send them as they finish.
+void order_tool_results(std::vector<Message>& messages) {
+  for (auto turn = messages.begin(); turn != messages.end(); ++turn) {
+    if (turn->tool_calls.size() < 2) continue;
+    std::map<std::string_view, std::size_t> places;
+    for (const ToolCall& call : turn->tool_calls) places.emplace(call.id, places.size());
+    const auto end =
+        std::find_if(turn + 1, messages.end(), [](const Message& next) { return next.role != Role::kTool; });
+    if (!std::all_of(turn + 1, end, [&](const Message& result) { return places.contains(result.call_id); })) continue;
+    std::stable_sort(turn + 1, end,
+                     [&](const Message& a, const Message& b) { return places[a.call_id] < places[b.call_id]; });
+  }
 }
 
 std::string describe_thinking(const Prompt& prompt, const TemplateOptions& options, const ChatTemplate& chat_template) {
@@ -63,7 +80,9 @@ Chat begin_chat(const Field& body, const TemplateOptions& defaults) {
     apply_switch(scope["preserve_thinking"], options.preserve_thinking);
   }
   apply_effort(kwargs["reasoning_effort"], options);
-  return {.conversation = {}, .options = options, .single_call = body["parallel_tool_calls"].boolean() == false};
+  return {.conversation = {},
+          .options = options,
+          .demands = {.single_call = body["parallel_tool_calls"].boolean() == false}};
 }
 
 Role read_role(const Field& field) {
@@ -71,7 +90,7 @@ Role read_role(const Field& field) {
   if (role == "system" || role == "developer") return Role::kSystem;
   if (role == "user") return Role::kUser;
   if (role == "assistant") return Role::kAssistant;
-  if (role == "tool") return Role::kTool;
+  if (role == "tool" || role == "function") return Role::kTool;
   field.refuse("must be system, developer, user, assistant or tool");
 }
 
@@ -105,14 +124,10 @@ void append_text(std::string& text, std::string_view more, std::string_view sepa
   text.append(text.empty() || more.empty() || meets_picture(text, more) ? "" : separator).append(more);
 }
 
+std::string read_call_id(const Field& id) { return id.json().is_string() ? id.required_string() : ""; }
+
 std::string read_arguments(const Field& arguments) {
   return arguments.json().is_string() ? arguments.required_string() : to_text(arguments.json());
-}
-
-bool offers_tools(const Field& choice) {
-  if (choice.json() == "none") return false;
-  if (choice.present() && choice.json() != "auto") choice.refuse(R"(other than "auto" or "none" is not supported)");
-  return true;
 }
 
 std::string read_tool_name(const Field& tool) {
@@ -128,6 +143,20 @@ void add_tool(Chat& chat, const Field& source, const Json& definition) {
   if (tools.back().size() > kMaxToolBytes) source.refuse(fmt::format("must have at most {} bytes", kMaxToolBytes));
 }
 
+/// A forced call leaves the prompt as it is, so that it stays cached.
+void choose_tools(Chat& chat, const Field& choice) {
+  const ToolChoice chosen = read_tool_choice(choice);
+  std::vector<std::string>& tools = chat.conversation.tools;
+  if (!chosen.offers_tools) {
+    tools.clear();
+  } else if (chosen.forces_call) {
+    chat.demands.forced_tools = chosen_tools(choice, tools);
+    chat.demands.single_call = chat.demands.single_call || chosen.names_one;
+  } else if (!chosen.names.empty()) {
+    tools = chosen_tools(choice, tools);
+  }
+}
+
 Json function_tool(const std::string& name, const Json& description, const Json& parameters) {
   Json function = {{"name", name}};
   if (!description.is_null()) function["description"] = description;
@@ -137,6 +166,7 @@ Json function_tool(const std::string& name, const Json& description, const Json&
 
 Prompt render(Chat chat, const ServedModel& model) {
   const std::optional<Message> prefill = take_prefill(chat);
+  order_tool_results(chat.conversation.messages);
   Prompt prompt = model.chat_template.render(chat.conversation, chat.options);
   if (!prefill || python::strip(prefill->content).empty()) return prompt;
   if (std::exchange(prompt.starts_in_reasoning, false)) {
@@ -148,15 +178,19 @@ Prompt render(Chat chat, const ServedModel& model) {
 }
 
 Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const GenerationFields& fields) {
-  CallRules rules{.tools = read_tool_types(chat.conversation.tools), .single_call = chat.single_call};
+  CallRules rules{.tools = read_tool_types(chat.conversation.tools), .single_call = chat.demands.single_call};
+  Demands demands = chat.demands;
+  demands.thinking_budget = read_thinking_budget(body, model.defaults.thinking_budget);
+  const std::vector<std::string> tools = chat.conversation.tools;
   const TemplateOptions options = chat.options;
   const Prompt prompt = render(std::move(chat), model);
   const SamplingSettings preset = chat_preset(model.chat_template.release(), prompt.starts_in_reasoning);
-  Job job{.request = read_generation(body, model.defaults, preset, fields),
+  Job job{.request = read_generation(body, model, preset, fields),
           .thinking = describe_thinking(prompt, options, model.chat_template)};
   EncodedPrompt encoded = encode_prompt(prompt, model);
   job.request.prompt = std::move(encoded.tokens);
   job.request.pictures = std::move(encoded.pictures);
+  job.constraints = constrain(demands, tools, prompt.starts_in_reasoning, model);
   return {std::move(job), OutputParser(prompt.starts_in_reasoning, std::move(rules))};
 }
 

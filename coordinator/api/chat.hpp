@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/api/constraints.hpp"
 #include "coordinator/api/generation.hpp"
 #include "coordinator/api/json.hpp"
 #include "coordinator/api/served_model.hpp"
@@ -14,7 +15,7 @@ namespace tandem::api {
 struct Chat {
   Conversation conversation;
   TemplateOptions options;
-  bool single_call = false;
+  Demands demands{};
   bool continues = true;  ///< A final assistant message without calls is continued.
 };
 
@@ -34,13 +35,15 @@ std::string read_part(const Field& part, Attachments attachments);
 std::string read_content(const Field& content, Attachments attachments, std::string_view separator = "");
 void append_text(std::string& text, std::string_view more, std::string_view separator);
 
+/// Empty unless it is a string.
+std::string read_call_id(const Field& id);
 /// JSON text, however broken, or a JSON value.
 std::string read_arguments(const Field& arguments);
-/// Whether tools are offered. Takes the choice's name, and refuses a forced one.
-bool offers_tools(const Field& choice);
 std::string read_tool_name(const Field& tool);
 /// Checks the limits. `source` is named in complaints.
 void add_tool(Chat& chat, const Field& source, const Json& definition);
+/// Applies `tool_choice`, once the tools are added.
+void choose_tools(Chat& chat, const Field& choice);
 /// A definition in the form that the template knows.
 Json function_tool(const std::string& name, const Json& description, const Json& parameters);
 

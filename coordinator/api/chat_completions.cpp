@@ -13,13 +13,15 @@ namespace {
 Message read_message(const Field& field, bool last) {
   const Role role = read_role(field["role"]);
   Message message{.role = role, .content = read_content(field["content"], attachment_rule(role, last))};
+  message.call_id = read_call_id(field["tool_call_id"]);
   if (role != Role::kAssistant) return message;
   for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
     if (field[name].json().is_string()) message.reasoning = field[name].string();
   }
   for (const Field& call : field["tool_calls"].items()) {
     const Field function = call["function"];
-    message.tool_calls.push_back({function["name"].string().value_or(""), read_arguments(function["arguments"])});
+    message.tool_calls.push_back(
+        {function["name"].string().value_or(""), read_arguments(function["arguments"]), read_call_id(call["id"])});
   }
   return message;
 }
@@ -34,12 +36,14 @@ Chat read_chat(const Field& body, const ServedModel& model) {
   for (const Field& message : messages) {
     chat.conversation.messages.push_back(read_message(message, &message == &messages.back()));
   }
-  if (!offers_tools(body["tool_choice"])) return chat;
+  chat.demands.format = read_output_format(body["response_format"]);
+  if (!read_tool_choice(body["tool_choice"]).offers_tools) return chat;
   for (const Field& tool : body["tools"].items()) {
     if (tool["type"].string().value_or("function") != "function") tool["type"].refuse("must be \"function\"");
     read_tool_name(tool["function"]);
     add_tool(chat, tool, tool.json());
   }
+  choose_tools(chat, body["tool_choice"]);
   return chat;
 }
 
@@ -134,7 +138,7 @@ void chat_completions(const Field& body, const ServedModel& model, const std::sh
   if (top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
   turn.job.request.top_logprobs = top_logprobs;
   const OpenAiReply::Names names{"chatcmpl-", "chat.completion", "chat.completion.chunk", "delta"};
-  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, [&] {
+  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, 1, [&](std::size_t /*prompt*/) {
     return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
   });
   generate(model, std::move(turn.job), std::move(reply), responder);

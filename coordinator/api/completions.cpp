@@ -88,13 +88,7 @@ class TextChoice final : public Choice {
   std::vector<int> prompt_ids_;
 };
 
-/// Takes text or token ids, alone or as a batch of one.
-std::vector<int> read_prompt(Field prompt, const Tokenizer& tokenizer) {
-  const Json& outer = prompt.json();
-  if (outer.is_array() && !outer.empty() && (outer.front().is_string() || outer.front().is_array())) {
-    if (outer.size() > 1) prompt.refuse("must be one prompt; send each of a batch as its own request");
-    prompt = prompt.items().front();
-  }
+std::vector<int> read_prompt(const Field& prompt, const Tokenizer& tokenizer) {
   if (!prompt.json().is_string() && !prompt.json().is_array()) prompt.refuse("must be text or an array of token ids");
   std::vector<int> ids =
       prompt.json().is_string() ? tokenizer.encode(prompt.required_string()) : prompt.token_ids(tokenizer.size());
@@ -102,21 +96,33 @@ std::vector<int> read_prompt(Field prompt, const Tokenizer& tokenizer) {
   return ids;
 }
 
+/// Takes text or token ids, alone or as a batch.
+std::vector<std::vector<int>> read_prompts(const Field& field, const Tokenizer& tokenizer) {
+  const Json& outer = field.json();
+  const bool is_batch = outer.is_array() && !outer.empty() && (outer.front().is_string() || outer.front().is_array());
+  std::vector<std::vector<int>> prompts;
+  for (const Field& prompt : is_batch ? field.items() : std::vector{field})
+    prompts.push_back(read_prompt(prompt, tokenizer));
+  return prompts;
+}
+
 }  // namespace
 
 void completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
-  engine::Request request = read_generation(body, model.defaults, kPlainPreset);
+  Job job{.request = read_generation(body, model, kPlainPreset)};
+  engine::Request& request = job.request;
   const bool echo = body["echo"].boolean().value_or(false);
   const std::optional<int> logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
   request.top_logprobs = logprobs.value_or(0);
   request.score_prompt = echo && logprobs;
   request.bypass_cache = echo;
-  request.prompt = read_prompt(body["prompt"], model.tokenizer);
+  job.batch = read_prompts(body["prompt"], model.tokenizer);
+  job.constraints = constrain({.format = read_output_format(body["response_format"])}, {}, false, model);
   const OpenAiReply::Names names{"cmpl-", "text_completion", "text_completion", nullptr};
-  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, [&] {
-    return std::make_unique<TextChoice>(body, model, request.prompt, echo, logprobs.has_value());
+  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, job.batch.size(), [&](std::size_t prompt) {
+    return std::make_unique<TextChoice>(body, model, job.batch[prompt], echo, logprobs.has_value());
   });
-  generate(model, {std::move(request)}, std::move(reply), responder);
+  generate(model, std::move(job), std::move(reply), responder);
 }
 
 }  // namespace tandem::api

@@ -9,7 +9,6 @@
 #include <utility>
 #include <variant>
 
-#include "coordinator/api/json.hpp"
 #include "coordinator/api/request_log.hpp"
 
 namespace tandem::api {
@@ -35,8 +34,18 @@ void explain_miss(const std::string& id, const engine::Finish& finish) {
                cache.shared_tokens, cache.message > 0 ? fmt::format(", in message {}", cache.message) : "");
 }
 
-/// The prompt counts once.
-void add_choice(engine::Finish& total, const engine::Finish& choice) {
+/// A prompt counts once, however many choices it has.
+void add_choice(engine::Finish& total, const engine::Finish& choice, bool with_prompt) {
+  if (with_prompt) {
+    total.prompt_tokens += choice.prompt_tokens;
+    total.prompt_ms += choice.prompt_ms;
+    total.cache = {total.cache.cached_tokens + choice.cache.cached_tokens, choice.cache.shared_tokens,
+                   choice.cache.message};
+    total.retrieved_tokens += choice.retrieved_tokens;
+  }
+  total.reason = choice.reason;
+  total.stop_string = choice.stop_string;
+  total.windowed = total.windowed || choice.windowed;
   total.completion_tokens += choice.completion_tokens;
   total.drafted_tokens += choice.drafted_tokens;
   total.accepted_drafts += choice.accepted_drafts;
@@ -46,13 +55,16 @@ void add_choice(engine::Finish& total, const engine::Finish& choice) {
 /// Owned by the engine's sinks.
 class Relay {
  public:
-  Relay(const ServedModel& model, std::string thinking, std::shared_ptr<ReplyFormat> format,
+  Relay(const ServedModel& model, const Job& job, std::shared_ptr<ReplyFormat> format,
         std::shared_ptr<http::Responder> responder)
       : log_(model.request_log),
-        thinking_(std::move(thinking)),
+        thinking_(job.thinking),
         format_(std::move(format)),
         responder_(std::move(responder)),
-        running_(format_->choices()) {}
+        choices_per_prompt_(format_->choices() / static_cast<int>(job.batch.size())),
+        running_(format_->choices()) {
+    if (log_ && log_->keeps_text()) texts_ = {model.tokenizer.decode(job.batch.front()), ""};
+  }
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
 
@@ -84,6 +96,12 @@ class Relay {
  private:
   enum class State : std::uint8_t { kSubmitting, kOpen, kClosed };
 
+  /// Of the first choice, as the model read and wrote them.
+  struct Texts {
+    std::string prompt;
+    std::string reply;
+  };
+
   void dispatch(int choice, const engine::Event& event) {
     if (state_ == State::kOpen) std::visit([&](const auto& news) { handle(choice, news); }, event);
   }
@@ -94,6 +112,7 @@ class Relay {
   }
 
   void handle(int choice, const engine::Output& output) {
+    if (texts_ && choice == 0) texts_->reply += output.text;
     format_->add_output(choice, output);
     stream_news();
   }
@@ -101,11 +120,7 @@ class Relay {
   void handle(int choice, const engine::Finish& finish) {
     format_->end_choice(choice, finish);
     stream_news();
-    if (total_) {
-      add_choice(*total_, finish);
-    } else {
-      total_ = finish;
-    }
+    add_choice(total_ ? *total_ : total_.emplace(), finish, choice % choices_per_prompt_ == 0);
     if (--running_ > 0) return;
     record(total_->reason == engine::FinishReason::kLength ? "length" : "stop");
     close(200, format_->finish(*total_));
@@ -114,8 +129,11 @@ class Relay {
   }
 
   void handle(int /*choice*/, const engine::Failure& failure) {
-    record("failed");
-    close(500, format_->fail(failure.message));
+    record(failure.overloaded ? "overloaded" : "failed");
+    const Problem problem{.status = failure.overloaded ? 503 : 500,
+                          .message = failure.message,
+                          .code = failure.overloaded ? "server_is_overloaded" : ""};
+    close(problem.status, format_->fail(problem));
     spdlog::error("{}: {}", format_->id(), failure.message);
     if (--running_ > 0) cancel_();
   }
@@ -150,6 +168,7 @@ class Relay {
                    {"prompt_ms", total_->prompt_ms},
                    {"completion_ms", total_->completion_ms}});
     }
+    if (texts_) line.update({{"prompt", texts_->prompt}, {"reply", texts_->reply}});
     log_->append(to_text(line));
   }
 
@@ -157,6 +176,7 @@ class Relay {
   std::string thinking_;
   std::shared_ptr<ReplyFormat> format_;
   std::shared_ptr<http::Responder> responder_;
+  int choices_per_prompt_;
 
   std::mutex mutex_;
   State state_ = State::kSubmitting;
@@ -164,6 +184,7 @@ class Relay {
   std::function<void()> cancel_;
   int running_;
   std::optional<engine::Finish> total_;
+  std::optional<Texts> texts_;
 };
 
 /// Coding agents compact their history when they read these very words, and take both numbers from them.
@@ -188,13 +209,19 @@ engine::RequestId submit(const ServedModel& model, engine::Request request, engi
 
 void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder) {
+  if (job.batch.empty()) job.batch.push_back(std::exchange(job.request.prompt, {}));
   const int choices = format->choices();
-  const auto relay = std::make_shared<Relay>(model, std::move(job.thinking), std::move(format), responder);
+  const int each = choices / static_cast<int>(job.batch.size());
+  const auto relay = std::make_shared<Relay>(model, job, std::move(format), responder);
   const auto ids = std::make_shared<std::vector<engine::RequestId>>();
   const auto cancel_all = [ids, cancel = model.engine.cancel] { std::ranges::for_each(*ids, cancel); };
   try {
-    for (int choice = 0; choice < choices; ++choice, ++job.request.sampling.seed) {
-      ids->push_back(submit(model, job.request, std::bind_front(&Relay::receive, relay, choice)));
+    for (int choice = 0; choice < choices; ++choice) {
+      engine::Request request = job.request;
+      request.prompt = job.batch[choice / each];
+      request.sampling.seed += choice % each;
+      if (job.constraints) request.constraint = job.constraints();
+      ids->push_back(submit(model, std::move(request), std::bind_front(&Relay::receive, relay, choice)));
     }
   } catch (const engine::Refusal&) {
     cancel_all();
@@ -202,6 +229,10 @@ void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> fo
   }
   relay->open(cancel_all);
   responder->on_departure(cancel_all);
+}
+
+void report_window(const engine::Finish& finish, Json& reply) {
+  if (finish.windowed) reply["kvmem"] = {{"windowed", true}, {"retrieved_tokens", finish.retrieved_tokens}};
 }
 
 std::uint64_t random_bits() {

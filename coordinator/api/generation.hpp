@@ -6,8 +6,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "common/http/message.hpp"
+#include "coordinator/api/errors.hpp"
+#include "coordinator/api/json.hpp"
 #include "coordinator/api/served_model.hpp"
 #include "coordinator/engine/request.hpp"
 
@@ -15,7 +18,10 @@ namespace tandem::api {
 
 struct Job {
   engine::Request request;
-  std::string thinking = "off";  ///< For the logs: off, on or the effort.
+  std::string thinking = "off";             ///< For the logs: off, on or the effort.
+  grammar::ConstraintSource constraints{};  ///< Null if the reply is free.
+  /// Prompts that take the request's place in turn, with an equal share of the choices each.
+  std::vector<std::vector<int>> batch{};
 };
 
 /// A protocol's wording of a reply. It collects what the engine produces until that is taken.
@@ -39,7 +45,7 @@ class ReplyFormat {
   virtual std::string take_events() = 0;
   /// The stream's last events, or the whole body if it is not streamed. `finish` sums up the choices.
   virtual std::string finish(const engine::Finish& finish) = 0;
-  virtual std::string fail(const std::string& message) = 0;
+  virtual std::string fail(const Problem& problem) = 0;
 
  private:
   std::string id_;
@@ -50,6 +56,9 @@ class ReplyFormat {
 /// A client that leaves cancels it. Throws engine::Refusal, in which case nothing has been sent.
 void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
               const std::shared_ptr<http::Responder>& responder);
+
+/// Adds the member `kvmem` to a reply for which attention did not see the whole context.
+void report_window(const engine::Finish& finish, Json& reply);
 
 std::uint64_t random_bits();
 std::string random_id(std::string_view prefix);

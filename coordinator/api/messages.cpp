@@ -38,8 +38,10 @@ void add_message(const Field& field, bool last, std::vector<Message>& messages) 
     const std::string type = part.json().is_string() ? "text" : part["type"].string().value_or("text");
     if (type == "tool_result") {
       messages.push_back({Role::kTool, read_content(part["content"], Attachments::kNote, kParagraph)});
+      messages.back().call_id = read_call_id(part["tool_use_id"]);
     } else if (type == "tool_use") {
-      message.tool_calls.push_back({part["name"].string().value_or(""), read_arguments(part["input"])});
+      message.tool_calls.push_back(
+          {part["name"].string().value_or(""), read_arguments(part["input"]), read_call_id(part["id"])});
     } else if (type == "thinking") {
       message.reasoning = message.reasoning.value_or("") + part["thinking"].string().value_or("");
     } else if (type != "redacted_thinking") {
@@ -52,8 +54,8 @@ void add_message(const Field& field, bool last, std::vector<Message>& messages) 
 /// Tools that Anthropic itself would run or define are left out, unless the request has no others.
 void add_tools(const Field& body, Chat& chat) {
   const Field choice = body["tool_choice"];
-  if (!offers_tools(choice["type"])) return;
-  chat.single_call = choice["disable_parallel_tool_use"].boolean().value_or(false);
+  if (!read_tool_choice(choice).offers_tools) return;
+  chat.demands.single_call = choice["disable_parallel_tool_use"].boolean().value_or(false);
   const std::vector<Field> tools = body["tools"].items();
   for (const Field& tool : tools) {
     if (tool["type"].string().value_or("custom") != "custom" && !tool["input_schema"].present()) continue;
@@ -63,16 +65,16 @@ void add_tools(const Field& body, Chat& chat) {
     const Field type = tools.front()["type"];
     type.refuse(fmt::format("is {:.64}, a hosted tool that this server does not have", type.required_string()));
   }
+  choose_tools(chat, choice);
 }
 
 Chat read_chat(const Field& body, const ServedModel& model) {
-  for (const Field& format : {body["output_config"]["format"], body["output_format"]}) {
-    if (format.present()) format.refuse("is not supported; leave it out");
-  }
   TemplateOptions defaults = model.defaults.template_options;
   defaults.enable_thinking = false;  // In this protocol, a request that wants thinking asks for it.
   Chat chat = begin_chat(body, defaults);
   apply_effort(body["output_config"]["effort"], chat.options);
+  const Field format = body["output_config"]["format"];
+  chat.demands.format = read_output_format(format.present() ? format : body["output_format"]);
   if (std::string system = read_system(body["system"]); !system.empty()) {
     chat.conversation.messages.push_back({Role::kSystem, std::move(system)});
   }
@@ -103,19 +105,22 @@ class MessagesReply final : public BlockReply {
                        {"stop_sequence", cause() == StopCause::kStopString ? Json(finish.stop_string) : Json()}};
     if (streamed()) {
       const bool cut_call = !blocks().empty() && !blocks().back().complete;
-      return (cut_call ? end_block(blocks().size() - 1, blocks().back()) : "") +
-             named_event("message_delta", {{"delta", stop}, {"usage", usage(finish)}}) + named_event("message_stop");
+      Json last = {{"delta", stop}, {"usage", usage(finish)}};
+      report_window(finish, last);
+      return (cut_call ? end_block(blocks().size() - 1, blocks().back()) : "") + named_event("message_delta", last) +
+             named_event("message_stop");
     }
     Json whole = message(finish);
     whole.update(stop);
+    report_window(finish, whole);
     for (std::size_t index = 0; index < blocks().size(); ++index) {
       if (blocks()[index].complete) whole["content"].push_back(content_block(index, blocks()[index]));
     }
     return to_text(whole);
   }
 
-  std::string fail(const std::string& message) override {
-    const std::string body = error_response({.status = 500, .message = message}, Dialect::kAnthropic).body;
+  std::string fail(const Problem& problem) override {
+    const std::string body = error_response(problem, Dialect::kAnthropic).body;
     return streamed() ? "event: error\ndata: " + body + "\n\n" : body;
   }
 

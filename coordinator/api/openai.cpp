@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <ctime>
+#include <map>
 #include <utility>
 
 #include "coordinator/api/errors.hpp"
@@ -13,6 +15,9 @@ namespace tandem::api {
 namespace {
 
 constexpr int kMaxChoices = 16;
+constexpr std::size_t kMaxBatchChoices = 64;
+constexpr std::size_t kMaxBiases = 1024;
+constexpr double kMaxBias = 100;
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopBytes = 4096;
 constexpr const char* kDone = "data: [DONE]\n\n";
@@ -22,18 +27,36 @@ bool is_blank(const Json& value) {
 }
 
 void refuse_unsupported(const Field& body) {
-  for (const char* name : {"best_of", "repetition_penalty"}) {
-    if (body[name].present() && body[name].json() != 1) body[name].refuse("other than 1 is not supported");
-  }
+  if (body["best_of"].present() && body["best_of"].json() != 1) body["best_of"].refuse("other than 1 is not supported");
   if (body["min_tokens"].saturated_integer(0) > 0) body["min_tokens"].refuse("is not supported; see ignore_eos");
-  for (const char* name :
-       {"logit_bias", "stop_token_ids", "suffix", "functions", "grammar", "json_schema", "structured_outputs",
-        "guided_json", "guided_regex", "guided_choice", "guided_grammar", "thinking_budget", "thinking_token_budget"}) {
-    const Field field = body[name];
-    if (!is_blank(field.json())) field.refuse("is not supported; leave it out");
+  for (const char* name : {"stop_token_ids", "suffix", "functions"}) {
+    if (!is_blank(body[name].json())) body[name].refuse("is not supported; leave it out");
   }
-  const Field format = body["response_format"]["type"];
-  if (format.string().value_or("text") != "text") format.refuse("other than \"text\" is not supported");
+  for (const char* name : {"grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex",
+                           "guided_choice", "guided_grammar"}) {
+    if (!is_blank(body[name].json())) body[name].refuse("is not supported; use response_format with a JSON schema");
+  }
+}
+
+std::vector<engine::TokenBias> read_logit_bias(const Field& field, int vocabulary_size) {
+  if (is_blank(field.json())) return {};
+  if (!field.json().is_object() || field.json().size() > kMaxBiases) {
+    field.refuse(fmt::format("must be an object that maps at most {} token ids to numbers", kMaxBiases));
+  }
+  std::map<int, float> by_token;
+  for (const auto& member : field.json().items()) {
+    const std::string& key = member.key();
+    int token = -1;
+    const bool is_number = std::from_chars(key.data(), key.data() + key.size(), token).ptr == key.data() + key.size();
+    if (!is_number || token < 0 || token >= vocabulary_size) {
+      field.refuse(
+          fmt::format("has the key \"{:.32}\", which is not a token id from 0 to {}", key, vocabulary_size - 1));
+    }
+    by_token[token] = field[key].number(-kMaxBias, kMaxBias).value_or(0);
+  }
+  std::vector<engine::TokenBias> biases;
+  for (const auto& [token, bias] : by_token) biases.push_back({token, bias});
+  return biases;
 }
 
 /// -1 asks for a random one, as in llama.cpp.
@@ -45,13 +68,15 @@ std::optional<std::uint64_t> read_seed(const Field& seed) {
 }
 
 SamplingSettings read_sampling(const Field& body, const RequestDefaults& defaults, SamplingSettings preset) {
-  const SamplingChoices asked{.presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty),
-                              .frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty),
-                              .temperature = body["temperature"].number(0, kMaxTemperature),
-                              .top_k = body["top_k"].saturated_integer(-1),
-                              .top_p = body["top_p"].number(0, 1),
-                              .min_p = body["min_p"].number(0, 1),
-                              .seed = read_seed(body["seed"])};
+  const SamplingChoices asked{
+      .presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty),
+      .frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty),
+      .temperature = body["temperature"].number(0, kMaxTemperature),
+      .top_k = body["top_k"].saturated_integer(-1),
+      .top_p = body["top_p"].number(0, 1),
+      .min_p = body["min_p"].number(0, 1),
+      .seed = read_seed(body["seed"]),
+      .repetition_penalty = body["repetition_penalty"].number(kMinRepetitionPenalty, kMaxRepetitionPenalty)};
   preset.seed = random_bits();
   SamplingSettings settings = asked.over(defaults.sampling.over(preset));
   settings.top_k = std::max(settings.top_k, 0);
@@ -104,14 +129,17 @@ std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
 
 }  // namespace
 
-engine::Request read_generation(const Field& body, const RequestDefaults& defaults, const SamplingSettings& preset,
+engine::Request read_generation(const Field& body, const ServedModel& model, const SamplingSettings& preset,
                                 const GenerationFields& fields) {
   refuse_unsupported(body);
+  const RequestDefaults& defaults = model.defaults;
   engine::Request request;
   request.sampling = read_sampling(body, defaults, preset);
   request.max_tokens = read_max_tokens(body, fields.max_tokens, defaults.max_tokens);
   request.stop = read_stops(body[fields.stop]);
   request.ignore_eos = body["ignore_eos"].boolean().value_or(false);
+  request.logit_bias = read_logit_bias(body["logit_bias"], model.tokenizer.size());
+  request.queue_timeout = defaults.queue_timeout;
   return request;
 }
 
@@ -125,15 +153,19 @@ std::string token_label(const Tokenizer& tokenizer, int token) {
 
 double finite_logprob(float logprob) { return std::max(logprob, -9999.0F); }
 
-OpenAiReply::OpenAiReply(const Field& body, std::string model_id, const Names& names,
-                         const std::function<std::unique_ptr<Choice>()>& make_choice)
+OpenAiReply::OpenAiReply(const Field& body, std::string model_id, const Names& names, std::size_t prompts,
+                         const std::function<std::unique_ptr<Choice>(std::size_t prompt)>& make_choice)
     : ReplyFormat(random_id(names.id_prefix), is_streamed(body)),
       includes_usage_(body["stream_options"]["include_usage"].boolean().value_or(false)),
       returns_token_ids_(body["return_token_ids"].boolean().value_or(false)),
       model_id_(std::move(model_id)),
       names_(names),
       created_(std::time(nullptr)) {
-  for (int left = body["n"].integer(1, kMaxChoices).value_or(1); left > 0; --left) slots_.push_back({make_choice()});
+  const std::size_t each = body["n"].integer(1, kMaxChoices).value_or(1);
+  if (prompts * each > kMaxBatchChoices) {
+    body["prompt"].refuse(fmt::format("must give at most {} choices in all; send smaller batches", kMaxBatchChoices));
+  }
+  for (std::size_t index = 0; index < prompts * each; ++index) slots_.push_back({make_choice(index / each)});
 }
 
 /// Some chat clients count only parsed chunks as a sign of life.
@@ -180,11 +212,12 @@ std::string OpenAiReply::finish(const engine::Finish& finish) {
   }
   if (!streamed() || includes_usage_) last["usage"] = usage(finish);
   last["timings"] = timings(finish);
+  report_window(finish, last);
   return streamed() ? earlier + event(to_text(last)) + kDone : to_text(last);
 }
 
-std::string OpenAiReply::fail(const std::string& message) {
-  const std::string body = error_response({.status = 500, .message = message}).body;
+std::string OpenAiReply::fail(const Problem& problem) {
+  const std::string body = error_response(problem).body;
   return streamed() ? event(body) + kDone : body;
 }
 

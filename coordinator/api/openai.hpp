@@ -16,7 +16,7 @@ namespace tandem::api {
 
 /// Reads sampling, limits and stops; the prompt and log-probabilities are left to the caller. `preset` lies under the
 /// server's defaults. Refuses fields that would change the result but are not supported.
-engine::Request read_generation(const Field& body, const RequestDefaults& defaults, const SamplingSettings& preset,
+engine::Request read_generation(const Field& body, const ServedModel& model, const SamplingSettings& preset,
                                 const GenerationFields& fields = {});
 
 /// A token as log-probabilities name it: its text, or "bytes:\xe4\xbd" if it is not whole characters.
@@ -50,8 +50,9 @@ class OpenAiReply final : public ReplyFormat {
     const char* delta;  ///< The member that may be empty in a chunk, if there is one.
   };
 
-  OpenAiReply(const Field& body, std::string model_id, const Names& names,
-              const std::function<std::unique_ptr<Choice>()>& make_choice);
+  /// Each of the prompts gets the request's `n` choices.
+  OpenAiReply(const Field& body, std::string model_id, const Names& names, std::size_t prompts,
+              const std::function<std::unique_ptr<Choice>(std::size_t prompt)>& make_choice);
 
   [[nodiscard]] int choices() const override { return static_cast<int>(slots_.size()); }
   [[nodiscard]] std::string heartbeat() const override;
@@ -60,7 +61,7 @@ class OpenAiReply final : public ReplyFormat {
   void end_choice(int choice, const engine::Finish& finish) override;
   std::string take_events() override;
   std::string finish(const engine::Finish& finish) override;
-  std::string fail(const std::string& message) override;
+  std::string fail(const Problem& problem) override;
 
  private:
   struct Slot {

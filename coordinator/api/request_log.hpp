@@ -11,9 +11,11 @@ namespace tandem::api {
 /// A file that gets one line for each request. Any thread may append.
 class RequestLog {
  public:
-  explicit RequestLog(const std::string& path) : file_(path, std::ios::app) {
+  RequestLog(const std::string& path, bool keeps_text) : keeps_text_(keeps_text), file_(path, std::ios::app) {
     if (!file_) throw Error("cannot write to " + path + "; choose another --request-log-jsonl");
   }
+
+  [[nodiscard]] bool keeps_text() const { return keeps_text_; }
 
   void append(const std::string& line) {
     const std::scoped_lock lock(mutex_);
@@ -22,6 +24,7 @@ class RequestLog {
   }
 
  private:
+  bool keeps_text_;
   std::mutex mutex_;
   std::ofstream file_;
 };

@@ -47,7 +47,7 @@ Json new_response(const Field& body, const std::string& id, const std::string& m
                    {"store", body["store"].boolean().value_or(true)}};
   for (const char* name : {"error", "incomplete_details", "usage"}) response[name] = nullptr;
   for (const char* name : {"tools", "tool_choice", "parallel_tool_calls", "instructions", "previous_response_id",
-                           "max_output_tokens", "temperature", "top_p", "reasoning", "metadata"}) {
+                           "max_output_tokens", "temperature", "top_p", "reasoning", "metadata", "text"}) {
     if (body[name].present() || !response.contains(name)) response[name] = body[name].json();
   }
   return response;
@@ -91,15 +91,17 @@ class ResponsesReply final : public BlockReply {
         reasoning_tokens = static_cast<int>(tokenizer_.encode(block.text).size());
     }
     response_["usage"] = usage(finish, reasoning_tokens);
+    report_window(finish, response_);
     if (store_) store_->put({id(), std::move(input_items_), to_text(response_)});
     return streamed() ? response_event(status) : to_text(response_);
   }
 
-  std::string fail(const std::string& message) override {
-    return streamed() ? fail_stream("server_error", message) : error_response({.status = 500, .message = message}).body;
+  std::string fail(const Problem& problem) override {
+    if (!streamed()) return error_response(problem).body;
+    return fail_stream(problem.code.empty() ? "server_error" : problem.code, problem.message);
   }
 
-  std::string fail_stream(const char* code, const std::string& message) {
+  std::string fail_stream(const std::string& code, const std::string& message) {
     const std::string earlier = take_events();
     response_["status"] = "failed";
     response_["error"] = {{"code", code}, {"message", message}};

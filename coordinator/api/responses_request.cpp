@@ -22,10 +22,6 @@ std::shared_ptr<const StoredResponse> find_stored(const ServedModel& model, std:
   return stored;
 }
 
-std::string flat_name(const std::string& space, const std::string& name) {
-  return space + (space.empty() || space.ends_with("__") ? "" : "__") + name;
-}
-
 /// A custom tool takes free text, which the model writes as the one parameter of a function.
 Json custom_parameters(const Field& format) {
   std::string description = "The raw input, not JSON.";
@@ -61,9 +57,11 @@ std::string read_reasoning(const Field& item) {
 }
 
 ToolCall read_call(const Field& item, const std::string& type) {
-  if (type == "tool_search_call") return {kToolSearch, read_arguments(item["arguments"])};
+  std::string id = read_call_id(item["call_id"]);
+  if (type == "tool_search_call") return {kToolSearch, read_arguments(item["arguments"]), std::move(id)};
   return {flat_name(item["namespace"].string().value_or(""), item["name"].string().value_or("")),
-          type == "custom_tool_call" ? to_text({{"input", item["input"].json()}}) : read_arguments(item["arguments"])};
+          type == "custom_tool_call" ? to_text({{"input", item["input"].json()}}) : read_arguments(item["arguments"]),
+          std::move(id)};
 }
 
 /// One turn of the model comes back as several items.
@@ -100,11 +98,11 @@ void add_item(const Field& item, bool last, ResponsesRequest& request) {
     const bool is_object = output.json().is_object();
     messages.push_back(
         {Role::kTool, is_object ? to_text(output.json()) : read_content(output, Attachments::kNote, "\n")});
+    messages.back().call_id = read_call_id(item["call_id"]);
   } else if (type == "tool_search_output") {
     add_tools(item["tools"], "", request);
     messages.push_back({Role::kTool, to_text(item["tools"].json())});
-  } else if (type == "item_reference") {
-    item["type"].refuse("item_reference is not supported; send the item itself, as with \"store\": false");
+    messages.back().call_id = read_call_id(item["call_id"]);
   }
 }
 
@@ -115,8 +113,6 @@ void refuse_unsupported(const Field& body) {
   }
   if (body["truncation"].json() == "auto") body["truncation"].refuse("other than \"disabled\" is not supported");
   if (body["top_logprobs"].saturated_integer(0) > 0) body["top_logprobs"].refuse("needs /v1/chat/completions");
-  const Field format = body["text"]["format"]["type"];
-  if (format.string().value_or("text") != "text") format.refuse("other than \"text\" is not supported");
 }
 
 Json stored_history(const Field& previous, const ServedModel& model) {
@@ -126,6 +122,26 @@ Json stored_history(const Field& previous, const ServedModel& model) {
   Json response = Json::parse(stored->response);
   for (Json& item : response["output"]) items.push_back(std::move(item));
   return items;
+}
+
+/// An item that has only an id is one too.
+bool is_reference(const Field& item) {
+  return item["type"].present() ? item["type"].json() == "item_reference"
+                                : item["id"].present() && !item["role"].present();
+}
+
+/// The output item of a stored response, whose id is part of the item's: see block_id(). A conversation can do without
+/// reasoning that is no longer stored, which gives null.
+Json referenced_item(const std::string& id, const ServedModel& model) {
+  const std::size_t begin = id.find('_') + 1;
+  if (const auto stored = model.responses->find("resp_" + id.substr(begin, id.rfind('_') - begin))) {
+    Json response = Json::parse(stored->response);
+    for (Json& item : response["output"]) {
+      if (item["id"] == id) return std::move(item);
+    }
+  }
+  if (id.starts_with("rs_")) return nullptr;
+  throw NotFound(fmt::format("the item {:.100} is not stored; send the item itself, as with \"store\": false", id));
 }
 
 /// Gives an item what it needs to be listed.
@@ -183,11 +199,15 @@ ResponsesRequest read_responses_request(const Field& body, const ServedModel& mo
   const Json lone = input.json().is_string() ? Json{{"role", "user"}, {"content", input.json()}} : Json();
   const std::vector<Field> items = lone.is_null() ? input.items() : std::vector{Field(lone)};
   for (const Field& item : items) {
-    add_item(item, &item == &items.back(), request);
-    request.items.push_back(listed(item.json()));
+    const Json referenced = is_reference(item) ? referenced_item(item["id"].required_string(), model) : Json();
+    const Field whole = is_reference(item) ? Field(referenced) : item;
+    if (is_reference(item) && !whole.present()) continue;
+    add_item(whole, &item == &items.back(), request);
+    request.items.push_back(listed(whole.json()));
   }
   if (request.items.empty() || conversation.messages.empty()) input.refuse("must be text or at least one message");
-  if (!offers_tools(body["tool_choice"])) conversation.tools.clear();
+  choose_tools(request.chat, body["tool_choice"]);
+  request.chat.demands.format = read_output_format(body["text"]["format"]);
   return request;
 }
 

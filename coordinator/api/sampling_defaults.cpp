@@ -9,7 +9,8 @@ SamplingSettings SamplingChoices::over(const SamplingSettings& base) const {
           .top_k = top_k.value_or(base.top_k),
           .top_p = top_p.value_or(base.top_p),
           .min_p = min_p.value_or(base.min_p),
-          .seed = seed.value_or(base.seed)};
+          .seed = seed.value_or(base.seed),
+          .repetition_penalty = repetition_penalty.value_or(base.repetition_penalty)};
 }
 
 SamplingSettings chat_preset(ChatTemplate::Release release, bool thinking) {

@@ -11,6 +11,8 @@ namespace tandem::api {
 /// The bounds of the settings, for flags and requests alike. The others run from 0, and probabilities to 1.
 inline constexpr double kMaxPenalty = 2;
 inline constexpr double kMaxTemperature = 1e6;
+inline constexpr double kMinRepetitionPenalty = 0.01;
+inline constexpr double kMaxRepetitionPenalty = 100;
 
 /// The settings that the flags or a request name.
 struct SamplingChoices {
@@ -21,6 +23,7 @@ struct SamplingChoices {
   std::optional<float> top_p;
   std::optional<float> min_p;
   std::optional<std::uint64_t> seed;
+  std::optional<float> repetition_penalty;
 
   [[nodiscard]] SamplingSettings over(const SamplingSettings& base) const;
 };

@@ -1,6 +1,7 @@
 // What the protocol adapters work with.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/activity.hpp"
 #include "coordinator/engine/request.hpp"
+#include "coordinator/grammar/compiler.hpp"
 #include "coordinator/text/chat_template.hpp"
 #include "coordinator/text/tokenizer.hpp"
 
@@ -30,6 +32,8 @@ struct RequestDefaults {
   bool greedy = false;  ///< Unlike the rest, this overrides the request.
   TemplateOptions template_options;
   std::optional<int> max_tokens;  ///< Unset is the room left in the context.
+  std::optional<int> thinking_budget;
+  std::optional<std::chrono::milliseconds> queue_timeout;
 };
 
 /// The functions of engine::Engine that have these names.
@@ -52,6 +56,7 @@ struct ServedModel {
   std::shared_ptr<RequestLog> request_log = nullptr;
   std::vector<int> stop_tokens{};
   std::shared_ptr<media::Reader> media = nullptr;  ///< Null without --vision.
+  std::shared_ptr<grammar::Compiler> grammars = std::make_shared<grammar::Compiler>(tokenizer, stop_tokens);
 };
 
 }  // namespace tandem::api

@@ -113,6 +113,7 @@ Json model_card(const ServedModel& model, std::int64_t created) {
           {"owned_by", "tandem"},
           {"max_model_len", window},
           {"context_length", window},
+{"max_output_tokens", window},
           {"meta", {{"n_ctx", window}}},
           {"architecture", {{"input_modalities", std::move(inputs)}}}};
 }
@@ -176,7 +177,7 @@ std::optional<http::Response> Service::gate(const http::Request& request) const 
   if (is_panel_file(request)) return std::nullopt;
   if (!cors_ && api_key_.empty() && is_foreign_page(request)) {
     return refuse(request.path,
-                  {.status = 403, .message = "web pages may use this server only if it runs with --cors"});
+                  {.status = 403, .message = "web pages may use this server only if it runs with --cors or --api-key"});
   }
   if (request.path != "/health" && !authorized(request)) {
     return refuse(request.path,

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "common/http/server.hpp"
 #include "common/model/synthetic_model.hpp"
@@ -33,11 +34,14 @@ struct ServeOptions : ModelOptions {
   http::Limits limits;
   api::StoreLimits response_store;
   std::string request_log;  ///< A path, or empty.
+  bool request_log_text = false;
+  std::chrono::milliseconds stats_interval{0};  ///< 0 logs none.
   api::RequestDefaults defaults;
   media::Settings media;  ///< In force if the cluster loads the vision tower.
   std::string log_format = "text";
   std::chrono::seconds drain_timeout{30};                ///< For open requests to finish after SIGTERM.
   std::function<void(const std::string& url)> on_ready;  ///< If set, it is called instead of logging the summary.
+  std::vector<std::string> flag_warnings;  ///< To be logged at the start.
 };
 
 struct BenchOptions : ModelOptions {
@@ -60,5 +64,7 @@ void add_cache_flags(Flags& flags, ModelOptions& options);
 void add_speculation_flags(Flags& flags, ModelOptions& options);
 void add_client_flags(Flags& flags, ServeOptions& options);
 void add_request_flags(Flags& flags, api::RequestDefaults& defaults);
+/// Comes after the groups whose flags it gives more values.
+void add_ninfer_flags(Flags& flags, ServeOptions& options);
 
 }  // namespace tandem::cli

@@ -10,6 +10,7 @@
 #include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/model_setup.hpp"
+#include "coordinator/cli/stats_log.hpp"
 #include "coordinator/cli/stop_request.hpp"
 #include "coordinator/cli/summary.hpp"
 #include "coordinator/cli/vision_flags.hpp"
@@ -54,13 +55,14 @@ class Coordinator {
   /// Takes the port before the long load, so that a taken one fails at once.
   explicit Coordinator(ServeOptions options)
       : options_(std::move(options)), service_(options_.api_key, options_.cors), server_(bind_port(options_)) {
-    if (!options_.request_log.empty()) request_log_ = std::make_shared<api::RequestLog>(options_.request_log);
+    if (!options_.request_log.empty()) request_log_ = std::make_shared<api::RequestLog>(options_.request_log, options_.request_log_text);
     http::Site site = service_.site();
     web::add_panel(site, [this] { return service_.worker_metrics_urls(); });
     server_.start(std::move(site), kHandlerThreads);
   }
 
   void load() {
+    for (const std::string& warning : options_.flag_warnings) spdlog::warn("{}", warning);
     options_.cluster.placement = cluster::find_placement(options_.placement);
     const std::unique_ptr<ModelFile> file = fetch_model(options_);
     const TextAssets text = file->text_assets();
@@ -74,6 +76,7 @@ class Coordinator {
     }
 
     engine::Engine& engine = start_engine(*file, text, tokenizer);
+    if (options_.stats_interval.count() > 0) stats_ = log_progress(link_to(engine).activity, options_.stats_interval);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
                    std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
@@ -130,6 +133,7 @@ class Coordinator {
   std::unique_ptr<engine::Engine> engine_;
   api::Service service_;
   http::Server server_;
+  std::jthread stats_;
 };
 
 }  // namespace

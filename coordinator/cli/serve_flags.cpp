@@ -49,6 +49,7 @@ void add_serve_flags(Flags& flags, ServeOptions& options) {
   add_client_flags(flags, options);
   add_loading_flags(flags, options);
   add_request_flags(flags, options.defaults);
+  add_ninfer_flags(flags, options);
 }
 
 }  // namespace tandem::cli

@@ -13,6 +13,7 @@ enum class Role : std::uint8_t { kSystem, kUser, kAssistant, kTool };
 struct ToolCall {
   std::string name;
   std::string arguments;  ///< JSON text. Anything but an object counts as no arguments.
+  std::string id{};
 };
 
 struct Message {
@@ -20,6 +21,7 @@ struct Message {
   std::string content;                     ///< Text parts are joined with nothing between them.
   std::optional<std::string> reasoning{};  ///< An assistant's `reasoning_content`.
   std::vector<ToolCall> tool_calls{};
+  std::string call_id{};  ///< The call that a tool's message answers. The template shows no ids.
 };
 
 struct Conversation {

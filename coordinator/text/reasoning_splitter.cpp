@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "coordinator/text/markup.hpp"
+
 namespace tandem {
 namespace {
 
-constexpr std::string_view kClosingTag = "</think>";
-
 /// Where the closing tag begins, or as much of it as `text` ends with; otherwise the end.
 std::size_t possible_tag(std::string_view text) {
-  if (const std::size_t at = text.find(kClosingTag); at != std::string_view::npos) return at;
-  std::size_t length = std::min(text.size(), kClosingTag.size());
-  while (!text.ends_with(kClosingTag.substr(0, length))) --length;
+  if (const std::size_t at = text.find(kThinkClose); at != std::string_view::npos) return at;
+  std::size_t length = std::min(text.size(), kThinkClose.size());
+  while (!text.ends_with(kThinkClose.substr(0, length))) --length;
   return text.size() - length;
 }
 
@@ -43,8 +43,8 @@ std::string ReasoningSplitter::take_reasoning() {
   std::size_t end = tag;
   while (end > 0 && held_[end - 1] == '\n') --end;
   std::string reasoning = held_.substr(0, end);
-  const bool closed = held_.size() - tag >= kClosingTag.size();
-  held_.erase(0, closed ? tag + kClosingTag.size() : end);
+  const bool closed = held_.size() - tag >= kThinkClose.size();
+  held_.erase(0, closed ? tag + kThinkClose.size() : end);
   if (closed) state_ = State::kBeforeContent;
   return reasoning;
 }

@@ -57,6 +57,11 @@ void allow_types(const Json& schema, ParameterType& type) {
   for (const Json& name : member(schema, "type")) {  // A lone value iterates as a list of one.
     if (name.is_string()) type.allow(name.get_ref<const std::string&>());
   }
+  for (const char* key : {"enum", "const"}) {
+    for (const Json& value : member(schema, key)) {
+      if (value.is_string()) type.expect(value.get<std::string>());
+    }
+  }
   if (schema.contains("type")) return;
   for (const Json& value : member(schema, "enum")) type.allow(value.type_name());
   if (schema.contains("const")) type.allow(schema["const"].type_name());
@@ -74,11 +79,13 @@ void ParameterType::allow(std::string_view type) {
 }
 
 bool ParameterType::is_string(std::string_view beginning) const {
+  if (!choices_.empty()) return false;
   return allowed_ == kString || (allowed_ == (kString | kNull) && beginning.size() > std::string_view("null").size());
 }
 
 std::string ParameterType::to_json(std::string_view text) const {
-  if (!is_string(text)) {
+  if (!choices_.contains(text) && choices_.contains(python::strip(text))) text = python::strip(text);
+  if (!is_string(text) && !choices_.contains(text)) {
     std::string_view json = python::strip(text);
     if ((allowed_ & kBoolean) != 0 && json == "True") json = "true";
     if ((allowed_ & kBoolean) != 0 && json == "False") json = "false";

@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tandem {
 
@@ -14,14 +16,17 @@ class ParameterType {
  public:
   /// Takes one of JSON Schema's type names. Until one is allowed, all are.
   void allow(std::string_view type);
+  /// Takes a string of an `enum`, which is then recognised in spite of whitespace around it.
+  void expect(std::string choice) { choices_.insert(std::move(choice)); }
 
-  /// Whether a value that begins with this text is certain to be a string.
+  /// Whether a value that begins with this text is certain to be a string, exactly as written.
   [[nodiscard]] bool is_string(std::string_view beginning) const;
   /// The value as JSON. Text that fits none of the types becomes a string, for the client to complain about.
   [[nodiscard]] std::string to_json(std::string_view text) const;
 
  private:
   unsigned allowed_ = 0;
+  std::set<std::string, std::less<>> choices_;
 };
 
 using ParameterTypes = std::map<std::string, ParameterType, std::less<>>;

@@ -106,7 +106,7 @@ TEST_CASE("requests beyond a limit are refused") {
   CHECK(status("POST /echo HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nffff\r\n") == 413);
   CHECK(status(get_bytes("/hello", "X-Long: " + std::string(2000, 'x') + "\r\n")) == 431);
   CHECK(status("not http at all\r\n\r\n") == 400);
-  CHECK(status(post_bytes("/echo", std::string(4000, 'x'))) == 503);
+  CHECK(status(post_bytes("/echo", std::string(4000, 'x'))) == 429);
   CHECK(status(post_bytes("/echo", std::string(2000, 'x'))) == 200);
 }
 
@@ -114,7 +114,7 @@ TEST_CASE("connections beyond the limit are refused") {
   const Fixture fixture({.connections = 1});
   Client first(fixture.port);
   CHECK(first.ask(get_bytes("/hello")).status == 200);
-  CHECK(Client(fixture.port).ask(get_bytes("/hello")).status == 503);
+  CHECK(Client(fixture.port).ask(get_bytes("/hello")).status == 429);
 }
 
 TEST_CASE("silent clients are dropped, but a slow answer is not") {
