@@ -113,7 +113,7 @@ Json model_card(const ServedModel& model, std::int64_t created) {
           {"owned_by", "tandem"},
           {"max_model_len", window},
           {"context_length", window},
-{"max_output_tokens", window},
+          {"max_output_tokens", window},
           {"meta", {{"n_ctx", window}}},
           {"architecture", {{"input_modalities", std::move(inputs)}}}};
 }

@@ -41,7 +41,7 @@ struct ServeOptions : ModelOptions {
   std::string log_format = "text";
   std::chrono::seconds drain_timeout{30};                ///< For open requests to finish after SIGTERM.
   std::function<void(const std::string& url)> on_ready;  ///< If set, it is called instead of logging the summary.
-  std::vector<std::string> flag_warnings;  ///< To be logged at the start.
+  std::vector<std::string> flag_warnings;                ///< To be logged at the start.
 };
 
 struct BenchOptions : ModelOptions {

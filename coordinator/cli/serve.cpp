@@ -55,7 +55,8 @@ class Coordinator {
   /// Takes the port before the long load, so that a taken one fails at once.
   explicit Coordinator(ServeOptions options)
       : options_(std::move(options)), service_(options_.api_key, options_.cors), server_(bind_port(options_)) {
-    if (!options_.request_log.empty()) request_log_ = std::make_shared<api::RequestLog>(options_.request_log, options_.request_log_text);
+    if (!options_.request_log.empty())
+      request_log_ = std::make_shared<api::RequestLog>(options_.request_log, options_.request_log_text);
     http::Site site = service_.site();
     web::add_panel(site, [this] { return service_.worker_metrics_urls(); });
     server_.start(std::move(site), kHandlerThreads);
