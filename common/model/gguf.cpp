@@ -52,6 +52,7 @@ class Cursor {
 
   int read_integer(ValueType type, const std::string& key) {
     switch (type) {
+      case ValueType::kBool:
       case ValueType::kU8:
         return read_as_int<std::uint8_t>(key);
       case ValueType::kI8:

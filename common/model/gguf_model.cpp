@@ -7,6 +7,7 @@
 #include "common/model/checks.hpp"
 #include "common/model/gguf.hpp"
 #include "common/model/gguf_names.hpp"
+#include "common/model/gguf_rotation.hpp"
 
 namespace tandem {
 namespace {
@@ -78,8 +79,8 @@ ModelConfig read_config(const GgufFile& file, const TensorTable& tensors) {
   return config;
 }
 
-/// Such a file also has copies of the embedding and the head; the model's own serve instead.
-void add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, TensorTable& tensors) {
+/// Such a file also has copies of the embedding and the head; the model's own serve instead. Returns its rotation.
+GgufRotation add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, TensorTable& tensors) {
   const GgufFile file(first_gguf_part(path));
   check_architecture(file);
   const int layers = layer_count(model);
@@ -89,6 +90,7 @@ void add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, Ten
                 ". Use the mtp-*.gguf file of the same model.");
   }
   file.add_tensors(tensors, block_prefix(layers));
+  return GgufRotation(file);
 }
 
 class GgufModel final : public ModelFile {
@@ -96,7 +98,7 @@ class GgufModel final : public ModelFile {
   GgufModel(const std::filesystem::path& path, const std::filesystem::path& mtp_path) : file_(path), tensors_(path) {
     check_architecture(file_);
     file_.add_tensors(tensors_);
-    if (!mtp_path.empty()) add_mtp_layer(mtp_path, file_, tensors_);
+    if (!mtp_path.empty()) mtp_rotation_ = add_mtp_layer(mtp_path, file_, tensors_);
     config_ = read_config(file_, tensors_);
   }
 
@@ -133,6 +135,12 @@ class GgufModel final : public ModelFile {
   [[nodiscard]] StoredMatrix matrix(const std::string& name, int rows, int columns) const override {
     const GgufName stored = stored_name(name);
     StoredMatrix matrix = tensors_.matrix(stored.name, rows, columns);
+    const GgufRotation& rotation = name.starts_with("mtp.") ? mtp_rotation_ : rotation_;
+    matrix.input = rotation.input_of(stored.name, columns);
+    // NVFP4 has a scale for the whole tensor.
+    const std::string scale = stored.name.substr(0, stored.name.rfind('.')) + ".scale";
+    if (tensors_.contains(scale)) matrix.row_scales.assign(rows, tensors_.values(scale, 1).front());
+    if (rotation.is_untiled(stored.name) && stored.tiling == Tiling::kColumns) return matrix;
     if (stored.tiling == Tiling::kColumns) {
       matrix.column_heads.resize(config_.gdn_value_heads);
       for (int head = 0; head < config_.gdn_value_heads; ++head) matrix.column_heads[stored_head(head)] = head;
@@ -187,6 +195,8 @@ class GgufModel final : public ModelFile {
 
   GgufFile file_;
   TensorTable tensors_;
+  GgufRotation rotation_{file_};
+  GgufRotation mtp_rotation_ = rotation_;
   ModelConfig config_;
 };
 

@@ -18,14 +18,32 @@ class StoredWeights final : public Weights {
 
   void decode_row(int index, float* out) const {
     const SourceRow& row = source_.rows[index];
+    float* next = out;
     for (const ColumnRun& run : source_.runs) {
-      decode_blocks(row.type, row.data + stored_bytes(row.type, run.first), {out, out + run.count});
-      out += run.count;
+      decode_blocks(row.type, row.data + stored_bytes(row.type, run.first), {next, next + run.count});
+      next += run.count;
     }
+    if (row.scale == 1) return;
+    for (float& value : std::span(out, next)) value *= row.scale;
   }
 
+  [[nodiscard]] const std::vector<InputMap>& inputs() const { return source_.inputs; }
+  [[nodiscard]] int input_of(int index) const { return source_.rows[index].input; }
+
+  [[nodiscard]] int input_width() const { return input_width_; }
+
  private:
+  [[nodiscard]] int find_input_width() const {
+    int width = 0;
+    for (const InputMap& input : inputs()) {
+      width = std::max(width, input.columns.empty() ? columns : std::ranges::max(input.columns) + 1);
+    }
+    const bool unmapped = std::ranges::any_of(source_.rows, [](const SourceRow& row) { return row.input < 0; });
+    return unmapped ? std::max(width, columns) : width;
+  }
+
   WeightSource source_;
+  int input_width_ = find_input_width();  ///< The columns of x that are read.
 };
 
 /// The part of a product that one task computes.
@@ -43,28 +61,49 @@ TANDEM_VECTORIZED void widen_row(const Half* values, int count, float* out) { wi
 class Multiplier {
  public:
   Multiplier(const Linear& op, Context& context)
-      : weights_(static_cast<const StoredWeights&>(*op.weights)), stride_(weights_.columns + kRowPadding) {
-    const Strided<float> x{context.shared.take<float>(op.rows * stride_), stride_};
-    context.pool.for_each_row(op.rows, [&](int row) { widen_row(op.x.row(row), weights_.columns, x.row(row)); });
+      : weights_(static_cast<const StoredWeights&>(*op.weights)),
+        rows_(op.rows),
+        stride_(std::max(weights_.columns, weights_.input_width()) + kRowPadding) {
+    const std::vector<InputMap>& inputs = weights_.inputs();
+    const Strided<float> x{context.shared.take<float>((1 + inputs.size()) * rows_ * stride_), stride_};
+    context.pool.for_each_row(rows_, [&](int row) {
+      widen_row(op.x.row(row), weights_.input_width(), x.row(row));
+      for (int i = 0; i < std::ssize(inputs); ++i) {
+        inputs[i].apply(x.row(row), std::span(x.row((1 + i) * rows_ + row), weights_.columns));
+      }
+    });
     x_ = {x.data, stride_};
   }
 
   /// Multiplies by the weight rows from `offset + tile.first_output` on. Fills whole groups of kDotColumns.
   void multiply(const Tile& tile, int offset, Scratch& scratch, Strided<float> out) const {
     const Strided<float> decoded{scratch.take<float>(kDotColumns * stride_), stride_};
+    const auto dot = [&](int input, Strided<float> to) {
+      dot_rows(x_.from((1 + input) * rows_ + tile.first_row, 0), {decoded.data, stride_},
+               {tile.rows, kDotColumns, weights_.columns}, to);
+    };
     for (int output = 0; output < tile.outputs; output += kDotColumns) {
+      int inputs[kDotColumns];
       for (int i = 0; i < kDotColumns; ++i) {
-        weights_.decode_row(offset + tile.first_output + std::min(output + i, tile.outputs - 1), decoded.row(i));
+        const int row = offset + tile.first_output + std::min(output + i, tile.outputs - 1);
+        weights_.decode_row(row, decoded.row(i));
+        inputs[i] = weights_.input_of(row);
       }
-      dot_rows(x_.from(tile.first_row, 0), {decoded.data, stride_}, {tile.rows, kDotColumns, weights_.columns},
-               out.from(0, output));
+      dot(inputs[0], out.from(0, output));
+      for (int i = 1; i < kDotColumns; ++i) {
+        if (inputs[i] == inputs[0]) continue;
+        float sums[kBandRows][kDotColumns];
+        dot(inputs[i], {sums[0], kDotColumns});
+        for (int row = 0; row < tile.rows; ++row) out.row(row)[output + i] = sums[row][i];
+      }
     }
   }
 
  private:
   const StoredWeights& weights_;
+  int rows_;
   std::ptrdiff_t stride_;
-  Strided<const float> x_{};
+  Strided<const float> x_{};  ///< All its rows as they are, then as each of the inputs maps them.
 };
 
 template <typename Function>
@@ -96,6 +135,8 @@ Partials embed(const Embed& op, Context& context) {
     const int index = op.tokens[row] - op.first_token;
     if (index >= 0 && index < table.rows) {
       table.decode_row(index, out.row(row));
+      const int input = table.input_of(index);
+      if (input >= 0) table.inputs()[input].restore(std::span(out.row(row), table.columns));
     } else {
       std::fill_n(out.row(row), table.columns, 0.0F);
     }

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import gguf
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
 
+import ternary_blocks
 from random_model import CONTROL_TOKENS, MERGES, ORDINARY_TOKENS, TOKENS, deviation, random_weight, token_count
 
 F32, F16, Q8_0, Q4_K, Q6_K = (gguf.GGMLQuantizationType[name] for name in ("F32", "F16", "Q8_0", "Q4_K", "Q6_K"))
@@ -148,11 +149,31 @@ def _add_random_blocks(
     writer.add_tensor(_stored_as(name)[0], blocks.index_select(0, picks).reshape(rows, -1).numpy(), raw_dtype=kind)
 
     stored = values.to(weight.device).index_select(0, picks.to(weight.device)).reshape(rows, columns)
-    # Converting the indices tells where each stored row or column belongs.
+    _set_from_stored(name, weight, stored, config)
+
+
+def _set_from_stored(name: str, weight: torch.Tensor, stored: torch.Tensor, config: Qwen3_5TextConfig) -> None:
+    """Converting the indices tells where each stored row or column belongs."""
+    rows, columns = weight.shape
     if "out_proj" in name:
         weight[:, _convert(name, torch.arange(columns)[None, :], config).flatten()] = stored
     else:
         weight[_convert(name, torch.arange(rows)[:, None], config).flatten()] = stored
+
+
+def _add_random_model(
+    writer: gguf.GGUFWriter, config: Qwen3_5TextConfig, add_matrix: Callable[[str, torch.Tensor], None]
+) -> Qwen3_5ForCausalLM:
+    """`add_matrix(name, weight)` writes a matrix and sets the weight to match. It skips the GDN's small ones."""
+    model = Qwen3_5ForCausalLM(config).eval().requires_grad_(False)
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2 and "in_proj_a" not in name and "in_proj_b" not in name:
+            add_matrix(name, weight)
+        else:
+            weight.copy_(random_weight(name, weight.shape, generator))
+            _add_rounded(writer, name, weight, config)
+    return model
 
 
 def quantize_and_save(model: Qwen3_5ForCausalLM, path: Path) -> None:
@@ -174,4 +195,58 @@ def make_k_quant_model(config: Qwen3_5TextConfig, path: Path, device: str) -> Qw
             else:
                 weight.copy_(random_weight(name, weight.shape, generator))
                 _add_rounded(writer, name, weight, config)
+    return model
+
+
+def make_nvfp4_model(config: Qwen3_5TextConfig, path: Path) -> Qwen3_5ForCausalLM:
+    """Writes random NVFP4 matrices, each with a scale of its own, and returns a model of exactly those weights."""
+    kind, rng = gguf.GGMLQuantizationType.NVFP4, np.random.default_rng(0)
+
+    def add_matrix(name: str, weight: torch.Tensor) -> None:
+        rows, columns = weight.shape
+        blocks = rng.integers(0, 256, (rows, columns // 64, 36), dtype=np.uint8)
+        blocks[..., :4] = rng.integers(100, 127, blocks[..., :4].shape)
+        values = gguf.dequantize(blocks.reshape(rows, -1), kind)
+        scale = np.array([deviation(name, columns) / values.std()], np.float32)
+        stored_name = _stored_as(name)[0]
+        writer.add_tensor(stored_name, blocks.reshape(rows, -1), raw_dtype=kind)
+        writer.add_tensor(stored_name.replace(".weight", ".scale"), scale)
+        _set_from_stored(name, weight, torch.from_numpy(values * scale), config)
+
+    with _writing(path, config) as writer:
+        return _add_random_model(writer, config, add_matrix)
+
+
+def make_rotated_model(config: Qwen3_5TextConfig, path: Path, *, block_size: int, untiled: bool) -> Qwen3_5ForCausalLM:
+    """Writes random ternary matrices as the Bonsai files do, and returns the unrotated model."""
+    rng = np.random.default_rng(0)
+    hadamard = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]]) / 2**0.5] * (block_size.bit_length() - 1))
+    signs: dict[int, np.ndarray] = {}
+    names: list[str] = []
+
+    def add_matrix(name: str, weight: torch.Tensor) -> None:
+        rows, columns = weight.shape
+        type_id = ternary_blocks.PTQ1_0 if "up_proj" in name else ternary_blocks.PQ2_0
+        trits = rng.integers(-1, 2, (rows * columns // 128, 128))
+        scales = (rng.uniform(0.8, 1.6, (len(trits), 1)) * deviation(name, columns)).astype(np.float16)
+        names.append(_stored_as(name)[0])
+        # As signed bytes, the writer takes the blocks without looking up their type.
+        blocks = ternary_blocks.pack(type_id, trits, scales).view(np.int8)
+        writer.add_tensor(names[-1], blocks, raw_shape=(rows, columns), raw_dtype=type_id)
+
+        unrotated = ((trits * scales).reshape(-1, block_size) @ hadamard).reshape(rows, columns)
+        stored = torch.from_numpy(unrotated * signs.setdefault(columns, rng.choice([-1, 1], columns))).float()
+        if untiled and "out_proj" in name:
+            weight.copy_(stored)
+        else:
+            _set_from_stored(name, weight, stored, config)
+
+    with _writing(path, config) as writer:
+        model = _add_random_model(writer, config, add_matrix)
+        writer.add_uint32("prism.hadamard.block_size", block_size)
+        writer.add_array("prism.hadamard.sign_widths", list(signs))
+        writer.add_array("prism.hadamard.sign_values", np.concatenate(list(signs.values())).tolist())
+        writer.add_array("prism.hadamard.weight_names", [name for name in names if name != "token_embd.weight"])
+        writer.add_array("prism.hadamard.inverse_weight_names", ["token_embd.weight"])
+        writer.add_bool("prism.hadamard.gdn_v_grouped", untiled)
     return model

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <optional>
+#include <random>
 
 #include "tests/kernels/support/device.hpp"
 #include "tests/kernels/support/weights.hpp"
@@ -135,11 +137,9 @@ void compare(const Matrix<float>& y, const std::vector<Expected>& expected, Tole
   if (bad < std::ssize(y.values)) report(text("y[", bad / y.columns, ", ", bad % y.columns, "] is not finite"));
 }
 
-int columns_of(const WeightShape& shape) { return WeightSource{.runs = shape.runs}.columns(); }
-
 void check_product(Cases& cases, const WeightShape& shape, std::vector<int> row_counts = kEdgeRows) {
   if (shape.role == kTable) std::erase_if(row_counts, [](int rows) { return rows > kMaxRoundRows; });
-  const Matrix<float> x = random_activations(row_counts.back(), columns_of(shape));
+  const Matrix<float> x = random_activations(row_counts.back(), input_width(shape));
   const std::vector<Expected> expected = Oracle(shape, x).sample();
   std::optional<Product> product;
   for (const int rows : row_counts) {
@@ -154,7 +154,7 @@ void check_product(Cases& cases, const WeightShape& shape, std::vector<int> row_
 void check_same_bits(Cases& cases, const WeightShape& shape) {
   cases.run(shape.describe(), [&] {
     const Product product(shape);
-    Matrix<float> x = random_activations(kMaxRoundRows, columns_of(shape));
+    Matrix<float> x = random_activations(kMaxRoundRows, input_width(shape));
     std::fill_n(x[0], x.columns, NAN);
     const Matrix<float> all = product.run(x);
     if (!std::isnan(all[0][0])) report("a row of NaN gave a number");
@@ -173,8 +173,27 @@ std::vector<WeightShape> rank_shapes() {
       {{{kQ6_K, 5120}}, {{8704, 8704}}},
       {{{kQ5_K, 5120}, {kQ4_K, 3072}, {kQ8_0, 24}, {kF32, 24}}, {{0, 5120}}},
       {{{kQ4_K, 6656}, {kQ6_K, 512}}, {{0, 5120}}},
+      {{{kNVFP4, 8704}, {kNVFP4, 8704}}, {{0, 5120}}, kGated, true},
+      {{{kIQ4_XS, 5120}}, {{8704, 8704}}},
       {{{kQ5_K, 5120}}, {{1024, 1024}, {3072, 1024}, {5120, 1024}}},
   };
+}
+
+/// Signs of several sizes, then a Hadamard transform.
+InputMap rotation(int columns, int size) {
+  InputMap map{.hadamard_size = size};
+  for (Random random(size); std::ssize(map.factors) < columns;) {
+    map.factors.push_back(random.uniform(0.5F, 2) * (random.below(2) == 0 ? 1.0F : -1.0F));
+  }
+  return map;
+}
+
+/// Spreads `inputs` values over `columns`.
+InputMap shuffle(int columns, int inputs) {
+  InputMap map{std::vector<int>(columns, -1)};
+  std::iota(map.columns.begin(), map.columns.begin() + inputs, 0);
+  std::ranges::shuffle(map.columns, std::mt19937(columns));
+  return map;
 }
 
 TEST_CASE("linear: every block type") {
@@ -197,6 +216,30 @@ TEST_CASE("linear: stacked types and column runs") {
   check_product(cases, {{{kQ6_K, 35}, {kBF16, 3}, {kQ4_K, 33}, {kF16, 6}}, {{0, 512}}});
   check_product(cases, {{{kQ4_K, 64}, {kQ6_K, 40}}, {{256, 256}, {1024, 512}, {2048, 256}}});
   check_product(cases, {{{kQ8_0, 64}, {kBF16, 40}}, {{128, 128}, {640, 256}, {384, 128}}});
+}
+
+TEST_CASE("linear and gated_linear: rows with scales of their own") {
+  Cases cases;
+  check_product(cases, {{{kNVFP4, 37}, {kQ4_K, 33}, {kFP8, 70}}, {{256, 512}}, kProjection, true});
+  check_product(cases, {{{kNVFP4, 36}, {kNVFP4, 36}}, {{0, 512}}, kGated, true});
+  check_product(cases, {{{kInt4Zero, 64}, {kIQ4_NL, 40}}, {{96, 160}, {640, 352}}});
+}
+
+TEST_CASE("linear and gated_linear: mapped inputs") {
+  Cases cases;
+  const std::vector<int> rows = {1, 9, 64, 65, 200, 1100};
+  const auto check = [&](WeightShape shape, const std::vector<InputMap>& inputs) {
+    shape.inputs = inputs;
+    check_product(cases, shape, rows);
+    check_same_bits(cases, shape);
+  };
+  check({{{kPQ2_0, 64, 0}, {kBF16, 6}}, {{0, 2048}}}, {rotation(2048, 1024)});
+  check({{{kPQ2_0, 8, 0}}, {{0, 4096}}}, {rotation(4096, 4096)});
+  check({{{kTQ2_0, 32, 0}, {kTQ2_0, 32, 0}}, {{0, 512}}, kGated}, {rotation(512, 64)});
+  check({{{kInt4, 33, 0}, {kInt4, 6, 1}, {kF16, 3}, {kInt5, 9, 0}}, {{0, 512}}}, {shuffle(512, 512), rotation(512, 1)});
+  InputMap padded = rotation(768, 256);
+  padded.columns = shuffle(768, 512).columns;
+  check({{{kQ2_0, 40, 0}}, {{256, 768}}}, {padded});
 }
 
 TEST_CASE("linear: a table gives one plane") {
@@ -263,7 +306,8 @@ TEST_CASE("embed: gives a table's rows, and zeros for other ranks' tokens") {
   Cases cases;
   for (const BlockType type : kBlockTypes) {
     for (const int rows : {4, 200}) {
-      const WeightShape shape{{{type, 75}}, {{0, 768}}, kTable};
+      WeightShape shape{{{type, 75}}, {{0, 768}}, kTable};
+      if (type == kPQ2_0) shape = {{{type, 75, 0}}, {{0, 768}}, kTable, true, {rotation(768, 256)}};
       cases.run(text(shape.describe(), ", T ", rows), [&] {
         constexpr int kFirstToken = 50;
         std::vector<int> tokens = {kFirstToken, kFirstToken - 1, kFirstToken + 74, kFirstToken + 75};
@@ -276,7 +320,7 @@ TEST_CASE("embed: gives a table's rows, and zeros for other ranks' tokens") {
             read_partials(backend().embed({table.get(), kFirstToken, input.data(), rows, scratch.data()}), rows, 768);
         scratch.check_guards("scratch");
 
-        Comparison comparison("y", on_gpu() ? product_tolerance() : kExact);
+        Comparison comparison("y", on_gpu() || shape.scaled ? product_tolerance() : kExact);
         for (int row = 0; row < rows; ++row) {
           const int index = tokens[row] - kFirstToken;
           const std::vector<float> expected =

@@ -22,7 +22,13 @@ std::uint64_t FingerprintedFile::fingerprint(std::string_view layout) const {
   for (const auto& [name, shape] : matrix_shapes_) {
     const StoredMatrix stored = file_->matrix(name, shape.first, shape.second);
     hash = hash_items(std::array{static_cast<int>(stored.type), stored.rows, stored.columns}, hash);
-    hash = hash_bytes({stored.data, stored_bytes(stored.type, stored.columns) * stored.rows}, hash);
+    if (!stored.writer) hash = hash_bytes({stored.data, stored.file_bytes()}, hash);
+    for (const std::span<const std::byte> source : stored.sources) hash = hash_bytes(source, hash);
+    if (!stored.row_scales.empty()) hash = hash_items(stored.row_scales, hash);
+    if (!stored.input.empty()) {
+      hash = hash_items(std::array{stored.input.hadamard_size}, hash);
+      hash = hash_items(stored.input.columns, hash_items(stored.input.factors, hash));
+    }
   }
   return hash;
 }

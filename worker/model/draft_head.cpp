@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <thread>
 
 #include "common/half.hpp"
+#include "common/model/gpu_bytes.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -65,46 +65,20 @@ Block quantize(const float* values) {
   return block;
 }
 
-void quantize_row(const StoredMatrix& head, int row, Block* out) {
-  if (head.type == BlockType::kQ4_K) {
-    std::memcpy(out, head.row(row), stored_bytes(head.type, head.columns));
-    return;
-  }
-  std::array<float, kBlockValues> values{};
-  for (int column = 0; column < head.columns; column += kBlockValues) {
-    decode_blocks(head.type, head.row(row) + stored_bytes(head.type, column), values);
-    *out++ = quantize(values.data());
-  }
-}
-
 }  // namespace
 
-kernels::WeightSource draft_head_outline(const StoredMatrix& head, std::span<const int> ids) {
-  return {kernels::WeightRole::kTable,
-          std::vector<kernels::SourceRow>(ids.size(), {BlockType::kQ4_K, nullptr}),
-          {{0, head.columns}},
-          nullptr};
-}
-
-kernels::WeightSource make_draft_head(const StoredMatrix& head, std::span<const int> ids) {
-  kernels::WeightSource source = draft_head_outline(head, ids);
-  const std::size_t row_blocks = head.columns / kBlockValues;
-  const std::shared_ptr<Block[]> blocks = std::make_unique_for_overwrite<Block[]>(ids.size() * row_blocks);
-  source.owner = blocks;
-
-  const std::size_t count = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
-  std::vector<std::jthread> threads;
-  for (std::size_t part = 0; part < count; ++part) {
-    threads.emplace_back([&, part] {
-      for (std::size_t i = ids.size() * part / count; i < ids.size() * (part + 1) / count; ++i) {
-        Block* row = blocks.get() + i * row_blocks;
-        quantize_row(head, ids[i], row);
-        source.rows[i].data = reinterpret_cast<const std::byte*>(row);
-      }
-    });
-  }
-  threads.clear();
-  return source;
+StoredMatrix as_draft_head(StoredMatrix head) {
+  if (gpu_bytes(head.type, kBlockValues) <= gpu_bytes(BlockType::kQ4_K, kBlockValues)) return head;
+  StoredMatrix draft{.type = BlockType::kQ4_K, .rows = head.rows, .columns = head.columns, .input = head.input};
+  draft.writer = [head = std::move(head)](int row, int first, int count, std::byte* out) {
+    std::vector<float> values(head.columns);
+    head.decode_row(row, values);
+    for (int column = first; column < first + count; column += kBlockValues, out += sizeof(Block)) {
+      const Block block = quantize(&values[column]);
+      std::memcpy(out, &block, sizeof(Block));
+    }
+  };
+  return draft;
 }
 
 }  // namespace tandem::worker

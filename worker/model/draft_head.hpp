@@ -2,17 +2,11 @@
 // errors cost only acceptance, so this is the one place where weights are requantized.
 #pragma once
 
-#include <span>
-
-#include "common/model/model_file.hpp"
-#include "kernels/linear.hpp"
+#include "common/model/stored_matrix.hpp"
 
 namespace tandem::worker {
 
-/// Rows `ids` of `head` as Q4_K, in memory that the result owns.
-kernels::WeightSource make_draft_head(const StoredMatrix& head, std::span<const int> ids);
-
-/// The same shape and type with no data, to ask a backend for its size.
-kernels::WeightSource draft_head_outline(const StoredMatrix& head, std::span<const int> ids);
+/// `head` as Q4_K, whose rows are made when they are asked for, or as it is if it has no more than about 4 bits.
+StoredMatrix as_draft_head(StoredMatrix head);
 
 }  // namespace tandem::worker

@@ -25,7 +25,7 @@ HalfRows Model::forward_mtp(const int* tokens, HalfRows hidden, const Batch& bat
   const HalfRows input = buffers_.mtp_input;
   backend_.norm({hidden, norm(mtp.hidden_norm), rows, input.from_column(shape_.model.hidden_size)});
   collective_.add_norm({embed(tokens, rows), buffers_.residual, false, norm(mtp.embedding_norm), rows, input});
-  const Partials combined = linear(mtp.combine, input.from_column(shape_.rank * mtp.combine->columns), rows);
+  const Partials combined = linear(mtp.combine, input.from_column(shape_.rank * input.stride / shape_.ranks), rows);
   return decode(mtp.decoder, combined, {batch, 1});
 }
 

@@ -8,11 +8,11 @@
 
 #include "common/error.hpp"
 #include "worker/model/draft_head.hpp"
+#include "worker/model/matrix_share.hpp"
 
 namespace tandem::worker {
 
 using kernels::WeightRole;
-using kernels::WeightSource;
 
 /// One pass over the rank's tensors. It always adds up their sizes, and loads them if it has a progress callback.
 class ShardLoader::Walk {
@@ -22,7 +22,7 @@ class ShardLoader::Walk {
 
   Shard run() {
     const ModelConfig& model = shape_.model;
-    shard_.embedding = stack(WeightRole::kTable, {{"embed_tokens.weight", {shape_.table_rows}}});
+    shard_.embedding = embedding();
     for (std::size_t i = 0; i < model.layers.size(); ++i) {
       shard_.decoder.layers.push_back(layer(std::format("layers.{}.", i), model.layers[i]));
     }
@@ -53,10 +53,31 @@ class ShardLoader::Walk {
       gdn(prefix + "linear_attn.", layer);
     }
     layer.mlp_norm = whole(prefix + "post_attention_layernorm.weight", hidden_);
-    layer.gate_up = stack(WeightRole::kGated, {{prefix + "mlp.gate_proj.weight", {shape_.mlp_size}},
-                                               {prefix + "mlp.up_proj.weight", {shape_.mlp_size}}});
-    layer.down = column_share(prefix + "mlp.down_proj.weight", shape_.mlp_size);
+    mlp(prefix + "mlp.", layer);
     return layer;
+  }
+
+  const kernels::Weights* embedding() {
+    MatrixPart table = part({"embed_tokens.weight", {shape_.table_rows}});
+    if (!table.stored.input.columns.empty()) {
+      throw Error("the embedding's columns are stored in another order; use another quantization of the model");
+    }
+    return matrix({WeightRole::kTable, {std::move(table)}, {{0, hidden_}}});
+  }
+
+  /// Channels may go to the ranks in any order. In that of the last matrix's columns, its input needs no reordering.
+  void mlp(const std::string& prefix, Layer& layer) {
+    const int size = shape_.model.mlp_size;
+    StoredMatrix down = file_.matrix(prefix + "down_proj.weight", hidden_, size);
+    std::vector<int> channels = own_run(shape_.mlp_size);
+    if (!down.input.columns.empty()) {
+      for (int& channel : channels) channel = down.input.columns[channel];
+    }
+    layer.gate_up = matrix({WeightRole::kGated,
+                            {{file_.matrix(prefix + "gate_proj.weight", size, hidden_), channels},
+                             {file_.matrix(prefix + "up_proj.weight", size, hidden_), channels}},
+                            {{0, hidden_}}});
+    layer.down = matrix(share_of_columns(std::move(down), channels));
   }
 
   void attention(const std::string& prefix, Layer& layer) {
@@ -91,19 +112,17 @@ class ShardLoader::Walk {
 
   /// Takes the columns of this rank's value heads in their stored order, and says in `out_heads` where each one went.
   const kernels::Weights* gdn_output(const std::string& name, std::vector<int>& out_heads) {
-    const StoredMatrix stored = file_.matrix(name, hidden_, shape_.model.gdn_value_heads * kGdnHeadDim);
-    std::vector<kernels::ColumnRun> runs;
+    StoredMatrix stored = file_.matrix(name, hidden_, shape_.model.gdn_value_heads * kGdnHeadDim);
+    std::vector<int> inputs;
     out_heads.resize(shape_.value_heads);
     int taken = 0;
     for (int place = 0; place < shape_.model.gdn_value_heads; ++place) {
       const int head = stored.column_heads.empty() ? place : stored.column_heads[place];
       if (head / shape_.value_heads != shape_.rank) continue;
       out_heads[head % shape_.value_heads] = taken++;
-      const int column = place * kGdnHeadDim;
-      if (runs.empty() || runs.back().first + runs.back().count != column) runs.push_back({column, 0});
-      runs.back().count += kGdnHeadDim;
+      for (int i = 0; i < kGdnHeadDim; ++i) inputs.push_back(place * kGdnHeadDim + i);
     }
-    return columns(name, stored, std::move(runs));
+    return matrix(share_of_columns(std::move(stored), inputs));
   }
 
   Mtp mtp() {
@@ -116,9 +135,11 @@ class ShardLoader::Walk {
     const std::vector<int>& all = loader_.draft_vocabulary_;
     const auto bound = [&](int rank) { return all.begin() + std::ssize(all) * rank / shape_.ranks; };
     const std::vector<int> ids(bound(shape_.rank), bound(shape_.rank + 1));
-    const StoredMatrix head = file_.matrix(shape_.model.tied_embeddings ? "embed_tokens.weight" : "lm_head.weight",
-                                           shape_.model.vocab_rows, hidden_);
-    mtp.head.table = matrix(loading() ? make_draft_head(head, ids) : draft_head_outline(head, ids));
+    const char* name = shape_.model.has_draft_head    ? "mtp.draft_head.weight"
+                       : shape_.model.tied_embeddings ? "embed_tokens.weight"
+                                                      : "lm_head.weight";
+    StoredMatrix head = as_draft_head(file_.matrix(name, shape_.model.vocab_rows, hidden_));
+    mtp.head.table = load({WeightRole::kTable, {{std::move(head), ids}}, {{0, hidden_}}});
     mtp.head.vocabulary = {.count = static_cast<int>(ids.size()), .ids = upload(ids)};
     return mtp;
   }
@@ -138,32 +159,22 @@ class ShardLoader::Walk {
     return shape_.ranks * std::reduce(cut.blocks.begin(), cut.blocks.end());
   }
 
-  /// This rank's rows of matrices that read the hidden state, as one matrix.
+  [[nodiscard]] std::vector<int> own_run(int count) const { return integers_from(shape_.rank * count, count); }
+
+  /// This rank's rows of a matrix that reads the hidden state.
+  [[nodiscard]] MatrixPart part(const RowCut& cut) const {
+    return {file_.matrix(cut.name, total(cut), hidden_), indices(cut)};
+  }
+
   const kernels::Weights* stack(WeightRole role, const std::vector<RowCut>& cuts) {
-    WeightSource source{role, {}, {{0, hidden_}}, loader_.file_};
-    for (const RowCut& cut : cuts) {
-      const StoredMatrix stored = file_.matrix(cut.name, total(cut), hidden_);
-      for (const int row : indices(cut)) source.rows.push_back({stored.type, stored.row(row)});
-    }
-    return matrix(source);
+    MatrixShare share{role, {}, {{0, hidden_}}};
+    for (const RowCut& cut : cuts) share.parts.push_back(part(cut));
+    return matrix(share);
   }
 
   /// This rank's `count` columns of a matrix that writes the hidden state.
   const kernels::Weights* column_share(const std::string& name, int count) {
-    return columns(name, file_.matrix(name, hidden_, count * shape_.ranks), {{shape_.rank * count, count}});
-  }
-
-  const kernels::Weights* columns(const std::string& name, const StoredMatrix& stored,
-                                  std::vector<kernels::ColumnRun> runs) {
-    const BlockInfo block = block_info(stored.type);
-    for (const kernels::ColumnRun& run : runs) {
-      if (run.first % block.values == 0 && run.count % block.values == 0) continue;
-      throw Error(std::format("{} ranks would cut the {} blocks of {} apart; use a smaller --tp", shape_.ranks,
-                              block.name, name));
-    }
-    WeightSource source{WeightRole::kProjection, {}, std::move(runs), loader_.file_};
-    for (int row = 0; row < stored.rows; ++row) source.rows.push_back({stored.type, stored.row(row)});
-    return matrix(source);
+    return matrix(share_of_columns(file_.matrix(name, hidden_, count * shape_.ranks), own_run(count)));
   }
 
   const float* whole(const std::string& name, int count) { return upload(file_.values(name, count)); }
@@ -177,7 +188,32 @@ class ShardLoader::Walk {
 
   [[nodiscard]] bool loading() const { return on_progress_ != nullptr; }
 
-  const kernels::Weights* matrix(const WeightSource& source) {
+  const kernels::Weights* matrix(const MatrixShare& share) {
+    if (!loading()) {
+      for (const MatrixPart& part : share.parts) note_growth(part, share.runs);
+    }
+    return load(share);
+  }
+
+  /// Takes the size of a weight from a sample, so that the padding of small matrices does not count.
+  void note_growth(const MatrixPart& part, const std::vector<kernels::ColumnRun>& runs) {
+    constexpr int kSampleRows = 64;
+    constexpr int kSampleColumns = 16'384;
+    constexpr double kLeastGrowth = 1.04;  // FP8, Q6_K and the rows' scales stay below this.
+    const StoredMatrix& stored = part.stored;
+    const kernels::WeightSource sample{
+        WeightRole::kProjection, {kSampleRows, {stored.type}}, {{0, kSampleColumns}}, nullptr};
+    const double loaded = static_cast<double>(backend_.weight_bytes(sample)) / kSampleRows / kSampleColumns;
+    const double in_file = static_cast<double>(stored.file_bytes()) / stored.rows / stored.columns;
+    if (loaded < kLeastGrowth * in_file) return;
+    double values = 0;
+    for (const kernels::ColumnRun& run : runs) values += static_cast<double>(part.rows.size() * run.count);
+    sizes_.growth += static_cast<std::size_t>((loaded - in_file) * values);
+    sizes_.grown_types.insert(stored.type_name());
+  }
+
+  const kernels::Weights* load(const MatrixShare& share) {
+    const kernels::WeightSource source = loading() ? share.source(loader_.file_) : share.outline();
     sizes_.matrices += backend_.weight_bytes(source);
     sizes_.scratch = std::max(sizes_.scratch, backend_.weight_scratch_bytes(source));
     if (!loading()) return nullptr;
@@ -227,6 +263,12 @@ ShardLoader::ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelF
   Walk walk(*this, nullptr);
   walk.run();
   sizes_ = walk.sizes();
+}
+
+std::string ShardLoader::grown_types() const {
+  std::string names;
+  for (const std::string& name : sizes_.grown_types) names += (names.empty() ? "" : ", ") + name;
+  return names;
 }
 
 Shard ShardLoader::load(const std::function<void(double)>& on_progress) const {

@@ -206,6 +206,34 @@ TEST_CASE_FIXTURE(GgufFixture, "each GGUF type id is recognised, at the file's o
   }
 }
 
+TEST_CASE_FIXTURE(GgufFixture, "a rotation applies to the listed tensors, or is refused with the cause") {
+  file.keys["prism.hadamard.weight_names"] = texts({"token_embd.weight"});
+  file.keys["prism.hadamard.block_size"] = integer(2);
+  file.keys["prism.hadamard.sign_widths"] = integers({2, kHidden});
+  file.keys["prism.hadamard.sign_values"] = integers({1, 1, -1, 1, 1, -1});
+  const auto input = [&] { return open_model(write())->matrix("embed_tokens.weight", 8, kHidden).input; };
+  CHECK(input() == InputMap{.factors = {-1, 1, 1, -1}, .hadamard_size = 2});
+  CHECK(open_model(write())->matrix("layers.0.linear_attn.in_proj_qkv.weight", kQkRows + kValueRows, 1).input.empty());
+
+  const Gguf good = file;
+  const auto check_key = [&](const std::string& key, const std::string& value, const char* mention) {
+    file.keys["prism.hadamard." + key] = value;
+    CHECK_THROWS_WITH(input(), doctest::Contains(mention));
+    file = good;
+  };
+  check_key("block_size", integer(3), "block_size is 3");
+  check_key("block_size", integer(8), "not whole blocks of its rotation");
+  check_key("version", integer(9), "version is 9");
+  check_key("transform", text("fourier"), "fourier");
+  check_key("sign_values", integers({1, 1, 0, 1, 1, 1}), "neither 1 nor -1");
+  check_key("sign_widths", integers({2, 8}), "too few signs");
+  check_key("sign_widths", integers({4}), "too many signs");
+  check_key("sign_widths", integers({6}), "no signs for tensor token_embd.weight");
+
+  file.keys["prism.hadamard.sign_mode"] = text("identity");
+  CHECK(input() == InputMap{.hadamard_size = 2});
+}
+
 TEST_CASE_FIXTURE(GgufFixture, "the MTP layer is read from the model's file") {
   add_mtp_layer(file);
   check_mtp_layer(*open_model(write()));

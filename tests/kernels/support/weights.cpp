@@ -1,6 +1,8 @@
 #include "tests/kernels/support/weights.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -33,16 +35,16 @@ std::string WeightShape::describe() const {
   for (const StoredRows& rows : stack) description += text(" ", rows.count, "x", block_info(rows.type).name);
   description += ", columns";
   for (const ColumnRun& run : runs) description += text(" ", run.first, "+", run.count);
-  return description;
+  return description + (scaled ? ", scaled" : "") + (inputs.empty() ? "" : ", mapped");
 }
 
 WeightSource random_weights(const WeightShape& shape) {
   int stored_columns = 0;
   for (const ColumnRun& run : shape.runs) stored_columns = std::max(stored_columns, run.first + run.count);
   const auto tensors = std::make_shared<std::vector<std::vector<std::byte>>>();
-  WeightSource source{shape.role, {}, shape.runs, tensors};
+  WeightSource source{shape.role, {}, shape.runs, tensors, shape.inputs};
   Random random(stored_columns);
-  for (const auto [type, count] : shape.stack) {
+  for (const auto [type, count, input] : shape.stack) {
     const BlockInfo info = block_info(type);
     const std::size_t row_bytes = stored_bytes(type, stored_columns);
     std::vector<std::byte>& tensor = tensors->emplace_back(count * row_bytes <= kLargestCopy ? count * row_bytes : 0);
@@ -50,10 +52,15 @@ WeightSource random_weights(const WeightShape& shape) {
       const int first_block = random.below((kPoolValues - stored_columns) / info.values);
       const std::byte* data = block_pool(type).data() + std::ptrdiff_t{first_block} * info.bytes;
       if (!tensor.empty()) data = static_cast<std::byte*>(std::memcpy(&tensor[row * row_bytes], data, row_bytes));
-      source.rows.push_back({type, data});
+      source.rows.push_back({type, data, shape.scaled ? random.uniform(-2, 2) : 1, input});
     }
   }
   return source;
+}
+
+int input_width(const WeightShape& shape) {
+  if (shape.inputs.empty() || shape.inputs[0].columns.empty()) return WeightSource{.runs = shape.runs}.columns();
+  return round_up(std::ranges::max(shape.inputs[0].columns) + 1, kColumnMultiple);
 }
 
 std::vector<float> decode_row(const WeightSource& source, int row) {
@@ -65,7 +72,18 @@ std::vector<float> decode_row(const WeightSource& source, int row) {
     rest = rest.subspan(run.count);
   }
   for (float& value : values) value *= stored.scale;
-  return values;
+  if (stored.input < 0) return values;
+
+  const InputMap& map = source.inputs[stored.input];
+  const unsigned size = map.hadamard_size;
+  std::vector<float> restored(input_width({.runs = source.runs, .inputs = source.inputs}));
+  for (unsigned c = 0; c < values.size(); ++c) {
+    double sum = 0;
+    for (unsigned i = 0; i < size; ++i) sum += values[c / size * size + i] * (std::popcount(i & c) % 2 == 0 ? 1 : -1);
+    const int column = map.columns.empty() ? static_cast<int>(c) : map.columns[c];
+    if (column >= 0) restored[column] = sum / std::sqrt(size) * (map.factors.empty() ? 1 : map.factors[c]);
+  }
+  return restored;
 }
 
 }  // namespace tandem::kernels::test

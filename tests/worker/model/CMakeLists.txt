@@ -1,0 +1,1 @@
+tandem_test(shard_test SOURCES *.cpp LINKS tandem_worker)
