@@ -58,6 +58,14 @@ __device__ void write_totals(float max, float sum, float target_logit, RowSummar
   if (threadIdx.x == 0) out.max = all_max, out.sum = all_sum, out.target_logit = all_target;
 }
 
+/// The thread's item `i` of the block's slice, scored by its raw logit.
+__device__ __forceinline__ Candidate read_logit(const Summarize& op, int i) {
+  const int column = blockIdx.x * kSummarySlice + i * kThreads + threadIdx.x;
+  if (column >= op.vocabulary.count) return no_candidate();
+  const float logit = op.logits.row(blockIdx.y)[column];
+  return {logit, op.vocabulary.token(column), logit};
+}
+
 /// Blocks: x is the slice, y the row.
 __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
   const RowRequest request = op.requests[blockIdx.y];
@@ -66,13 +74,7 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
 
   Candidate raw[kThreadItems];
 #pragma unroll
-  for (int i = 0; i < kThreadItems; ++i) {
-    const int column = blockIdx.x * kSummarySlice + i * kThreads + threadIdx.x;
-    raw[i] = no_candidate();
-    if (column >= op.vocabulary.count) continue;
-    const float logit = op.logits.row(blockIdx.y)[column];
-    raw[i] = {logit, op.vocabulary.token(column), logit};
-  }
+  for (int i = 0; i < kThreadItems; ++i) raw[i] = read_logit(op, i);
   float max = -FLT_MAX;
   float sum = 0;
   float target_logit = -INFINITY;
@@ -87,14 +89,17 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
 
   select_best(request.top_logprobs, out.top, [&](int i) { return raw[i]; });
   const float cutoff = needs_cutoff(request.settings) ? op.cutoffs[blockIdx.y] : 0;
-  if (candidate_count(request) == 0) return;
-#pragma unroll
-  for (Candidate& item : raw) {
-    if (item.token != kNoToken) item.score = candidate_score(item.logit, item.token, request, op.history, cutoff);
-  }
-  select_best(unmasked_count(request), out.unmasked, [&](int i) { return raw[i]; });
   select_best(candidate_count(request), out.candidates, [&](int i) {
-    return raw[i].token != kNoToken && is_allowed(raw[i].token, request, op.history) ? raw[i] : no_candidate();
+    Candidate item = raw[i];
+    if (item.token == kNoToken || !is_allowed(item.token, request, op.history)) return no_candidate();
+    item.score = candidate_score(item.logit, item.token, request, op.history, cutoff);
+    return item;
+  });
+  // This list is rare, so it reads the logits again: keeping them would spill registers.
+  select_best(unmasked_count(request), out.unmasked, [&](int i) {
+    Candidate item = read_logit(op, i);
+    if (item.token != kNoToken) item.score = adjusted(item.logit, item.token, request, op.history);
+    return item;
   });
 }
 
