@@ -72,6 +72,13 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
   if (!request.active) return;
   RowSummary& out = op.scratch[blockIdx.y * kMaxSummarySlices + blockIdx.x];
 
+  // This list is rare, so it reads the logits for itself: sharing them with the others would spill registers.
+  select_best(unmasked_count(request), out.unmasked, [&](int i) {
+    Candidate item = read_logit(op, i);
+    if (item.token != kNoToken) item.score = adjusted(item.logit, item.token, request, op.history);
+    return item;
+  });
+
   Candidate raw[kThreadItems];
 #pragma unroll
   for (int i = 0; i < kThreadItems; ++i) raw[i] = read_logit(op, i);
@@ -93,12 +100,6 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
     Candidate item = raw[i];
     if (item.token == kNoToken || !is_allowed(item.token, request, op.history)) return no_candidate();
     item.score = candidate_score(item.logit, item.token, request, op.history, cutoff);
-    return item;
-  });
-  // This list is rare, so it reads the logits again: keeping them would spill registers.
-  select_best(unmasked_count(request), out.unmasked, [&](int i) {
-    Candidate item = read_logit(op, i);
-    if (item.token != kNoToken) item.score = adjusted(item.logit, item.token, request, op.history);
     return item;
   });
 }
