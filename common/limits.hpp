@@ -21,4 +21,6 @@ constexpr Int round_up(Int value, Int multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+constexpr int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
+
 }  // namespace tandem

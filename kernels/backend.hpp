@@ -22,7 +22,7 @@ class VisionOps;
 /// Memory of a backend, 256-byte aligned.
 using Memory = std::unique_ptr<std::byte[], void (*)(std::byte*)>;
 
-/// `rows` runs of `width` bytes, whose starts lie a pitch apart. Either side is the backend's memory or staging.
+/// `rows` runs of `width` bytes, whose starts lie a pitch apart. Either side is the backend's memory or the host's.
 struct StridedCopy {
   std::byte* to = nullptr;
   std::size_t to_pitch = 0;

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/picture.hpp"
 #include "common/sampling.hpp"
 
 namespace tandem::proto {
@@ -48,6 +49,8 @@ struct Footprint {
   std::uint64_t per_page = 0;
   int state_pages = 0;  ///< Pages that hold one checkpoint's state, or 0 without reuse. `fixed` includes that many.
   std::uint64_t host_free = 0;
+  std::uint64_t weight_growth = 0;  ///< Of `weights`, what repacking adds to the file's bytes.
+  std::string grown_types{};        ///< Those that grow, such as "IQ2_S, Q3_K".
 };
 
 struct Load {
@@ -93,11 +96,22 @@ struct TokenBias {
   float bias = 0;  ///< Added to the token's logit, after the penalties.
 };
 
-/// Starts a sequence in `slot`: no pages, zero state, nothing generated.
+/// Starts a sequence in `slot`, with no pages and zero state.
 struct Open {
   int slot = 0;
   SamplingSettings sampling;
   int top_logprobs = 0;  ///< Alternatives to report with each Sample.
+  std::vector<TokenBias> bias{};
+  std::vector<int> generated{};  ///< For the penalties: the reply so far, of a sequence that starts again.
+};
+
+/// Bit `id % 8` of byte `id / 8` is set for each token that may be drawn, in whole 32-bit words. Empty allows all.
+using TokenMask = std::vector<std::uint8_t>;
+
+/// A picture whose cells stand in for some of a chunk's tokens.
+struct ChunkPicture {
+  int first_row = 0;  ///< Of its first cell; negative if that was in an earlier chunk.
+  Picture picture;    ///< Without its pixels if it is the last one that the workers encoded.
 };
 
 /// Reads a chunk of one sequence's prompt.
@@ -110,6 +124,13 @@ struct Prefill {
   int next_token = -1;  ///< The prompt's token after this chunk, or -1 at the prompt's end.
   bool score = false;   ///< Report a Sample for the prompt token that follows each token of the chunk.
   bool sample = false;  ///< At the prompt's end, draw the first generated token; it comes after any scores.
+  TokenMask mask{};     ///< For that token.
+  int rope_offset = 0;  ///< A token's rotary position less its index, which differ after a picture.
+  /// With pictures, in place of the offset: three rotary positions for each token, and for the one that follows.
+  std::vector<int> rope_positions{};
+  std::vector<ChunkPicture> pictures{};
+  /// Host pages that a Shuttle stored, to be rated by how much their mean keys resemble the chunk's mean query.
+  std::vector<int> pages_to_rate{};
 };
 
 struct RoundEntry {
@@ -122,6 +143,8 @@ struct RoundEntry {
   std::vector<int> drafts;  ///< the coordinator's own.
   /// Appended to the slot's pages, which then cover the anchor, the drafts and one more token.
   std::vector<int> new_pages;
+  TokenMask mask{};  ///< For the token after the anchor. The coordinator drops a later sample that is not allowed.
+  int rope_offset = 0;
 };
 
 /// Commits, drafts, then samples a token after the anchor and after each draft. Plain decoding has no drafts.
@@ -148,24 +171,46 @@ struct Discard {
   std::uint64_t ticket = 0;
 };
 
+enum class Tier : std::uint8_t { kGpu, kHost, kDisk };
+
 /// Commits `keep` rows, then copies into `state_pages` all that a resume needs besides the slot's whole pages.
 struct Checkpoint {
   int slot = 0;
   int keep = 0;
   int length = 0;  ///< The tokens that the slot then holds.
   std::vector<int> state_pages;
+  Tier state_tier = Tier::kGpu;  ///< Not the disk.
 };
 
 /// Starts a sequence from a checkpoint of `length` tokens. A Prefill follows.
 struct Resume {
   Open open;
   int length = 0;
-  std::vector<int> pages;  ///< The checkpoint's whole pages, which are only read, then one of the sequence's own.
+  std::vector<int> pages;  ///< The checkpoint's whole pages, which are only read, then the sequence's own.
   std::vector<int> state_pages;
   int next_token = 0;  ///< The prompt's token at index `length`.
+  int rope_offset = 0;
+  Tier state_tier = Tier::kGpu;
+  int skipped_pages = 0;  ///< As in Repage.
 };
 
-enum class Tier : std::uint8_t { kGpu, kHost, kDisk };
+/// Replaces a slot's pages by a list with gaps, all before the page that holds the sequence's end.
+struct Repage {
+  int slot = 0;
+  std::vector<int> pages;
+  int skipped_pages = 0;  ///< How many the gaps leave out.
+};
+
+struct PageCopy {
+  int page = 0;
+  int host_page = 0;
+};
+
+/// Stores whole pages in host memory, with their mean keys, and then loads others from there.
+struct Shuttle {
+  std::vector<PageCopy> stores;
+  std::vector<PageCopy> loads;
+};
 
 /// Copies pages from one tier to another. The disk's side has an entry in place of page numbers.
 struct Move {
@@ -184,6 +229,9 @@ struct Transfer {
 
 /// Waits for the transfer, but for so short a time that a new request does not notice.
 struct Await {};
+
+/// Shows that an idle worker and its device still answer.
+struct Ping {};
 
 struct TokenLogprob {
   int token = 0;
@@ -211,6 +259,7 @@ struct StepResult {
   std::uint64_t digest = 0;               ///< Of the tokens above. Ranks that disagree are a fault.
   bool transferring = false;              ///< The latest transfer is still under way.
   std::vector<int> failed_moves{};        ///< Indices into it, once it is over. Only the disk can fail.
+  std::vector<float> page_ratings{};      ///< For Prefill::pages_to_rate: sums of cosines over the rank's heads.
 };
 
 /// Answers any command that could not be carried out. The worker then exits.
@@ -221,7 +270,7 @@ struct Failure {
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
   std::variant<Measure, Load, Configure, Open, Prefill, Round, SwapOut, SwapIn, Discard, Checkpoint, Resume, Transfer,
-               Await>
+               Await, Ping, Repage, Shuttle>
       body;
 };
 

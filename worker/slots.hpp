@@ -19,15 +19,18 @@ struct Slot {
   bool open = false;
   SamplingSettings sampling;
   int top_logprobs = 0;
+  std::vector<proto::TokenBias> bias;
   int length = 0;  ///< Committed tokens.
   std::vector<int> pages;
+  int skipped_pages = 0;  ///< Those that a window leaves out of the list.
+  int rope_offset = 0;
   std::vector<int> pending;  ///< The last round's anchor and drafts.
   int mtp_row = 0;           ///< Which of the slot's saved MTP states follows the last committed token.
 };
 
 class Slots {
  public:
-  Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers);
+  Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, int vocab_size);
 
   /// An open slot.
   Slot& operator[](int index);
@@ -35,6 +38,15 @@ class Slots {
   void open(const proto::Open& command);
   /// Appends pages, which must then hold `tokens`.
   void extend(int index, std::span<const int> pages, int tokens);
+  /// Replaces all pages.
+  void repage(int index, std::span<const int> pages, int skipped_pages);
+  /// Sets the offset for the step that starts at `position`.
+  void set_rope_offset(int index, int offset, int position);
+  /// Returns whether there is a mask.
+  bool upload_mask(int index, const proto::TokenMask& mask);
+  /// For the kernels, which see no gaps: they index the list of pages, and turn by the position that a token has.
+  [[nodiscard]] kernels::SequenceRows rows_at(int index, int position, int rows);
+  void require_tokens(std::span<const int> tokens) const;
 
   /// The slot must have nothing left to commit.
   void swap_out(int index, std::uint64_t ticket);
@@ -49,6 +61,7 @@ class Slots {
   };
 
   Slot& reset(int index);
+  void upload_bias(int index);
   /// Calls `copy(backend memory, host memory)` for all of a slot, in as few pieces as its pages allow.
   template <typename Copy>
   void transfer(int index, Swapped& swapped, Copy copy);
@@ -56,6 +69,7 @@ class Slots {
   kernels::Backend& backend_;
   const ShardShape& shape_;
   const Buffers& buffers_;
+  int vocab_size_;
   std::vector<Slot> slots_;
   std::unordered_map<std::uint64_t, Swapped> swapped_;
 };

@@ -107,6 +107,7 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   require(loader_ != nullptr && runner_ == nullptr, "a model is loaded once, after it is measured");
   const ShardShape& shape = loader_->shape();
   require(command.slots >= 1 && command.slots <= kMaxSlots && command.pages >= 1 && command.prefill_chunk >= 1 &&
+              command.prefill_chunk <= shape.model.max_positions && command.host_pages >= 0 &&
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
   // Connecting first shows a bad link before the long wait for the weights.
@@ -116,7 +117,7 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   if (vision_file_ != nullptr) load_tower(*connection.collective, limits);
   runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard),
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
-                                     settings_.vocab_size, command.cuda_graphs);
+                                     settings_.vocab_size, command, nullptr);
   loader_.reset();
   if (device_.kernels_name() != "cpu") {
     if (tower_ != nullptr) tower_->warm_up();
@@ -150,7 +151,7 @@ std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
     if (tower_ != nullptr) layout += fmt::format(" {:x}", tower_->fingerprint());
     entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();
   }
-  mover_ = std::make_unique<Mover>(device_.backend(), pool, command.host_pages, std::move(disk));
+  mover_ = std::make_unique<Mover>(device_.backend(), pool, runner_->host_pool(), std::move(disk));
   return entries;
 }
 

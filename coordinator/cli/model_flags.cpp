@@ -85,6 +85,15 @@ void add_cache_flags(Flags& flags, ModelOptions& options) {
           "--no-prefix-reuse", [&cluster] { cluster.model.prefix_reuse = false; }, "Read every prompt from its start")
       .excludes("--host-kv-mib")
       .excludes("--cache-dir");
+  flags
+      .toggle(
+          "--kvmem", [&cluster] { cluster.memory.kvmem = true; },
+          "Let a context exceed --kv-capacity, by keeping it in host memory; approximate")
+      .excludes("--no-prefix-reuse");
+  flags
+      .whole("--kvmem-retrieve", cluster.memory.retrieve_tokens, 0, kMaxTokens,
+             "Older tokens brought into view for a question [a third of the window]")
+      .needs("--kvmem");
   flags.then([&cluster] {
     if (cluster.cache_dir.empty()) cluster.memory.disk_mib = 0;
   });

@@ -39,7 +39,8 @@ engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets
 api::EngineLink link_to(engine::Engine& engine) {
   return {.submit = std::bind_front(&engine::Engine::submit, &engine),
           .cancel = std::bind_front(&engine::Engine::cancel, &engine),
-          .accepting = std::bind_front(&engine::Engine::accepting, &engine)};
+          .accepting = std::bind_front(&engine::Engine::accepting, &engine),
+          .activity = std::bind_front(&engine::Engine::activity, &engine)};
 }
 
 http::Server bind_port(const ServeOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -18,7 +19,7 @@ using Seconds = std::chrono::duration<double>;
 
 /// The longest silence during start-up. A cold network disk can stall a load for minutes.
 constexpr std::chrono::minutes kStartPatience{10};
-constexpr std::chrono::hours kIdleWait{1};
+constexpr std::chrono::milliseconds kIdleWait{500};
 constexpr int kProgressPercentStep = 10;
 
 /// Many times what a step should take, since a slow step must never be taken for a hang.
@@ -29,7 +30,10 @@ Seconds default_step_timeout(const CommandBody& command, bool on_cpu, std::uint6
   const auto add_rows = [&](std::size_t count, int position) {
     rows += static_cast<double>(count) * (1 + position / kDepthThatDoublesCost);
   };
-  if (const auto* prefill = std::get_if<proto::Prefill>(&command)) add_rows(prefill->tokens.size(), prefill->position);
+  if (const auto* prefill = std::get_if<proto::Prefill>(&command)) {
+    add_rows(prefill->tokens.size(), prefill->position);
+    for (const auto& [first_row, picture] : prefill->pictures) add_rows(picture.cells(), picture.cells());
+  }
   if (const auto* round = std::get_if<proto::Round>(&command)) {
     for (const auto& entry : round->entries) add_rows(1 + entry.mtp_drafts + entry.drafts.size(), entry.position);
   }
@@ -85,22 +89,26 @@ class LoadProgress {
 
 class ProcessCluster final : public Cluster {
  public:
-  explicit ProcessCluster(const ClusterOptions& options)
-      : workers_(options), on_cpu_(options.placement.on_cpu()), fixed_timeout_(options.step_timeout) {
-    greet();
-    plan(options);
-    tune(options, load(options));
+  explicit ProcessCluster(ClusterOptions options) : options_(std::move(options)) {
+    spawn(status_);
+    status_.memory = plan_memory(options_.memory, options_.model_max_context, options_.placement, measure());
+    for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
+    if (options_.memory.kvmem && status_.memory.window.pages == 0) {
+      spdlog::warn("--kvmem has no effect: the whole context fits in --kv-capacity");
+    }
+    tune(load(status_));
   }
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
-  void wake() override { workers_.wake(); }
+  void wake() override { eventfd_write(wake_event_.get(), 1); }
 
   void send(CommandBody command) override {
-    timeout_ = fixed_timeout_ ? Seconds(*fixed_timeout_)
-                              : default_step_timeout(command, on_cpu_, status_.memory.ranks[0].weights);
+    timeout_ = options_.step_timeout
+                   ? Seconds(*options_.step_timeout)
+                   : default_step_timeout(command, options_.placement.on_cpu(), status_.memory.ranks[0].weights);
     deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout_);
-    results_.emplace(workers_.ranks());
-    killing_on_fault([&] { workers_.broadcast(std::move(command)); });
+    results_.emplace(workers_->ranks());
+    killing_on_fault([&] { workers_->broadcast(std::move(command)); });
   }
 
   std::optional<proto::StepResult> wait() override {
@@ -108,7 +116,7 @@ class ProcessCluster final : public Cluster {
     killing_on_fault([&] {
       if (results_) {
         result = await_step(*results_);
-      } else if (const auto message = workers_.receive(Clock::now() + kIdleWait)) {
+      } else if (const auto message = workers_->receive(Clock::now() + kIdleWait)) {
         throw Error(fmt::format("rank {} spoke out of turn", message->rank));
       }
     });
@@ -116,69 +124,91 @@ class ProcessCluster final : public Cluster {
     return result;
   }
 
+  ClusterStatus restart(const std::function<void()>& on_wake) override {
+    ClusterStatus status = status_;
+    on_wake_ = on_wake;
+    results_.reset();
+    killing_on_fault([&] {
+      spawn(status);
+      if (measure()[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
+      load(status);
+      if (launch_configuration_ == 0) return;
+      workers_->broadcast(proto::Configure{launch_configuration_});
+      await_start_up<proto::StepResult>();
+    });
+    return status;
+  }
+
  private:
-  void greet() {
+  void spawn(ClusterStatus& status) {
+    workers_.emplace(options_, wake_event_.get());
     const std::vector<proto::Hello> hellos = await_start_up<proto::Hello>();
-    workers_.unlink_socket();
-    for (int rank = 0; rank < workers_.ranks(); ++rank) {
-      status_.workers.push_back({.rank = rank, .pid = workers_.pid(rank), .metrics_url = hellos[rank].metrics_url});
+    workers_->unlink_socket();
+    status.workers.clear();
+    for (int rank = 0; rank < workers_->ranks(); ++rank) {
+      status.workers.push_back({.rank = rank, .pid = workers_->pid(rank), .metrics_url = hellos[rank].metrics_url});
     }
   }
 
-  void plan(const ClusterOptions& options) {
-    workers_.broadcast(options.model);
-    const std::vector<proto::Footprint> footprints = await_start_up<proto::Footprint>();
-    status_.memory = plan_memory(options.memory, options.model_max_context, options.placement, footprints);
-    for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
+  std::vector<proto::Footprint> measure() {
+    workers_->broadcast(options_.model);
+    return await_start_up<proto::Footprint>();
   }
 
   /// Returns the names of the launch configurations.
-  std::vector<std::string> load(const ClusterOptions& options) {
+  std::vector<std::string> load(ClusterStatus& status) {
     const Clock::time_point start = Clock::now();
-    const MemoryPlan& memory = status_.memory;
-    workers_.broadcast(proto::Load{.max_context = memory.max_context,
-                                   .pages = memory.pages + memory.state_pages,
-                                   .slots = memory.slots,
-                                   .prefill_chunk = memory.prefill_chunk,
-                                   .cuda_graphs = options.cuda_graphs,
-                                   .host_pages = memory.host_pages,
-                                   .cache_dir = options.cache_dir});
+    const MemoryPlan& memory = status.memory;
+    workers_->broadcast(proto::Load{.max_context = memory.max_context,
+                                    .pages = memory.pages + memory.state_pages,
+                                    .slots = memory.slots,
+                                    .prefill_chunk = memory.prefill_chunk,
+                                    .cuda_graphs = options_.cuda_graphs,
+                                    .host_pages = memory.host_pages + memory.window.archive_pages,
+                                    .cache_dir = options_.cache_dir});
     std::vector<proto::Ready> replies = await_start_up<proto::Ready>();
-    for (proto::Ready& reply : replies) status_.disk_entries.push_back(std::move(reply.disk_entries));
+    status.disk_entries.clear();
+    for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));
     const proto::Ready& ready = replies.front();
-    status_.collective = ready.collective;
-    status_.kernels = ready.kernels;
+    status.collective = ready.collective;
+    status.kernels = ready.kernels;
     spdlog::info("Loaded in {:.1f} s; kernels: {}; collective: {}{}", Seconds(Clock::now() - start).count(),
                  ready.kernels, ready.collective, ready.probe.empty() ? "" : " (" + ready.probe + ")");
-    record_use(replies, options.memory.rank_mib);
+    record_use(replies, status.memory);
     return ready.launch_configurations;
   }
 
-  void tune(const ClusterOptions& options, const std::vector<std::string>& names) {
+  void tune(const std::vector<std::string>& names) {
     if (names.empty()) return;
-    int choice = 0;
     if (names.size() > 1) {
-      choice = tune_launches(*this, names, {LaunchCache::default_folder(), launch_key(options, status_.kernels)});
+      launch_configuration_ =
+          tune_launches(*this, names, {LaunchCache::default_folder(), launch_key(options_, status_.kernels)});
     }
-    status_.launch_configuration = names[choice];
+    status_.launch_configuration = names[launch_configuration_];
   }
 
-  void record_use(const std::vector<proto::Ready>& replies, std::optional<int> rank_mib) {
-    for (int rank = 0; rank < workers_.ranks(); ++rank) {
-      status_.memory.ranks[rank].used = replies[rank].used;
+  void record_use(const std::vector<proto::Ready>& replies, MemoryPlan& memory) const {
+    const std::optional<int> rank_mib = options_.memory.rank_mib;
+    for (int rank = 0; rank < workers_->ranks(); ++rank) {
+      memory.ranks[rank].used = replies[rank].used;
       if (rank_mib && replies[rank].used > *rank_mib * kMib) {
         spdlog::warn("Rank {} uses more than planned, and exceeds --device-memory-mib {}", rank, *rank_mib);
       }
     }
-    spdlog::info("{}", describe_use(status_.memory));
+    spdlog::info("{}", describe_use(memory));
   }
 
   template <typename Body>
   std::vector<Body> await_start_up() {
-    Gathering<Body> replies(workers_.ranks());
-    LoadProgress progress(workers_.ranks());
+    Gathering<Body> replies(workers_->ranks());
+    LoadProgress progress(workers_->ranks());
     while (!replies.complete()) {
-      std::optional<proto::RankReply> message = workers_.receive(Clock::now() + kStartPatience);
+      const Clock::time_point deadline = Clock::now() + kStartPatience;
+      std::optional<proto::RankReply> message = workers_->receive(deadline);
+      while (!message && Clock::now() < deadline) {
+        on_wake_();
+        message = workers_->receive(deadline);
+      }
       if (!message) throw Error(replies.describe_silence(kStartPatience) + " while starting");
       if (const auto* report = std::get_if<proto::Progress>(&message->reply.body)) {
         progress.update(message->rank, report->fraction);
@@ -191,7 +221,7 @@ class ProcessCluster final : public Cluster {
 
   std::optional<proto::StepResult> await_step(Gathering<proto::StepResult>& replies) {
     while (!replies.complete()) {
-      std::optional<proto::RankReply> message = workers_.receive(deadline_);
+      std::optional<proto::RankReply> message = workers_->receive(deadline_);
       if (!message && Clock::now() < deadline_) return std::nullopt;
       if (!message) throw Error(replies.describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms");
       replies.add(std::move(*message));
@@ -200,8 +230,11 @@ class ProcessCluster final : public Cluster {
     for (std::size_t rank = 1; rank < results.size(); ++rank) {
       results[0].transferring |= results[rank].transferring;
       std::ranges::copy(results[rank].failed_moves, std::back_inserter(results[0].failed_moves));
-      if (results[rank].digest == results[0].digest) continue;
-      throw Error(fmt::format("ranks 0 and {} produced different tokens", rank));
+      std::vector<float>& ratings = results[0].page_ratings;
+      if (results[rank].digest != results[0].digest || results[rank].page_ratings.size() != ratings.size()) {
+        throw Error(fmt::format("ranks 0 and {} produced different tokens", rank));
+      }
+      std::ranges::transform(ratings, results[rank].page_ratings, ratings.begin(), std::plus());
     }
     return std::move(results[0]);
   }
@@ -210,15 +243,17 @@ class ProcessCluster final : public Cluster {
   void killing_on_fault(Action action) {
     try {
       action();
-    } catch (const Error&) {
-      workers_.kill_all();
+    } catch (...) {
+      if (workers_) workers_->kill_all();
       throw;
     }
   }
 
-  WorkerGroup workers_;
-  bool on_cpu_;
-  std::optional<std::chrono::milliseconds> fixed_timeout_;
+  ClusterOptions options_;
+  Descriptor wake_event_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor"};
+  std::optional<WorkerGroup> workers_;
+  std::function<void()> on_wake_ = [] {};  ///< While workers start.
+  int launch_configuration_ = 0;
   ClusterStatus status_;
 
   // The step under way.

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,20 +49,26 @@ struct ClusterStatus {
 };
 
 /// A fault is a worker that exits, fails, misses its deadline or disagrees with another. The call that finds one kills
-/// every rank and throws Error with the cause, and the cluster takes no more steps. Destroying it kills them too.
+/// every rank and throws Error with the cause, and the cluster takes no steps until restart(). Destroying it kills
+/// them too.
 class Cluster {
  public:
   virtual ~Cluster() = default;
 
-  /// Any thread may call these two; the rest belong to the step thread.
+  /// Any thread may call these two; the rest belong to the step thread. The status is that of the first start.
   [[nodiscard]] virtual const ClusterStatus& status() const = 0;
   /// Ends the current wait() or else the next one.
   virtual void wake() = 0;
 
   /// Starts a step on all ranks. One step is under way at a time.
   virtual void send(CommandBody command) = 0;
-  /// Returns the step's result, or nothing if wake() came first. With no step under way it only watches the workers.
+  /// Returns the step's result, or nothing if wake() came first. With no step under way it watches the workers for a
+  /// moment.
   virtual std::optional<proto::StepResult> wait() = 0;
+
+  /// After a fault: starts new workers with the same memory plan and launch configuration. They hold no sequence, and
+  /// die with the calling thread. Each wake() meanwhile calls `on_wake`, which may throw to give up.
+  virtual ClusterStatus restart(const std::function<void()>& on_wake) = 0;
 
   /// A whole step, for a caller that has nothing to do meanwhile.
   proto::StepResult run(CommandBody command);

@@ -23,8 +23,7 @@ constexpr int kSmallestChunk = 128;
 constexpr int kUsefulContext = 32768;
 /// Left free for each GPU rank, since the driver rounds allocations up and keeps memory for each CUDA graph.
 constexpr std::uint64_t kGpuMarginBytes = 256 * kMib;
-
-int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
+constexpr std::uint64_t kMostPages = 1 << 22;  ///< In a lower tier.
 
 std::string format_bytes(std::uint64_t bytes) {
   const double mib = static_cast<double>(bytes) / kMib;
@@ -124,7 +123,7 @@ std::string advise(const MemoryOptions& options, const Budget& budget, Shape lea
 
   const int tokens = budget.pages_beside(*shape) * kPageTokens;
   std::vector<std::string> flags;
-  if (options.max_context > tokens) flags.push_back(fmt::format("--max-context {}", tokens));
+  if (!options.kvmem && options.max_context > tokens) flags.push_back(fmt::format("--max-context {}", tokens));
   if (options.kv_capacity > tokens) flags.push_back(fmt::format("--kv-capacity {}", tokens));
   if (options.prefill_chunk > shape->chunk) flags.push_back(fmt::format("--prefill-chunk {}", shape->chunk));
   if (options.slots > shape->slots) flags.push_back(fmt::format("--max-concurrency {}", shape->slots));
@@ -136,7 +135,7 @@ Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cp
   const Shape start{options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
   const std::vector<Shape> shapes = shapes_from(start, !options.prefill_chunk, !options.slots);
 
-  const std::optional<int> demanded = options.kv_capacity ? options.kv_capacity : options.max_context;
+  const std::optional<int> demanded = options.kv_capacity || options.kvmem ? options.kv_capacity : options.max_context;
   const int fewest_pages = pages_for(demanded.value_or(1));
   for (int pages = pages_for(demanded.value_or(std::min(longest_context, kUsefulContext))); pages >= fewest_pages;
        pages /= 2) {
@@ -152,16 +151,18 @@ void check_limits(const MemoryOptions& options, int model_max_context) {
     throw Error(fmt::format("the model has only {0} positions; give --max-context {0} or less{1}", model_max_context,
                             can_stretch ? ", or stretch them with --rope yarn --yarn-factor" : ""));
   }
-  if (options.kv_capacity && options.max_context > options.kv_capacity) {
-    throw Error(fmt::format("the KV capacity must hold one whole context; give --kv-capacity {} or --max-context {}",
-                            *options.max_context, *options.kv_capacity));
+  if (options.kv_capacity && options.max_context > options.kv_capacity && !options.kvmem) {
+    throw Error(
+        fmt::format("the KV capacity must hold one whole context; give --kv-capacity {} or --max-context {}, or allow "
+                    "a window with "
+                    "--kvmem",
+                    *options.max_context, *options.kv_capacity));
   }
 }
 
 void plan_prefix_cache(const MemoryOptions& options, const std::vector<proto::Footprint>& footprints,
                        MemoryPlan& plan) {
   constexpr int kDefaultHostShare = 4;  // The default takes one part in this many of the free host memory.
-  constexpr std::uint64_t kMostPages = 1 << 22;
   plan.state_pages = footprints[0].state_pages;
   if (plan.state_pages == 0) return;
   for (const proto::Footprint& cost : footprints) plan.page_bytes += cost.per_page;
@@ -178,14 +179,57 @@ void plan_prefix_cache(const MemoryOptions& options, const std::vector<proto::Fo
   plan.disk_pages = pages_in(bytes_of(options.disk_mib));
 }
 
+WindowPlan shape_window(const MemoryOptions& options, const MemoryPlan& plan) {
+  constexpr int kSmallestPool = 16;
+  constexpr int kShareForOthers = 8;  // One page in this many is left to the short requests beside a long one.
+  constexpr int kChunksInWindow = 8;
+  constexpr int kRetrievedShare = 3;
+  if (plan.pages < kSmallestPool) {
+    throw Error(fmt::format("--kvmem needs a --kv-capacity of at least {}", kSmallestPool * kPageTokens));
+  }
+  WindowPlan window{.pages = plan.pages - plan.pages / kShareForOthers};
+  window.chunk = std::min(plan.prefill_chunk, window.pages / kChunksInWindow * kPageTokens);
+  window.recent_pages = 2 * pages_for(window.chunk) + 2;
+  window.retrieved_pages =
+      options.retrieve_tokens ? pages_for(*options.retrieve_tokens) : window.pages / kRetrievedShare;
+  if (const int most = window.pages - window.recent_pages - 1; window.retrieved_pages > most) {
+    throw Error(
+        fmt::format("the window has only {} tokens; give --kvmem-retrieve {} or less, or a larger --kv-capacity",
+                    window.pages * kPageTokens, most * kPageTokens));
+  }
+  return window;
+}
+
+/// The archive takes half of the host memory for KV, or as much more as the longest context needs.
+void plan_window(const MemoryOptions& options, int longest, std::uint64_t host_free, MemoryPlan& plan) {
+  constexpr int kLeastStates = 2;
+  plan.window = shape_window(options, plan);
+  const int state_pages = kLeastStates * plan.state_pages;
+  // Host memory is touched only as it is used, so a context that is asked for may count on most of what is free.
+  const std::uint64_t spare_bytes = options.max_context ? host_free - host_free / 8 : host_free / 2;
+  const int most_pages = options.host_mib
+                             ? plan.host_pages
+                             : static_cast<int>(std::min<std::uint64_t>(spare_bytes / plan.page_bytes, kMostPages));
+  const int tokens = std::max(plan.pages, std::min(most_pages - state_pages, pages_for(longest))) * kPageTokens;
+  if (options.max_context ? tokens < longest : tokens == plan.pages * kPageTokens) {
+    throw Error(fmt::format("--kvmem needs {} of host memory for {} tokens, and has {}; {}, or give --max-context {}",
+                            format_bytes((pages_for(longest) + state_pages) * plan.page_bytes), longest,
+                            format_bytes(most_pages * plan.page_bytes),
+                            options.host_mib ? "raise --host-kv-mib" : "free some memory", tokens));
+  }
+  plan.max_context = std::min(longest, tokens);
+  plan.window.archive_pages = std::max(pages_for(plan.max_context) + state_pages, plan.host_pages / 2);
+  plan.host_pages = std::max(0, plan.host_pages - plan.window.archive_pages);
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
                        const std::vector<proto::Footprint>& footprints) {
   check_limits(options, model_max_context);
   const Budget budget(placement, footprints, options.rank_mib);
-  const int longest =
-      options.max_context.value_or(std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
+  const int longest = options.max_context.value_or(
+      options.kvmem ? model_max_context : std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
   const Shape shape = choose_shape(options, longest, placement.on_cpu(), budget);
 
   int pages = std::min(budget.pages_beside(shape), shape.slots * pages_for(longest));
@@ -193,7 +237,7 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
     // The host's memory is shared with everything else that runs there.
     pages = std::min({pages, ceil_div(budget.pages_beside(shape), 2), pages_for(std::max(longest, kUsefulContext))});
   }
-  if (options.max_context) pages = std::max(pages, pages_for(*options.max_context));
+  if (options.max_context && !options.kvmem) pages = std::max(pages, pages_for(*options.max_context));
   if (options.kv_capacity) pages = pages_for(*options.kv_capacity);
 
   MemoryPlan plan{.max_context = std::min(longest, pages * kPageTokens),
@@ -210,6 +254,7 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
                           .kv = cost.per_page * pages});
   }
   plan_prefix_cache(options, footprints, plan);
+  if (options.kvmem && plan.max_context < longest) plan_window(options, longest, footprints[0].host_free, plan);
   return plan;
 }
 
@@ -227,6 +272,12 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(fmt::format("  prefix cache: the unused KV pages, {} of host memory and {} of disk",
                                 format_bytes(plan.host_pages * plan.page_bytes),
                                 format_bytes(plan.disk_pages * plan.page_bytes)));
+  }
+  if (const WindowPlan& window = plan.window; window.pages > 0) {
+    lines.push_back(
+        fmt::format("  --kvmem: beyond {} tokens, a window of {} with up to {} retrieved from {} of host memory",
+                    plan.pages * kPageTokens, window.pages * kPageTokens, window.retrieved_pages * kPageTokens,
+                    format_bytes(window.archive_pages * plan.page_bytes)));
   }
   return lines;
 }

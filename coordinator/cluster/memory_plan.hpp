@@ -15,13 +15,15 @@ inline constexpr std::uint64_t kMib = 1 << 20;
 
 /// What is unset is chosen to fit.
 struct MemoryOptions {
-  std::optional<int> max_context;    ///< --max-context
-  std::optional<int> kv_capacity;    ///< --kv-capacity, in tokens.
-  std::optional<int> slots;          ///< --max-concurrency
-  std::optional<int> prefill_chunk;  ///< --prefill-chunk
-  std::optional<int> rank_mib;       ///< --device-memory-mib. Unset leaves a rank all that is free.
-  std::optional<int> host_mib{};     ///< --host-kv-mib
-  int disk_mib = 0;                  ///< --cache-dir-mib, or 0 without --cache-dir.
+  std::optional<int> max_context;        ///< --max-context
+  std::optional<int> kv_capacity;        ///< --kv-capacity, in tokens.
+  std::optional<int> slots;              ///< --max-concurrency
+  std::optional<int> prefill_chunk;      ///< --prefill-chunk
+  std::optional<int> rank_mib;           ///< --device-memory-mib. Unset leaves a rank all that is free.
+  std::optional<int> host_mib{};         ///< --host-kv-mib
+  int disk_mib = 0;                      ///< --cache-dir-mib, or 0 without --cache-dir.
+  bool kvmem = false;                    ///< --kvmem
+  std::optional<int> retrieve_tokens{};  ///< --kvmem-retrieve
 };
 
 /// Bytes.
@@ -35,8 +37,17 @@ struct RankMemory {
   std::uint64_t used = 0;  ///< Measured after loading, with the CUDA context.
 };
 
+/// What a sequence that outgrows the pool gets under --kvmem. Without that flag all is 0.
+struct WindowPlan {
+  int pages = 0;            ///< On the GPU. It is more than half of the pool, so there is one window at a time.
+  int recent_pages = 0;     ///< The fewest of them that hold the sequence's end.
+  int retrieved_pages = 0;  ///< The most that retrieval fills.
+  int chunk = 0;            ///< In tokens; it leaves most of the recent pages to what came before it.
+  int archive_pages = 0;    ///< In host memory, numbered on from the prefix cache's.
+};
+
 struct MemoryPlan {
-  int max_context = 0;  ///< Prompt and reply together. One sequence of this length fits in the pages.
+  int max_context = 0;  ///< Prompt and reply together. Without a window, one such sequence fits in the pages.
   int pages = 0;        ///< The KV capacity is pages * kPageTokens.
   int slots = 0;
   int prefill_chunk = 0;
@@ -47,6 +58,8 @@ struct MemoryPlan {
   int host_pages = 0;
   int disk_pages = 0;
   std::uint64_t page_bytes = 0;  ///< Over all ranks.
+
+  WindowPlan window{};
 };
 
 /// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.

@@ -78,11 +78,11 @@ void PrivateFolder::remove() {
   path_.clear();
 }
 
-WorkerGroup::WorkerGroup(const ClusterOptions& options)
+WorkerGroup::WorkerGroup(const ClusterOptions& options, int wake_event)
     : channel_(endpoint_in(folder_), options.placement.ranks),
       round_spin_(round_spin(options.placement)),
-      wake_event_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor"),
-      watched_{wake_event_.get()} {
+      wake_event_(wake_event),
+      watched_{wake_event_} {
   // The ranks size this file and meet in it. It has no name, so it goes when they do.
   const Descriptor shared(memfd_create("tandem-ranks", MFD_CLOEXEC), "shared memory");
   for (int rank = 0; rank < options.placement.ranks; ++rank) {
@@ -107,7 +107,7 @@ std::optional<proto::RankReply> WorkerGroup::receive(Clock::time_point deadline)
   if (!message) {
     throw_if_one_exited();
     eventfd_t wakes = 0;
-    eventfd_read(wake_event_.get(), &wakes);
+    eventfd_read(wake_event_, &wakes);
     return std::nullopt;
   }
   throw_if_failure(*message);
@@ -116,8 +116,6 @@ std::optional<proto::RankReply> WorkerGroup::receive(Clock::time_point deadline)
   }
   return message;
 }
-
-void WorkerGroup::wake() { eventfd_write(wake_event_.get(), 1); }
 
 void WorkerGroup::kill_all() {
   // A rank can be slow to release its GPU while another still runs there, so none is waited for until all are hit.

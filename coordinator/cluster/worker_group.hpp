@@ -33,7 +33,8 @@ class WorkerGroup {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit WorkerGroup(const ClusterOptions& options);
+  /// `wake_event` is an eventfd that outlives the group.
+  WorkerGroup(const ClusterOptions& options, int wake_event);
   WorkerGroup(const WorkerGroup&) = delete;
   WorkerGroup& operator=(const WorkerGroup&) = delete;
   ~WorkerGroup() { kill_all(); }
@@ -45,10 +46,8 @@ class WorkerGroup {
   void unlink_socket() { folder_.remove(); }
   /// Numbers the command and sends it to every rank.
   void broadcast(CommandBody body);
-  /// The next reply, or nothing after the deadline or wake().
+  /// The next reply, or nothing after the deadline or a write to the wake event.
   std::optional<proto::RankReply> receive(Clock::time_point deadline);
-  /// Any thread may call it.
-  void wake();
   void kill_all();
 
  private:
@@ -57,7 +56,7 @@ class WorkerGroup {
   PrivateFolder folder_;
   proto::CoordinatorChannel channel_;
   std::chrono::microseconds round_spin_;
-  Descriptor wake_event_;
+  int wake_event_;
   std::deque<Process> processes_;
   std::vector<int> watched_;  ///< The wake event and each process's lifeline.
   std::uint64_t step_ = 0;

@@ -10,9 +10,9 @@
 #include <thread>
 #include <utility>
 
-#include "common/limits.hpp"
-#include "common/metrics/metrics.hpp"
+#include "coordinator/engine/meters.hpp"
 #include "coordinator/engine/scheduler.hpp"
+#include "coordinator/engine/validation.hpp"
 
 namespace tandem::engine {
 namespace {
@@ -20,24 +20,9 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr const char* kShuttingDown = "the server is shutting down";
-
-void validate(const Request& request, int vocabulary_size, int max_context) {
-  const auto require = [](bool holds, const std::string& message) {
-    if (!holds) throw Refusal(Refusal::Reason::kInvalid, message);
-  };
-  require(!request.prompt.empty(), "the prompt is empty");
-  require(std::ranges::all_of(request.prompt, [&](int token) { return token >= 0 && token < vocabulary_size; }),
-          fmt::format("the prompt's token ids must be from 0 to {}", vocabulary_size - 1));
-  require(request.max_tokens.value_or(0) >= 0, "the token limit must not be negative");
-  require(request.top_logprobs >= 0 && request.top_logprobs <= kMaxTopLogprobs,
-          fmt::format("the number of log-probabilities must be from 0 to {}", kMaxTopLogprobs));
-  if (std::cmp_greater(request.prompt.size() + (request.max_tokens == 0 ? 0 : 1), max_context)) {
-    throw Refusal(Refusal::Reason::kContextTooLong,
-                  fmt::format("the prompt is too long: it has {} tokens, and the maximum context length is {} tokens "
-                              "with the reply; shorten it, or start the server with a larger --max-context",
-                              request.prompt.size(), max_context));
-  }
-}
+constexpr std::chrono::seconds kPingInterval{5};
+/// Times the faults in a row less one: a card that was just reset needs a moment.
+constexpr std::chrono::milliseconds kRestartPause{500};
 
 /// Far from those of any other run that used the same cache folder, and never 0.
 CheckpointId random_checkpoint_id() {
@@ -45,79 +30,34 @@ CheckpointId random_checkpoint_id() {
   return std::uniform_int_distribution<CheckpointId>(1, CheckpointId{1} << 63U)(entropy);
 }
 
-prometheus::Labels label_of(Tier tier) {
-  return {{"tier", tier == Tier::kGpu ? "gpu" : tier == Tier::kHost ? "host" : "disk"}};
-}
+/// Faults with no useful work between them. A few are bad luck; more are a crash loop.
+class FaultCount {
+ public:
+  static constexpr int kLimit = 5;
 
-struct TierMeters {
-  explicit TierMeters(Tier tier)
-      : held(metrics::gauge("tandem_prefix_cache_bytes", "Memory that holds checkpoints.", label_of(tier))),
-        read(metrics::counter("tandem_prefix_cache_read_bytes_total", "Bytes copied out of a tier.", label_of(tier))),
-        written(
-            metrics::counter("tandem_prefix_cache_written_bytes_total", "Bytes copied into a tier.", label_of(tier))) {}
+  [[nodiscard]] int in_a_row() const { return faults_; }
+  void add() {
+    if (rounds_ >= kHealthyRounds || Clock::now() - ready_at_ > kHealthyTime) faults_ = 0;
+    ++faults_;
+    rounds_ = 0;
+    ready_at_ = Clock::time_point::max();
+  }
+  /// For the fault that exposed its culprit.
+  void excuse() { --faults_; }
+  void note_ready() { ready_at_ = Clock::now(); }
+  void note_round() { rounds_ = std::min(rounds_ + 1, kHealthyRounds); }
+  void note_finish() { faults_ = 0; }
 
-  prometheus::Gauge& held;
-  prometheus::Counter& read;
-  prometheus::Counter& written;
+ private:
+  static constexpr int kHealthyRounds = 32;
+  static constexpr std::chrono::minutes kHealthyTime{1};
+
+  int faults_ = 0;
+  int rounds_ = 0;
+  Clock::time_point ready_at_ = Clock::now();
 };
 
-struct Meters {
-  explicit Meters(const cluster::MemoryPlan& plan)
-      : pages(plan.pages), page_bytes(static_cast<double>(plan.page_bytes)) {}
-
-  TierMeters& of(Tier tier) { return tiers[static_cast<int>(tier)]; }
-
-  void observe(Scheduler& scheduler) {
-    for (const Tier tier : kTiers) of(tier).held.Set(page_bytes * scheduler.cache().cached_pages(tier));
-    transferring.Set(scheduler.cache().transferring() ? 1 : 0);
-    running.Set(scheduler.running());
-    waiting.Set(scheduler.waiting());
-    kv_usage.Set(1 - static_cast<double>(scheduler.free_pages()) / pages);
-  }
-
-  void observe(const cluster::CommandBody& command) {
-    if (const auto* prefill = std::get_if<proto::Prefill>(&command)) {
-      prompt_tokens.Increment(static_cast<double>(prefill->tokens.size()));
-    }
-    if (std::holds_alternative<proto::Round>(command)) rounds.Increment();
-    if (std::holds_alternative<proto::SwapOut>(command)) swaps.Increment();
-    if (const auto* resume = std::get_if<proto::Resume>(&command)) cached_tokens.Increment(resume->length);
-    if (const auto* transfer = std::get_if<proto::Transfer>(&command)) {
-      for (const proto::Move& move : transfer->moves) {
-        const double bytes = page_bytes * static_cast<double>(std::min(move.from_pages.size(), move.to_pages.size()));
-        of(move.from).read.Increment(bytes);
-        of(move.to).written.Increment(bytes);
-      }
-    }
-  }
-
-  void observe(const Event& event) {
-    if (const auto* output = std::get_if<Output>(&event)) {
-      generated_tokens.Increment(static_cast<double>(output->tokens.size()));
-    }
-    if (const auto* finish = std::get_if<Finish>(&event)) {
-      drafted.Increment(finish->drafted_tokens);
-      accepted.Increment(finish->accepted_drafts);
-    }
-  }
-
-  int pages;
-  double page_bytes;
-  std::array<TierMeters, kTiers.size()> tiers{TierMeters(Tier::kGpu), TierMeters(Tier::kHost), TierMeters(Tier::kDisk)};
-  prometheus::Gauge& transferring = metrics::gauge("tandem_prefix_cache_copying", "1 while pages move between tiers.");
-  prometheus::Counter& cached_tokens =
-      metrics::counter("tandem_prompt_tokens_cached_total", "Prompt tokens taken from the cache.");
-  prometheus::Gauge& running = metrics::gauge("tandem_requests_running", "Requests that hold a slot.");
-  prometheus::Gauge& waiting = metrics::gauge("tandem_requests_waiting", "Requests that are queued or swapped out.");
-  prometheus::Gauge& kv_usage = metrics::gauge("tandem_kv_usage_ratio", "Share of the KV pages in use.");
-  prometheus::Counter& prompt_tokens = metrics::counter("tandem_prompt_tokens_total", "Prompt tokens read.");
-  prometheus::Counter& generated_tokens = metrics::counter("tandem_generated_tokens_total", "Tokens generated.");
-  prometheus::Counter& rounds = metrics::counter("tandem_rounds_total", "Decode rounds.");
-  prometheus::Counter& swaps = metrics::counter("tandem_swaps_total", "Sequences swapped out to host memory.");
-  prometheus::Counter& drafted = metrics::counter("tandem_draft_tokens_total", "Drafts of finished requests.");
-  prometheus::Counter& accepted =
-      metrics::counter("tandem_draft_tokens_accepted_total", "Drafts of finished requests that were kept.");
-};
+struct Stopped {};
 
 }  // namespace
 
@@ -127,6 +67,7 @@ class Engine::Loop {
       : cluster_(cluster),
         plan_(cluster.status().memory),
         options_(std::move(options)),
+        activity_{.workers = cluster.status().workers, .requests = {}},
         scheduler_(plan_, options_.speculation, options_.vocabulary, random_checkpoint_id()),
         meters_(plan_),
         thread_([this] { run(); }) {}
@@ -140,7 +81,7 @@ class Engine::Loop {
   }
 
   RequestId submit(Request request, EventSink sink) {
-    validate(request, static_cast<int>(options_.vocabulary.token_bytes.size()), plan_.max_context);
+    validate(request, options_.vocabulary, plan_);
     RequestId id = 0;
     post([&] {
       if (closed_because_) throw Refusal(Refusal::Reason::kUnavailable, *closed_because_);
@@ -150,7 +91,7 @@ class Engine::Loop {
       }
       ++open_requests_;
       id = ++last_id_;
-      inbox_.arrivals.push_back({id, std::move(request), std::move(sink)});
+      inbox_.arrivals.push_back({id, std::move(request), std::move(sink), Clock::now()});
     });
     return id;
   }
@@ -162,6 +103,11 @@ class Engine::Loop {
   bool accepting() const {
     const std::lock_guard lock(mutex_);
     return !closed_because_;
+  }
+
+  Activity activity() const {
+    const std::lock_guard lock(mutex_);
+    return activity_;
   }
 
   bool drain(std::chrono::milliseconds patience) {
@@ -181,6 +127,15 @@ class Engine::Loop {
     RequestId id = 0;
     Request request;
     EventSink sink;
+    Clock::time_point time;
+  };
+
+  struct Client {
+    EventSink sink;
+    Clock::time_point arrival;
+    std::optional<std::chrono::milliseconds> queue_timeout;
+    bool queued = true;
+    bool has_output = false;
   };
 
   struct Inbox {
@@ -202,6 +157,7 @@ class Engine::Loop {
   void run() {
     try {
       serve();
+    } catch (const Stopped&) {
       fail_open_requests(kShuttingDown);
     } catch (const std::exception& fault) {
       spdlog::error("Cannot serve any more: {}", fault.what());
@@ -212,14 +168,66 @@ class Engine::Loop {
 
   void serve() {
     scheduler_.cache().adopt(cluster_.status().disk_entries);
-    while (read_inbox()) {
-      // The next command goes out first, so the workers compute while the last step's events are delivered.
-      if (!stepping_) start_step();
-      meters_.observe(scheduler_);
-      deliver();
-      if (saving_cache_ && !stepping_) update_drain_state([&] { cache_saved_ = true; });
-      if (std::optional<proto::StepResult> result = cluster_.wait()) finish_step(std::move(*result));
+    for (;;) {
+      try {
+        take_turn();
+      } catch (const Error& fault) {
+        recover(fault.what());
+      }
     }
+  }
+
+  void take_turn() {
+    read_inbox_or_stop();
+    // The next command goes out first, so the workers compute while the last step's events are delivered.
+    if (step_ == Step::kNone) start_step();
+    report();
+    if (saving_cache_ && step_ == Step::kNone) update_drain_state([&] { cache_saved_ = true; });
+    if (std::optional<proto::StepResult> result = cluster_.wait()) finish_step(std::move(*result));
+  }
+
+  /// Throws Error, with the last cause, in a crash loop.
+  void recover(std::string cause) {
+    update_drain_state([&] { activity_.recovering = true; });
+    step_ = Step::kNone;
+    faults_.add();
+    if (std::optional<Delivery> culprit = scheduler_.recover(cause)) {
+      undelivered_.push_back(std::move(*culprit));
+      faults_.excuse();
+    }
+    for (; faults_.in_a_row() < FaultCount::kLimit; faults_.add()) {
+      spdlog::error("Restarting the workers: {}", cause);
+      try {
+        return restart();
+      } catch (const Error& fault) {
+        cause = fault.what();
+      }
+    }
+    throw Error(fmt::format("the workers failed {} times in a row; the last time, {}", FaultCount::kLimit, cause));
+  }
+
+  void restart() {
+    const auto attend = [&] {
+      read_inbox_or_stop();
+      report();
+    };
+    attend();
+    for (const auto end = Clock::now() + kRestartPause * (faults_.in_a_row() - 1); Clock::now() < end; attend()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    }
+    meters_.count_restart();
+    const cluster::ClusterStatus status = cluster_.restart(attend);
+    scheduler_.cache().adopt(status.disk_entries);
+    faults_.note_ready();
+    spdlog::info("The workers are back; {} open requests go on", clients_.size());
+    update_drain_state([&] {
+      activity_.recovering = false;
+      activity_.workers = status.workers;
+    });
+  }
+
+  void read_inbox_or_stop() {
+    if (!read_inbox()) throw Stopped();
   }
 
   /// Returns whether to go on.
@@ -230,12 +238,14 @@ class Engine::Loop {
       std::swap(inbox, inbox_);
     }
     for (Arrival& arrival : inbox.arrivals) {
-      sinks_.emplace(arrival.id, std::move(arrival.sink));
+      clients_.emplace(arrival.id, Client{std::move(arrival.sink), arrival.time, arrival.request.queue_timeout});
       scheduler_.add(arrival.id, std::move(arrival.request));
     }
     for (const RequestId id : inbox.cancellations) {
       scheduler_.cancel(id);
-      if (sinks_.erase(id) > 0) update_drain_state([&] { --open_requests_; });
+      if (clients_.erase(id) == 0) continue;
+      meters_.count_cancellation();
+      update_drain_state([&] { --open_requests_; });
     }
     if (inbox.save_cache) {
       saving_cache_ = true;
@@ -246,28 +256,61 @@ class Engine::Loop {
 
   void start_step() {
     std::optional<cluster::CommandBody> command = scheduler_.start_step();
-    if (!command) return;
+    if (!command && Clock::now() - step_start_ < kPingInterval) return;
+    step_ = command ? Step::kScheduled : Step::kPing;
+    if (!command) command = proto::Ping{};
+    if (std::holds_alternative<proto::Round>(*command)) faults_.note_round();
     meters_.observe(*command);
     step_start_ = Clock::now();
     cluster_.send(std::move(*command));
-    stepping_ = true;
   }
 
   void finish_step(proto::StepResult result) {
+    if (std::exchange(step_, Step::kNone) == Step::kPing) return;
     const std::chrono::duration<double, std::milli> took = Clock::now() - step_start_;
     undelivered_ = scheduler_.finish_step(std::move(result), took.count());
-    stepping_ = false;
+  }
+
+  void report() {
+    std::vector<RequestProgress> progress = scheduler_.progress();
+    for (const RequestProgress& request : progress) watch_queue(request);
+    meters_.observe(scheduler_);
+    {
+      const std::lock_guard lock(mutex_);
+      activity_.requests.swap(progress);
+    }
+    deliver();
+  }
+
+  void watch_queue(const RequestProgress& request) {
+    Client& client = clients_.at(request.id);
+    if (!client.queued) return;
+    const Clock::duration waited = Clock::now() - client.arrival;
+    if (request.phase != RequestProgress::Phase::kQueued) {
+      client.queued = false;
+      meters_.observe_queue_time(waited);
+    } else if (client.queue_timeout && waited > *client.queue_timeout) {
+      scheduler_.cancel(request.id);
+      undelivered_.push_back({request.id, Failure{"the request waited too long for a free slot; try again shortly, or "
+                                                  "raise --pending-timeout-ms",
+                                                  true}});
+    }
   }
 
   void deliver() {
     for (auto& [id, event] : std::exchange(undelivered_, {})) {
-      const auto sink = sinks_.find(id);
-      if (sink == sinks_.end()) continue;
+      const auto place = clients_.find(id);
+      if (place == clients_.end()) continue;
+      Client& client = place->second;
       meters_.observe(event);
+      if (std::holds_alternative<Output>(event) && !std::exchange(client.has_output, true)) {
+        meters_.observe_first_token(Clock::now() - client.arrival);
+      }
+      if (std::holds_alternative<Finish>(event)) faults_.note_finish();
       if (std::holds_alternative<Finish>(event) || std::holds_alternative<Failure>(event)) {
-        deliver_last(sinks_.extract(sink).mapped(), std::move(event));
+        deliver_last(clients_.extract(place).mapped().sink, std::move(event));
       } else {
-        sink->second(std::move(event));
+        client.sink(std::move(event));
       }
     }
   }
@@ -292,7 +335,7 @@ class Engine::Loop {
   void fail_open_requests(const std::string& cause) {
     update_drain_state([&] { closed_because_ = cause; });
     read_inbox();
-    for (const auto& [id, sink] : sinks_) undelivered_.push_back({id, Failure{cause}});
+    for (const auto& [id, client] : clients_) undelivered_.push_back({id, Failure{cause}});
     deliver();
   }
 
@@ -309,15 +352,17 @@ class Engine::Loop {
   bool delivering_ = false;
   bool cache_saved_ = false;
   std::optional<std::string> closed_because_;
+  Activity activity_;
 
   // The step thread's own.
   Scheduler scheduler_;
   Meters meters_;
-  std::map<RequestId, EventSink> sinks_;
+  FaultCount faults_;
+  std::map<RequestId, Client> clients_;
   std::vector<Delivery> undelivered_;
-  bool stepping_ = false;
+  enum class Step : std::uint8_t { kNone, kScheduled, kPing } step_ = Step::kNone;
   bool saving_cache_ = false;
-  Clock::time_point step_start_;
+  Clock::time_point step_start_ = Clock::now();
   std::thread thread_;
 };
 
@@ -329,6 +374,7 @@ Engine::~Engine() = default;
 RequestId Engine::submit(Request request, EventSink sink) { return loop_->submit(std::move(request), std::move(sink)); }
 void Engine::cancel(RequestId id) { loop_->cancel(id); }
 bool Engine::accepting() const { return loop_->accepting(); }
+Activity Engine::activity() const { return loop_->activity(); }
 bool Engine::drain(std::chrono::milliseconds patience) { return loop_->drain(patience); }
 bool Engine::save_cache(std::chrono::milliseconds patience) { return loop_->save_cache(patience); }
 

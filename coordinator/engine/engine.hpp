@@ -1,4 +1,4 @@
-// Runs requests on a cluster, from a thread of its own.
+// Runs requests on a cluster, from a thread of its own. When the workers fail it restarts them, and the requests go on.
 #pragma once
 
 #include <chrono>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "coordinator/cluster/cluster.hpp"
+#include "coordinator/engine/activity.hpp"
 #include "coordinator/engine/request.hpp"
 #include "coordinator/engine/speculation.hpp"
 #include "coordinator/engine/vocabulary.hpp"
@@ -17,7 +18,7 @@ struct EngineOptions {
   Vocabulary vocabulary;
   Speculation speculation;
   int max_pending_requests = 64;  ///< Beyond those that the slots can hold.
-  /// Runs once, on the engine's thread, after a fault of the cluster has failed every open request. The engine serves
+  /// Runs once, on the engine's thread, after a crash loop has failed every open request. The engine serves
   /// no more, so the server should exit with 1. The cause is already logged.
   std::function<void(const std::string& cause)> on_fault;
 };
@@ -35,8 +36,9 @@ class Engine {
   /// Frees what the request holds and drops its sink, soon; a few events may still arrive. Unknown ids are ignored.
   void cancel(RequestId id);
 
-  /// False after a fault and once drain() has been called.
+  /// False after a crash loop and once drain() has been called. During a restart, requests are accepted and wait.
   [[nodiscard]] bool accepting() const;
+  [[nodiscard]] Activity activity() const;
   /// Refuses new requests from now on, and waits at most `patience` for the open ones. Returns whether none is left.
   bool drain(std::chrono::milliseconds patience);
   /// Writes what the cache folder lacks, and waits at most `patience` for that. Returns whether it is done.

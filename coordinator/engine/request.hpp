@@ -62,6 +62,8 @@ struct CacheUse {
   int cached_tokens = 0;  ///< Of the prompt, which were not read again.
   int shared_tokens = 0;  ///< That it had in common with the closest cached sequence.
   int message = 0;        ///< The one in which it left that sequence, from 1. 0 for a prompt without messages.
+  proto::Tier tier = proto::Tier::kGpu;  ///< The slowest that the cached tokens came from.
+  bool is_archived = false;              ///< They were computed through a window.
 };
 
 struct Finish {

@@ -13,11 +13,6 @@ namespace {
 /// Of the time while prompts are being read, running streams get at least this share.
 constexpr double kDecodeShare = 0.25;
 
-/// A sequence's end needs no cut, so it is kept if it is even this far beyond the last checkpoint.
-constexpr int kLeastEndGain = 16;
-
-int pages_for(int tokens) { return ceil_div(tokens, kPageTokens); }
-
 template <typename Range>
 int count(const Range& range) {
   return static_cast<int>(range.size());
@@ -25,35 +20,17 @@ int count(const Range& range) {
 
 }  // namespace
 
-int Scheduler::Sequence::pages_needed() const {
-  return std::max(pages_sent, pages_for(transcript.length() + std::min(transcript.room(), 1)));
-}
-
-std::vector<int> Scheduler::Sequence::send_pages_covering(int tokens) {
-  const int first = std::exchange(pages_sent, std::max(pages_sent, pages_for(tokens)));
-  return {pages.begin() + first, pages.begin() + pages_sent};
-}
-
 Scheduler::Scheduler(const cluster::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
                      CheckpointId first_checkpoint)
-    : max_context_(plan.max_context),
-      slots_(plan.slots),
-      prefill_chunk_(plan.prefill_chunk),
-      mtp_(speculation.mtp()),
-      lookup_(speculation.lookup),
-      fixed_drafts_(speculation.draft_tokens),
+    : plan_(plan),
       vocabulary_(&vocabulary),
-      cache_(plan, first_checkpoint) {}
+      cache_(plan, first_checkpoint),
+      window_(plan, vocabulary, commands_),
+      rounds_(speculation) {}
 
 void Scheduler::add(RequestId id, Request request) {
-  waiting_.push_back({.id = id,
-                      .open = {.slot = 0, .sampling = request.sampling, .top_logprobs = request.top_logprobs},
-                      .score_prompt = request.score_prompt,
-                      .uses_cache = cache_.enabled() && !request.score_prompt && !request.bypass_cache,
-                      .transcript = Transcript(std::move(request), max_context_, *vocabulary_),
-                      .lookup = {},
-                      .acceptance = {},
-                      .pages = {}});
+  const int context = context_for(request.prompt, plan_, *vocabulary_);
+  waiting_.emplace_back(id, std::move(request), context, *vocabulary_).uses_cache &= cache_.enabled();
 }
 
 void Scheduler::cancel(RequestId id) {
@@ -63,15 +40,61 @@ void Scheduler::cancel(RequestId id) {
   if (const auto sequence = std::ranges::find(waiting_, id, &Sequence::id); sequence != waiting_.end()) {
     if (sequence->is_swapped()) tickets_to_discard_.push_back(id);
     if (id == preparing_) cache_.want_nothing();
+    window_.forget(*sequence);
     waiting_.erase(sequence);
   }
 }
 
+std::optional<Delivery> Scheduler::recover(const std::string& cause) {
+  std::optional<Delivery> verdict;
+  if (Sequence* culprit = blame_.note_fault(running_); culprit != nullptr && !culprit->closing) {
+    verdict = {culprit->id, Failure{"this request brought the workers down twice: " + cause}};
+    culprit->closing = true;
+  }
+  running_.remove_if([](const Sequence& sequence) { return sequence.closing; });
+  waiting_.splice(waiting_.begin(), running_);
+  for (Sequence& sequence : waiting_) sequence.start_over();
+
+  commands_.clear();
+  cache_.clear(plan_);
+  window_ = Window(plan_, *vocabulary_, commands_);
+  tickets_to_discard_.clear();
+  encoded_picture_ = 0;
+  shares_.clear();
+  in_round_ = false;
+  return verdict;
+}
+
+std::vector<RequestProgress> Scheduler::progress() const {
+  using enum RequestProgress::Phase;
+  std::vector<RequestProgress> all;
+  const auto add = [&](const Sequence& sequence, RequestProgress::Phase phase) {
+    const Finish& summary = sequence.transcript.summary();
+    all.push_back({sequence.id, phase, summary.prompt_tokens, std::min(sequence.prefilled, summary.prompt_tokens),
+                   summary.cache.cached_tokens, summary.completion_tokens});
+  };
+  for (const Sequence& sequence : running_) {
+    if (!sequence.closing) add(sequence, sequence.prompt_left() > 0 ? kReading : kWriting);
+  }
+  for (const Sequence& sequence : waiting_) add(sequence, sequence.started ? kSwapped : kQueued);
+  return all;
+}
+
+// ---- The next step ----
+
 std::optional<cluster::CommandBody> Scheduler::start_step() {
-  if (std::optional<cluster::CommandBody> command = choose_step()) return command;
-  if (std::optional<proto::Transfer> transfer = cache_.start_transfer()) return *transfer;
-  if (cache_.transferring()) return proto::Await{};
-  return std::nullopt;
+  if (commands_.empty()) {
+    if (std::optional<cluster::CommandBody> chosen = choose_step()) commands_.push_back(std::move(*chosen));
+  }
+  if (commands_.empty()) {
+    if (std::optional<proto::Transfer> transfer = cache_.start_transfer()) return *transfer;
+    if (cache_.transferring()) return proto::Await{};
+    return std::nullopt;
+  }
+  cluster::CommandBody command = std::move(commands_.front());
+  commands_.pop_front();
+  blame_.start_step(command, running_);
+  return command;
 }
 
 std::optional<cluster::CommandBody> Scheduler::choose_step() {
@@ -85,12 +108,19 @@ std::optional<cluster::CommandBody> Scheduler::choose_step() {
   for (auto place = running_.begin(); place != running_.end();) {
     const auto sequence = place++;
     if (!sequence->owes_checkpoint()) continue;
+    if (sequence->windowed) {
+      window_.close(*sequence);
+      sequence->release_pages(cache_);
+      running_.erase(sequence);
+      continue;
+    }
     std::optional<proto::Checkpoint> checkpoint = take_checkpoint(*sequence);
     if (sequence->closing && !sequence->uses_cache) end_sequence(sequence);
     if (checkpoint) return *checkpoint;
   }
+  if (park_outgrown()) return std::nullopt;
   if (std::ranges::none_of(running_, &Sequence::owes_checkpoint)) {
-    if (std::optional<cluster::CommandBody> command = admit()) return command;
+    if (std::optional<cluster::CommandBody> command = admit(); command || !commands_.empty()) return command;
   }
   if (std::optional<proto::Transfer> transfer = cache_.start_transfer()) return *transfer;
   return choose_computation();
@@ -106,15 +136,15 @@ std::optional<cluster::CommandBody> Scheduler::choose_computation() {
     if (std::ranges::any_of(running_, &Sequence::owes_checkpoint)) return std::nullopt;
     if (std::optional<proto::SwapOut> swap = swap_out_for_round()) return *swap;
   }
-  cache_.make_room(std::min(cache_.room(), pages_lacking(mtp_ || lookup_ ? kMaxSequenceRows - 1 : 0)));
+  cache_.make_room(std::min(cache_.room(), pages_lacking(rounds_.most_drafts())));
   if (pages_lacking(0) > cache_.free_pages()) return std::nullopt;
-  return start_round(decoding());
+  return start_round();
 }
 
-std::vector<Scheduler::Sequence*> Scheduler::decoding() {
+std::vector<Sequence*> Scheduler::decoding() {
   std::vector<Sequence*> batch;
   for (Sequence& sequence : running_) {
-    if (sequence.prompt_left() == 0 && !sequence.closing) batch.push_back(&sequence);
+    if (sequence.is_decoding()) batch.push_back(&sequence);
   }
   return batch;
 }
@@ -122,21 +152,33 @@ std::vector<Scheduler::Sequence*> Scheduler::decoding() {
 // ---- Slots and pages ----
 
 std::optional<cluster::CommandBody> Scheduler::admit() {
-  if (running() == slots_) return std::nullopt;
+  if (running() == plan_.slots) return std::nullopt;
   for (auto place = waiting_.begin(); place != waiting_.end(); ++place) {
     if (follows_leader(*place)) continue;
     const bool may_resume = place->uses_cache && !place->is_swapped();
-    const PrefixCache::Hit hit = may_resume ? cache_.find(place->transcript.tokens()) : PrefixCache::Hit{};
-    if (may_resume && find_leader(*place, hit.length)) continue;
+    PrefixCache::Hit hit = may_resume ? cache_.find(place->transcript.keys()) : PrefixCache::Hit{};
+    int archived = outgrows_pool(*place) && !place->is_swapped() ? window_.find(*place) : 0;
+    if (archived < hit.length) archived = 0;
+    if (archived > 0) hit = {};
+    if (may_resume && archived == 0 && find_leader(*place, hit.length)) continue;
 
     // A spare page for each keeps a newcomer from being swapped out again within a few rounds.
     const int spare = running_.empty() ? 0 : running() + 1;
-    if (place->pages_needed() - hit.used_pages + spare > cache_.room()) break;
+    const int pages = pages_to_start(*place, hit.length);
+    if (pages - hit.used_pages + spare > cache_.room()) break;
     preparing_ = place->id;
-    if (!cache_.prepare(hit, place->pages_needed() - hit.length / kPageTokens)) break;
-    return start_sequence(place, hit);
+    place->hit_tier = std::max(place->hit_tier, hit.tier);
+    if (!cache_.prepare(hit, pages - hit.length / kPageTokens)) break;
+    if (archived == 0) return start_sequence(place, hit);
+    start_windowed(place, archived);
+    break;
   }
   return std::nullopt;
+}
+
+int Scheduler::pages_to_start(const Sequence& sequence, int cached_tokens) const {
+  if (!outgrows_pool(sequence)) return sequence.pages_needed();
+  return std::max({plan_.window.pages, sequence.pages_sent, pages_for(cached_tokens + 1)});
 }
 
 bool Scheduler::follows_leader(const Sequence& sequence) const {
@@ -145,10 +187,10 @@ bool Scheduler::follows_leader(const Sequence& sequence) const {
 }
 
 bool Scheduler::find_leader(Sequence& sequence, int cached_tokens) const {
-  const std::span<const int> prompt = sequence.transcript.tokens();
+  const std::span<const int> prompt = sequence.transcript.keys();
   for (const Sequence& other : running_) {
     if (other.checkpoints.empty()) continue;
-    const int shared = common_length(prompt.first(prompt.size() - 1), other.transcript.tokens());
+    const int shared = common_length(prompt.first(prompt.size() - 1), other.transcript.keys());
     const auto beyond = std::ranges::upper_bound(other.checkpoints, shared);
     const int usable = beyond == other.checkpoints.begin() ? 0 : *std::prev(beyond);
     if (usable < cached_tokens + kCutTokens) continue;
@@ -159,32 +201,56 @@ bool Scheduler::find_leader(Sequence& sequence, int cached_tokens) const {
   return false;
 }
 
+void Scheduler::take_slot(Place place) {
+  place->open.slot = free_slot();
+  place->leader = 0;
+  place->started = true;
+  running_.splice(running_.end(), waiting_, place);
+}
+
 cluster::CommandBody Scheduler::start_sequence(Place place, const PrefixCache::Hit& hit) {
   Sequence& sequence = *place;
-  sequence.open.slot = free_slot();
-  sequence.leader = 0;
-  if (sequence.is_swapped()) {
-    running_.splice(running_.end(), waiting_, place);
-    grow(sequence, sequence.pages_needed());
-    return proto::SwapIn{.slot = sequence.open.slot,
-                         .ticket = sequence.id,
-                         .pages = {sequence.pages.begin(), sequence.pages.begin() + sequence.pages_sent}};
-  }
-  if (sequence.uses_cache) plan_prompt(sequence, hit);
-  running_.splice(running_.end(), waiting_, place);
+  if (sequence.uses_cache && !sequence.is_swapped()) plan_prompt(sequence, hit);
+  take_slot(place);
   if (hit.length > 0) return resume(sequence, hit);
-  grow(sequence, sequence.pages_needed());
-  return sequence.open;
+  sequence.grow(cache_, pages_to_start(sequence, 0));
+  if (!sequence.is_swapped()) return sequence.open_command();
+  return proto::SwapIn{.slot = sequence.open.slot,
+                       .ticket = sequence.id,
+                       .pages = {sequence.pages.begin(), sequence.pages.begin() + sequence.pages_sent}};
+}
+
+void Scheduler::start_windowed(Place place, int archived_tokens) {
+  if (!place->started) place->transcript.note_archive_use(archived_tokens);
+  take_slot(place);
+  place->grow(cache_, plan_.window.pages);
+  window_.start(*place);
+}
+
+bool Scheduler::park_outgrown() {
+  const auto place = std::ranges::find_if(running_, [&](const Sequence& each) {
+    return !each.windowed && !each.owes_checkpoint() && outgrows_pool(each) &&
+           each.checkpoint_length() >= parking_length();
+  });
+  if (place == running_.end()) return false;
+  window_.park(*place);
+  place->release_pages(cache_);
+  place->start_over();
+  waiting_.splice(waiting_.begin(), running_, place);
+  return true;
 }
 
 void Scheduler::plan_prompt(Sequence& sequence, const PrefixCache::Hit& hit) const {
-  const std::span<const int> prompt = sequence.transcript.tokens();
+  const std::span<const int> prompt = sequence.transcript.keys();
   int shared = hit.shared;  // Prompts that are being read are as good as cached.
   for (const Sequence& other : running_) {
-    if (!other.checkpoints.empty()) shared = std::max(shared, common_length(prompt, other.transcript.tokens()));
+    if (!other.checkpoints.empty()) shared = std::max(shared, common_length(prompt, other.transcript.keys()));
   }
-  sequence.checkpoints = plan_checkpoints(prompt, hit.length, shared, {prefill_chunk_, vocabulary_->message_start});
-  sequence.transcript.note_cache_use(hit.length, hit.shared);
+  sequence.checkpoints =
+      plan_checkpoints(prompt, hit.length, shared, {plan_.prefill_chunk, vocabulary_->message_start});
+  if (outgrows_pool(sequence))
+    std::erase_if(sequence.checkpoints, [&](int length) { return length > parking_length(); });
+  if (!sequence.started) sequence.transcript.note_cache_use(hit.length, hit.shared, sequence.hit_tier);
 }
 
 proto::Resume Scheduler::resume(Sequence& sequence, const PrefixCache::Hit& hit) {
@@ -193,12 +259,13 @@ proto::Resume Scheduler::resume(Sequence& sequence, const PrefixCache::Hit& hit)
   sequence.inherited = sequence.lineage.size();
   sequence.pages = std::move(found.pages);
   sequence.prefilled = sequence.committed = sequence.last_checkpoint = hit.length;
-  grow(sequence, sequence.pages_needed());
-  return {.open = sequence.open,
+  sequence.grow(cache_, pages_to_start(sequence, hit.length));
+  return {.open = sequence.open_command(),
           .length = hit.length,
           .pages = sequence.send_pages_covering(hit.length + 1),
           .state_pages = std::move(found.state_pages),
-          .next_token = sequence.transcript.tokens()[hit.length]};
+          .next_token = sequence.transcript.tokens()[hit.length],
+          .rope_offset = sequence.transcript.pictures().rope_offset(hit.length)};
 }
 
 int Scheduler::free_slot() const {
@@ -210,7 +277,7 @@ int Scheduler::free_slot() const {
 int Scheduler::pages_lacking(int drafts) const {
   int lacking = 0;
   for (const Sequence& sequence : running_) {
-    if (sequence.prompt_left() > 0 || sequence.closing) continue;
+    if (!sequence.is_decoding() || sequence.windowed) continue;
     const int longest = sequence.transcript.length() + std::min(sequence.transcript.room(), drafts + 1);
     lacking += std::max(0, pages_for(longest) - count(sequence.pages));
   }
@@ -219,23 +286,18 @@ int Scheduler::pages_lacking(int drafts) const {
 
 std::optional<proto::SwapOut> Scheduler::swap_out_for_round() {
   while (pages_lacking(0) > cache_.room()) {
-    Sequence& youngest = running_.back();
-    release_pages(youngest);
-    waiting_.splice(waiting_.begin(), running_, std::prev(running_.end()));
+    auto place = std::prev(running_.end());
+    if (place->windowed) --place;
+    Sequence& youngest = *place;
+    youngest.release_pages(cache_);
+    waiting_.splice(waiting_.begin(), running_, place);
     if (youngest.is_swapped()) {
       youngest.committed += youngest.keep;
       return proto::SwapOut{.slot = youngest.open.slot, .keep = std::exchange(youngest.keep, 0), .ticket = youngest.id};
     }
+    youngest.start_over();
   }
   return std::nullopt;
-}
-
-void Scheduler::grow(Sequence& sequence, int pages) {
-  while (count(sequence.pages) < pages) sequence.pages.push_back(cache_.allocate());
-}
-
-void Scheduler::release_pages(Sequence& sequence) {
-  for (const int page : std::exchange(sequence.pages, {})) cache_.release(page);
 }
 
 // ---- Checkpoints ----
@@ -244,16 +306,15 @@ void Scheduler::end_sequence(Place place) {
   if (place->transcript.failed())
     cache_.forget(std::span(place->lineage).subspan(std::min(place->inherited, place->lineage.size())));
   place->closing = true;
-  if (place->uses_cache && !place->transcript.failed()) return;
+  if (place->windowed || (place->uses_cache && !place->transcript.failed())) return;
   // Whatever the step under way does with the slot and the pages, it is over before a later command reuses them.
-  release_pages(*place);
+  place->release_pages(cache_);
   running_.erase(place);
 }
 
 std::optional<proto::Checkpoint> Scheduler::take_checkpoint(Sequence& sequence) {
-  // A reply's last token is left out even if it was a draft, so that drafts do not change where the next turn resumes.
-  const int length = sequence.keep > 0 ? sequence.transcript.length() - 1 : sequence.committed;
-  const std::span<const int> tokens = sequence.transcript.tokens().first(length);
+  const int length = sequence.checkpoint_length();
+  const std::span<const int> tokens = sequence.transcript.keys().first(length);
   // The MTP layer has not read the end of a prompt that no token follows.
   const bool is_useful = length < sequence.transcript.length() &&
                          length >= std::max(kCutTokens, sequence.last_checkpoint + kLeastEndGain) &&
@@ -275,11 +336,12 @@ std::optional<proto::Checkpoint> Scheduler::take_checkpoint(Sequence& sequence) 
 
 // ---- Prefill ----
 
-Scheduler::Sequence* Scheduler::choose_prompt() {
+Sequence* Scheduler::choose_prompt() {
   // The oldest prompt and the shortest take turns, so a long one neither blocks the others nor starves.
   Sequence* chosen = nullptr;
   for (Sequence& sequence : running_) {
     if (sequence.prompt_left() == 0 || sequence.owes_checkpoint()) continue;
+    if (sequence.transcript.pictures().is_split_at(sequence.prefilled)) return &sequence;  // It is encoded already.
     if (chosen == nullptr || (shortest_prompt_next_ && sequence.prompt_left() < chosen->prompt_left())) {
       chosen = &sequence;
     }
@@ -289,133 +351,106 @@ Scheduler::Sequence* Scheduler::choose_prompt() {
 }
 
 proto::Prefill Scheduler::start_prefill(Sequence& sequence) {
+  std::optional<proto::Prefill> probe = sequence.windowed ? window_.start_probe(sequence) : std::nullopt;
+  if (probe) shares_.push_back({.id = sequence.id, .ratings = count(probe->pages_to_rate)});
+  proto::Prefill prefill = probe ? std::move(*probe) : start_chunk(sequence);
+  sequence.transcript.pictures().describe(prefill, encoded_picture_);
+  return prefill;
+}
+
+proto::Prefill Scheduler::start_chunk(Sequence& sequence) {
   const std::span<const int> prompt = sequence.transcript.tokens();
   const int begin = sequence.prefilled;
-  const int next_cut = sequence.checkpoints.empty() ? count(prompt) : sequence.checkpoints.front();
-  const int end = sequence.committed = sequence.prefilled = std::min(begin + prefill_chunk_, next_cut);
+  const int next_cut = !sequence.checkpoints.empty() ? sequence.checkpoints.front()
+                       : outgrows_pool(sequence)     ? parking_length()
+                                                     : sequence.to_read;
+  const int end = sequence.windowed ? window_.prepare_chunk(sequence) : std::min(begin + plan_.prefill_chunk, next_cut);
+  sequence.committed = sequence.prefilled = end;
   const bool is_last = sequence.prompt_left() == 0;
   const bool sample = is_last && sequence.transcript.room() > 0;
-  parts_.push_back({.id = sequence.id,
-                    .scores = sequence.score_prompt ? end - begin - (is_last ? 1 : 0) : 0,
-                    .samples = sample ? 1 : 0});
+  shares_.push_back({.id = sequence.id,
+                     .scores = sequence.score_prompt ? end - begin - (is_last ? 1 : 0) : 0,
+                     .samples = sample ? 1 : 0,
+                     .first_scored = begin + 1});
   return {.slot = sequence.open.slot,
           .position = begin,
           .tokens = {prompt.begin() + begin, prompt.begin() + end},
           .new_pages = sequence.send_pages_covering(is_last && !sample ? end : end + 1),
           .next_token = is_last ? -1 : prompt[end],
           .score = sequence.score_prompt,
-          .sample = sample};
+          .sample = sample,
+          .mask = sample ? sequence.transcript.mask() : proto::TokenMask()};
 }
 
-void Scheduler::finish_prefill(Sequence& sequence, const Part& part, proto::SequenceResult result) const {
+void Scheduler::finish_prefill(Sequence& sequence, const Share& share, proto::StepResult& result) {
+  if (share.ratings > 0) return window_.finish_probe(sequence, result.page_ratings);
   Transcript& transcript = sequence.transcript;
-  std::vector<Sample> drawn(result.samples.begin() + part.scores, result.samples.end());
-  result.samples.resize(part.scores);
-  transcript.add_scores(std::move(result.samples));
+  std::vector<Sample>& samples = result.sequences[0].samples;
+  std::vector<Sample> drawn(samples.begin() + share.scores, samples.end());
+  samples.resize(share.scores);
+  transcript.add_scores(share.first_scored, std::move(samples));
   if (sequence.prompt_left() == 0 && !transcript.ended()) transcript.add_samples(std::move(drawn), {});
-
-  // Indexing a chunk at a time keeps a long prompt from stalling the other streams.
-  if (lookup_ && !sequence.lookup) sequence.lookup.emplace(transcript.prompt_length());
-  if (sequence.lookup) sequence.lookup->extend(transcript.tokens().first(sequence.prefilled));
+  rounds_.index_prompt(sequence);
 }
 
-// ---- Rounds ----
+// ---- Rounds and results ----
 
-proto::Round Scheduler::start_round(const std::vector<Sequence*>& batch) {
-  for (Sequence* sequence : batch) grow(*sequence, sequence->pages_needed());
-  const int most_drafts = std::min(kMaxSequenceRows, kMaxRoundRows / count(batch)) - 1;
-  const int mtp_drafts = mtp_drafts_for(batch);
-  proto::Round round;
-  for (Sequence* sequence : batch) round.entries.push_back(start_entry(*sequence, most_drafts, mtp_drafts));
+proto::Round Scheduler::start_round() {
+  std::vector<Sequence*> batch = decoding();
+  const auto suspect = std::ranges::find_if(batch, [](const Sequence* each) { return Blame::runs_alone(*each); });
+  if (suspect != batch.end()) batch = {*suspect};
+  for (Sequence* sequence : batch) {
+    const Transcript& transcript = sequence->transcript;
+    if (sequence->windowed)
+      window_.slide(*sequence, transcript.length() + std::min(transcript.room(), kMaxSequenceRows));
+  }
   in_round_ = true;
-  return round;
+  return rounds_.start(batch, cache_, shares_);
 }
-
-int Scheduler::mtp_drafts_for(const std::vector<Sequence*>& batch) const {
-  if (!mtp_) return 0;
-  if (fixed_drafts_) return *fixed_drafts_;
-  std::vector<double> chances(batch.size());
-  std::ranges::transform(batch, chances.begin(), [](const Sequence* each) { return each->acceptance.chance(); });
-  return tuner_.choose(chances);
-}
-
-proto::RoundEntry Scheduler::start_entry(Sequence& sequence, int most_drafts, int mtp_drafts) {
-  const Transcript& transcript = sequence.transcript;
-  // Drafts use free pages, but never cause a swap.
-  const int room_in_pages = (count(sequence.pages) + cache_.free_pages()) * kPageTokens - transcript.length();
-  most_drafts = std::min({most_drafts, transcript.room() - 1, room_in_pages - 1});
-
-  proto::RoundEntry entry;
-  entry.slot = sequence.open.slot;
-  entry.keep = std::exchange(sequence.keep, 0);
-  entry.position = sequence.committed = transcript.length() - 1;
-  entry.anchor = transcript.tokens().back();
-  if (sequence.lookup) {
-    sequence.lookup->extend(transcript.tokens());
-    entry.drafts = sequence.lookup->propose(transcript.tokens(), most_drafts);
-  }
-  if (entry.drafts.empty()) entry.mtp_drafts = std::min(mtp_drafts, most_drafts);
-
-  const int drafts = entry.mtp_drafts + count(entry.drafts);
-  const int longest_outcome = transcript.length() + drafts + 1;
-  grow(sequence, pages_for(longest_outcome));
-  entry.new_pages = sequence.send_pages_covering(longest_outcome);
-  parts_.push_back({.id = sequence.id, .samples = drafts + 1, .drafts = drafts, .is_lookup = !entry.drafts.empty()});
-  return entry;
-}
-
-void Scheduler::finish_entry(Sequence& sequence, const Part& part, proto::SequenceResult result) {
-  const int accepted = sequence.transcript.add_samples(std::move(result.samples), result.drafts);
-  sequence.keep = accepted + 1;
-  if (sequence.lookup && part.is_lookup) {
-    sequence.lookup->record(part.drafts, accepted);
-  } else {
-    sequence.acceptance.record(part.drafts, accepted);
-  }
-}
-
-// ---- Results ----
 
 std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double milliseconds) {
-  const auto answers = [](const proto::SequenceResult& sequence, const Part& part) {
-    return count(sequence.samples) == part.scores + part.samples && count(sequence.drafts) == part.drafts;
+  const auto answers = [&](const proto::SequenceResult& sequence, const Share& share) {
+    return count(sequence.samples) == share.scores + share.samples && count(sequence.drafts) == share.drafts &&
+           count(result.page_ratings) == share.ratings;
   };
-  if (!std::ranges::equal(result.sequences, parts_, answers)) throw Error("the workers' reply does not fit its step");
-  account_for_time(milliseconds);
+  if (commands_.empty() && !std::ranges::equal(result.sequences, shares_, answers)) {
+    throw Error("the workers' reply does not fit its step");
+  }
+  blame_.finish_step(running_);
+  spend(milliseconds);
+  if (!commands_.empty()) return {};
   if (cache_.transferring() && !result.transferring) cache_.finish_transfer(result.failed_moves);
 
+  if (in_round_) {
+    decode_credit_ms_ -= milliseconds;
+    rounds_.record_time(shares_, milliseconds);
+  } else if (!shares_.empty()) {
+    decode_credit_ms_ = milliseconds * kDecodeShare / (1 - kDecodeShare);
+  }
   std::vector<Delivery> deliveries;
-  for (std::size_t i = 0; i < parts_.size(); ++i) {
-    const Part& part = parts_[i];
-    const auto sequence = std::ranges::find(running_, part.id, &Sequence::id);
+  for (std::size_t i = 0; i < shares_.size(); ++i) {
+    const Share& share = shares_[i];
+    const auto sequence = std::ranges::find(running_, share.id, &Sequence::id);
     if (sequence == running_.end()) continue;
     if (in_round_) {
-      finish_entry(*sequence, part, std::move(result.sequences[i]));
+      Rounds::finish(*sequence, share, std::move(result.sequences[i]));
     } else {
-      finish_prefill(*sequence, part, std::move(result.sequences[i]));
+      finish_prefill(*sequence, share, result);
     }
     for (Event& event : sequence->transcript.take_events()) {
-      if (!sequence->closing) deliveries.push_back({part.id, std::move(event)});
+      if (!sequence->closing) deliveries.push_back({share.id, std::move(event)});
     }
     if (sequence->transcript.ended()) end_sequence(sequence);
   }
-  parts_.clear();
+  shares_.clear();
   in_round_ = false;
   return deliveries;
 }
 
-void Scheduler::account_for_time(double milliseconds) {
+void Scheduler::spend(double milliseconds) {
   for (Sequence& sequence : running_) sequence.transcript.spend(milliseconds);
   for (Sequence& sequence : waiting_) {
-    if (sequence.is_swapped() || sequence.id == preparing_) sequence.transcript.spend(milliseconds);
-  }
-  if (in_round_) {
-    decode_credit_ms_ -= milliseconds;
-    if (std::ranges::none_of(parts_, &Part::is_lookup)) {
-      tuner_.record(count(parts_), std::ranges::max(parts_, {}, &Part::drafts).drafts, milliseconds);
-    }
-  } else if (!parts_.empty()) {
-    decode_credit_ms_ = milliseconds * kDecodeShare / (1 - kDecodeShare);
+    if (sequence.started || sequence.id == preparing_) sequence.transcript.spend(milliseconds);
   }
 }
 

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cpu/memory.hpp"
 #include "worker/slots.hpp"
 
 namespace tandem::worker {
@@ -19,11 +18,10 @@ constexpr std::chrono::milliseconds kAwaitTime{2};
 
 }  // namespace
 
-Mover::Mover(kernels::Backend& backend, const PagePool& pool, int host_pages, std::optional<DiskStore> disk)
+Mover::Mover(kernels::Backend& backend, const PagePool& pool, const PagePool& host, std::optional<DiskStore> disk)
     : backend_(backend),
       pool_(pool),
-      host_pages_(host_pages),
-      host_(kernels::cpu::map_zeroed(host_pages * pool.page_bytes())),
+      host_(host),
       staging_(backend.allocate_staging(pool.page_bytes())),
       disk_(std::move(disk)) {}
 
@@ -51,8 +49,8 @@ void Mover::report(proto::StepResult& result) {
 void Mover::check(const proto::Move& move) const {
   const auto exists = [&](Tier tier, const std::vector<int>& pages) {
     if (tier == Tier::kDisk) return disk_.has_value();
-    const int count = tier == Tier::kGpu ? pool_.pages : host_pages_;
-    return std::ranges::all_of(pages, [&](int page) { return page >= 0 && page < count; });
+    const PagePool& pool = tier == Tier::kGpu ? pool_ : host_;
+    return tier < Tier::kDisk && std::ranges::all_of(pages, [&](int page) { return pool.has(page); });
   };
   require(move.from != move.to && exists(move.from, move.from_pages) && exists(move.to, move.to_pages) &&
               (move.from == Tier::kDisk || move.to == Tier::kDisk || move.from_pages.size() == move.to_pages.size()),
@@ -91,14 +89,14 @@ void Mover::carry_out(const proto::Move& move) {
 }
 
 const std::byte* Mover::fetch(Tier tier, int page) {
-  if (tier == Tier::kHost) return host_.get() + page * pool_.page_bytes();
+  if (tier == Tier::kHost) return host_.at(page);
   backend_.copy_beside({staging_.get(), pool_.layer_bytes, pool_.at(page), pool_.pitch, pool_.layer_bytes,
                         static_cast<std::size_t>(pool_.layers)});
   return staging_.get();
 }
 
 void Mover::store(Tier tier, int page, const std::byte* bytes) {
-  std::byte* to = tier == Tier::kHost ? host_.get() + page * pool_.page_bytes() : staging_.get();
+  std::byte* to = tier == Tier::kHost ? host_.at(page) : staging_.get();
   if (to != bytes) std::memcpy(to, bytes, pool_.page_bytes());
   if (tier == Tier::kHost) return;
   backend_.copy_beside({pool_.at(page), pool_.pitch, staging_.get(), pool_.layer_bytes, pool_.layer_bytes,

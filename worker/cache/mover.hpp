@@ -14,7 +14,7 @@ namespace tandem::worker {
 /// room until it is used.
 class Mover {
  public:
-  Mover(kernels::Backend& backend, const PagePool& pool, int host_pages, std::optional<DiskStore> disk);
+  Mover(kernels::Backend& backend, const PagePool& pool, const PagePool& host, std::optional<DiskStore> disk);
 
   void run(const proto::Transfer& command);
   void run(const proto::Await& command) const;
@@ -32,8 +32,7 @@ class Mover {
 
   kernels::Backend& backend_;
   PagePool pool_;
-  int host_pages_;
-  kernels::Memory host_;
+  PagePool host_;
   kernels::Memory staging_;
   std::optional<DiskStore> disk_;
   bool writes_fail_ = false;  ///< A full disk is logged once.

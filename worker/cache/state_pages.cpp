@@ -19,13 +19,13 @@ struct Piece {
 
 std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::span<const int> pages) {
   require(std::ssize(pages) == count_state_pages(state.recurrent.size(), pool.layer_bytes, pool.layers) &&
-              std::ranges::all_of(pages, [&](int page) { return page >= 0 && page < pool.pages; }) &&
+              std::ranges::all_of(pages, [&](int page) { return pool.has(page); }) &&
               state.hidden.size() <= pool.layer_bytes,
           "a state must fit its pages");
   std::vector<Piece> pieces;
   const std::size_t layers = pool.layers;
-  if (state.partial_page >= 0) {
-    pieces.push_back({pool.at(state.partial_page), pool.pitch, pool.at(pages[0]), pool.layer_bytes, layers});
+  if (state.partial_page != nullptr) {
+    pieces.push_back({state.partial_page, state.layer_pitch, pool.at(pages[0]), pool.layer_bytes, layers});
   }
   std::size_t cell = layers;  // Counts the layers of all pages.
   for (std::span<std::byte> left : {state.hidden, state.recurrent}) {
@@ -43,12 +43,22 @@ std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::
 
 }  // namespace
 
-PagePool::PagePool(const Buffers& buffers, int layers)
+PagePool::PagePool(const Buffers& buffers, int layer_count)
     : data(buffers.page_memory(0, 0, 1).data()),
       layer_bytes(buffers.page_memory(0, 0, 1).size()),
       pitch(buffers.layer_pitch()),
-      layers(layers),
+      page_pitch(layer_bytes),
+      layers(layer_count),
       pages(buffers.capacity.pages) {}
+
+PagePool PagePool::on_host(std::byte* memory, int page_count) const {
+  PagePool pool = *this;
+  pool.data = memory;
+  pool.pitch = layer_bytes;
+  pool.page_pitch = page_bytes();
+  pool.pages = page_count;
+  return pool;
+}
 
 int count_state_pages(std::size_t recurrent_bytes, std::size_t layer_bytes, int layers) {
   return 1 + ceil_div(1 + static_cast<int>(ceil_div(recurrent_bytes, layer_bytes)), layers);

@@ -11,16 +11,20 @@
 
 namespace tandem::worker {
 
-/// The backend's KV memory, [layer][page].
+/// Pages in the backend's memory, which is [layer][page], or in the host's, which is [page][layer].
 struct PagePool {
-  PagePool(const Buffers& buffers, int layers);
+  PagePool(const Buffers& buffers, int layer_count);
+  /// Pages of the same size as this pool's, in host memory.
+  [[nodiscard]] PagePool on_host(std::byte* memory, int page_count) const;
 
-  [[nodiscard]] std::byte* at(int page, int layer = 0) const { return data + layer * pitch + page * layer_bytes; }
+  [[nodiscard]] std::byte* at(int page, int layer = 0) const { return data + layer * pitch + page * page_pitch; }
   [[nodiscard]] std::size_t page_bytes() const { return layer_bytes * layers; }
+  [[nodiscard]] bool has(int page) const { return page >= 0 && page < pages; }
 
   std::byte* data;
   std::size_t layer_bytes;  ///< Of one layer of one page.
-  std::size_t pitch;
+  std::size_t pitch;        ///< From layer to layer.
+  std::size_t page_pitch;
   int layers;
   int pages;
 };
@@ -28,12 +32,13 @@ struct PagePool {
 struct SlotState {
   std::span<std::byte> recurrent;
   std::span<std::byte> hidden;
-  int partial_page = -1;  ///< -1 if the sequence ends on a page edge.
+  std::byte* partial_page = nullptr;  ///< Its first layer; null if the sequence ends on a page edge.
+  std::size_t layer_pitch = 0;
 };
 
 int count_state_pages(std::size_t recurrent_bytes, std::size_t layer_bytes, int layers);
 
-/// Both only queue copies.
+/// Both only queue copies. `pages` are in `pool`.
 void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages);
 void restore_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages);
 

@@ -50,12 +50,16 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   gdn_states = take<kernels::GdnHeadState>(slots * slot_heads);
   gdn_logs = take<kernels::GdnLogRow>(slots * slot_heads * capacity.sequence_rows);
   token_counts = take<int>(slots * vocab_rows);
+  biases = take<float>(slots * vocab_rows);
   mtp_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
   hidden_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
 
   const int rows = std::max(capacity.chunk, kMaxRoundRows);
   step = take<Step>(1);
   prompt_tokens = take<int>(rows + 1);
+  rope_positions = take<int>(std::size_t{3} * (rows + 1));
+  mask_words = ceil_div(vocab_rows, 32);
+  masks = take<std::uint32_t>(slots * mask_words);
   sampled_tokens = take<int>(kMaxRoundRows);
   residual = take<float>(std::size_t{1} * rows * hidden);
   normed = take_rows(rows, hidden);
@@ -67,6 +71,10 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   slice_summaries = take<kernels::RowSummary>(std::size_t{kMaxRoundRows} * kernels::kMaxSummarySlices);
   own_summaries = take<kernels::RowSummary>(kMaxRoundRows);
   all_summaries = take<kernels::RowSummary>(std::size_t{kMaxRoundRows} * shape.ranks);
+  summary_floats = (shape.attention_layers - (shape.mtp ? 1 : 0)) * shape.kv_heads * kernels::kContentDims;
+  query_sums = take<float>(summary_floats);
+  summarized_pages = take<int>(kSummarizedPages);
+  mean_keys = take<float>(std::size_t{kSummarizedPages} * summary_floats);
 }
 
 kernels::KvPages Buffers::kv_pages(int layer) const {

@@ -20,6 +20,8 @@ struct Capacity {
 
 class Buffers {
  public:
+  static constexpr int kSummarizedPages = 16;  ///< Whose mean keys are taken at once.
+
   /// Lays the buffers out from `base`. With a null one, only `bytes` means anything.
   Buffers(const ShardShape& shape, const kernels::Backend& backend, const Capacity& capacity, std::byte* base);
 
@@ -43,12 +45,16 @@ class Buffers {
   kernels::GdnLogRow* gdn_logs = nullptr;
   int vocab_rows = 0;
   int* token_counts = nullptr;      ///< [slot][vocab_rows].
+  float* biases = nullptr;          ///< Likewise; valid for the slots that have any.
   kernels::HalfRows mtp_states;     ///< [slot][sequence_rows]: the MTP layer's output for each row of the last round.
   kernels::HalfRows hidden_states;  ///< Likewise its input, the model's own output, which a checkpoint needs.
 
   // Valid within a step.
   Step* step = nullptr;
-  int* prompt_tokens = nullptr;  ///< A chunk, and the token after it.
+  int* prompt_tokens = nullptr;   ///< A chunk, and the token after it.
+  int* rope_positions = nullptr;  ///< Three for each of those, if the chunk has pictures.
+  int mask_words = 0;
+  std::uint32_t* masks = nullptr;  ///< [slot][mask_words].
   int* sampled_tokens = nullptr;
   float* residual = nullptr;
   kernels::HalfRows normed;
@@ -60,6 +66,10 @@ class Buffers {
   kernels::RowSummary* slice_summaries = nullptr;
   kernels::RowSummary* own_summaries = nullptr;
   kernels::RowSummary* all_summaries = nullptr;
+  int summary_floats = 0;  ///< A vector for each KV head of each attention layer but the MTP layer.
+  float* query_sums = nullptr;
+  int* summarized_pages = nullptr;
+  float* mean_keys = nullptr;  ///< [kSummarizedPages][summary_floats].
 
  private:
   template <typename T>

@@ -15,8 +15,8 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
       buffers_(buffers),
       vocab_size_(vocab_size) {}
 
-HalfRows Model::forward(const int* tokens, const Batch& batch) {
-  return decode(shard_.decoder, embed(tokens, batch.rows()), {batch});
+HalfRows Model::forward(const Partials& embedded, const Batch& batch, bool sum_queries) {
+  return decode(shard_.decoder, embedded, {batch, 0, sum_queries});
 }
 
 HalfRows Model::forward_mtp(const int* tokens, HalfRows hidden, const Batch& batch) {
@@ -61,6 +61,11 @@ void Model::commit(const Batch& batch) {
 }
 
 void Model::mix(const AttentionMixer& mixer, int layer, const Partials& projected, const Pass& pass) {
+  if (pass.sum_queries) {
+    float* sums = buffers_.query_sums + std::ptrdiff_t{layer} * shape_.kv_heads * kernels::kContentDims;
+    backend_.sum_queries({projected, shape_.query_heads, shape_.kv_heads, mixer.query_norm, shape_.model.rms_epsilon, 0,
+                          pass.batch.rows(), sums});
+  }
   backend_.attention({.projected = projected,
                       .query_heads = shape_.query_heads,
                       .kv_heads = shape_.kv_heads,
@@ -93,7 +98,12 @@ void Model::mix(const kernels::GdnWeights& mixer, int layer, const Partials& pro
 
 void Model::sample_with(const Head& head, const Draw& draw) {
   StepRows& step = buffers_.step->rows;
-  const kernels::History history{buffers_.token_counts, buffers_.vocab_rows, step.tokens.data()};
+  const kernels::History history{.counts = buffers_.token_counts,
+                                 .counts_stride = buffers_.vocab_rows,
+                                 .tokens = step.tokens.data(),
+                                 .biases = buffers_.biases,
+                                 .masks = buffers_.masks,
+                                 .mask_stride = buffers_.mask_words};
   const Partials logits = linear(head.table, draw.hidden, draw.rows);
   if (draw.needs_cutoffs) {
     auto* whole = reinterpret_cast<float*>(buffers_.scratch);

@@ -21,8 +21,11 @@ class Model {
   Model(kernels::Backend& backend, Collective& collective, const ShardShape& shape, const Shard& shard,
         const Buffers& buffers, int vocab_size);
 
-  /// Returns each row's hidden state after the final norm, valid until the next pass.
-  kernels::HalfRows forward(const int* tokens, const kernels::Batch& batch);
+  /// This rank's part of each token's embedding, as one plane in Buffers::product; the parts add up to it.
+  kernels::Partials embed(const int* tokens, int rows);
+  /// Returns each row's hidden state after the final norm, valid until the next pass. With `sum_queries`, the rows'
+  /// queries are added to Buffers::query_sums.
+  kernels::HalfRows forward(const kernels::Partials& embedded, const kernels::Batch& batch, bool sum_queries = false);
   /// The MTP layer's pass. Each row is a token at its own index, with the hidden state of the token before it.
   kernels::HalfRows forward_mtp(const int* tokens, kernels::HalfRows hidden, const kernels::Batch& batch);
   /// Only replays the batch's committed rows into the recurrent state. Its sequences have no rows of their own.
@@ -36,6 +39,7 @@ class Model {
   struct Pass {
     kernels::Batch batch;
     int first_key = 0;
+    bool sum_queries = false;
   };
 
   kernels::HalfRows decode(const Decoder& decoder, kernels::Partials update, const Pass& pass);
@@ -43,7 +47,6 @@ class Model {
   void mix(const kernels::GdnWeights& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
   void sample_with(const Head& head, const Draw& draw);
 
-  kernels::Partials embed(const int* tokens, int rows);
   kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows,
                            const kernels::Weights* next = nullptr);
   [[nodiscard]] kernels::NormWeights norm(const float* weight) const;

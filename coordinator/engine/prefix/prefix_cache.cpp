@@ -17,6 +17,11 @@ constexpr int kDiskGainTokens = 512;
 constexpr int kHeadroomStates = 3;
 constexpr int kLargePoolStates = 16;
 
+Tier fastest_tier(const Part& part) {
+  if (part.size == 0 || part.is_in(Tier::kGpu)) return Tier::kGpu;
+  return part.is_in(Tier::kHost) ? Tier::kHost : Tier::kDisk;
+}
+
 }  // namespace
 
 PrefixCache::PrefixCache(const cluster::MemoryPlan& plan, CheckpointId first_id)
@@ -58,6 +63,13 @@ void PrefixCache::adopt(const std::vector<std::vector<proto::DiskEntry>>& by_ran
   for (const auto& [entry, ranks] : unclaimed) tiers_.erase_file({entry.first, entry.second});
 }
 
+void PrefixCache::clear(const cluster::MemoryPlan& plan) {
+  tree_ = {};
+  tiers_ = Tiers(plan, tree_);
+  wanted_.clear();
+  not_backed_up_.clear();
+}
+
 // ---- Sequences ----
 
 int PrefixCache::free_pages() const { return std::min(room(), tiers_.pages(Tier::kGpu).available()); }
@@ -73,8 +85,10 @@ PrefixCache::Hit PrefixCache::find(std::span<const int> prompt) {
   const auto [checkpoint, shared] = tree_.match(prompt.first(prompt.size() - 1));
   if (checkpoint == nullptr) return {.shared = shared};
   Hit hit{.checkpoint = checkpoint->id, .length = checkpoint->length, .shared = shared};
+  hit.tier = fastest_tier(checkpoint->state);
   for (const Checkpoint* each = checkpoint; each != nullptr; each = each->parent) {
     for (const int page : each->pages.in(Tier::kGpu)) hit.used_pages += tiers_.is_used(page) ? 1 : 0;
+    hit.tier = std::max(hit.tier, fastest_tier(each->pages));
   }
   return hit;
 }

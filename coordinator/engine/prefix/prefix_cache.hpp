@@ -19,8 +19,9 @@ class PrefixCache {
   struct Hit {
     CheckpointId checkpoint = 0;  ///< 0 for none.
     int length = 0;
-    int shared = 0;      ///< Tokens in common with the closest cached sequence.
-    int used_pages = 0;  ///< Of its pages, those that running sequences use already.
+    int shared = 0;          ///< Tokens in common with the closest cached sequence.
+    int used_pages = 0;      ///< Of its pages, those that running sequences use already.
+    Tier tier = Tier::kGpu;  ///< The slowest that holds a part of it.
   };
 
   struct Resumption {
@@ -36,6 +37,8 @@ class PrefixCache {
 
   /// Takes in the entries that every rank found on the disk, and erases the others.
   void adopt(const std::vector<std::vector<proto::DiskEntry>>& by_rank);
+  /// Forgets everything, as workers do when they restart.
+  void clear(const cluster::MemoryPlan& plan);
   [[nodiscard]] bool enabled() const { return state_pages_ > 0; }
 
   /// The pages that sequences can still have, free or reclaimable.

@@ -17,6 +17,7 @@ class FakeCluster final : public cluster::Cluster {
 
   [[nodiscard]] const cluster::ClusterStatus& status() const override { return status_; }
   void wake() override {}
+  cluster::ClusterStatus restart(const std::function<void()>& /*on_wake*/) override { return status(); }
   std::optional<proto::StepResult> wait() override { return result_; }
 
   void send(cluster::CommandBody command) override {

@@ -63,6 +63,18 @@ TEST_CASE("a worker's death is noticed while idle") {
   check_all_gone(cluster->status().workers);
 }
 
+TEST_CASE("a restart brings new workers under the same plan") {
+  const auto cluster = start_cluster(options_for("none"));
+  kill(cluster->status().workers[1].pid, SIGKILL);
+  CHECK_THROWS_AS(cluster->run(proto::Ping{}), Error);
+  cluster->wake();
+  CHECK_THROWS_WITH(cluster->restart([] { throw Error("stop"); }), "stop");
+  const ClusterStatus status = cluster->restart([] {});
+  CHECK(status.workers.at(1).pid != cluster->status().workers[1].pid);
+  CHECK(status.memory.pages == cluster->status().memory.pages);
+  CHECK(cluster->run(proto::Ping{}).digest == 3);
+}
+
 TEST_CASE("a start that fails says why") {
   ClusterOptions options = options_for("fails");
   CHECK_THROWS_WITH_AS(start_cluster(options), "rank 1: the file is damaged", Error);

@@ -20,6 +20,7 @@ class FakeCard final : public Cluster {
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
   void wake() override {}
+  ClusterStatus restart(const std::function<void()>& /*on_wake*/) override { return status_; }
   std::optional<proto::StepResult> wait() override { return proto::StepResult{}; }
 
   void send(CommandBody command) override {

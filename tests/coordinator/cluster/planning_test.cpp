@@ -36,7 +36,9 @@ MemoryPlan plan(const MemoryOptions& options, int free_mib, const PlacementOptio
                               .fixed = 500 * kMib,
                               .per_chunk_token = kMib / 4,
                               .per_slot = 100 * kMib,
-                              .per_page = kMib};
+                              .per_page = kMib,
+                              .state_pages = options.kvmem ? 70 : 0,
+                              .host_free = 32000 * kMib};
   return plan_memory(options, kModelContext, choose_placement(where, cards(2)), {cost, cost});
 }
 
@@ -140,6 +142,19 @@ TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal"
     if (options.kv_capacity) REQUIRE(got.pages == ceil_div(*options.kv_capacity, kPageTokens));
   }
   CHECK(advised > 100);
+}
+
+TEST_CASE("--kvmem takes the context from host memory, and the window from the pool") {
+  const MemoryPlan windowed = plan({.kv_capacity = 96000, .kvmem = true}, 16000);
+  CHECK(windowed.max_context == kModelContext);
+  CHECK(windowed.window.pages == 1313);
+  CHECK(windowed.window.archive_pages == pages_for(kModelContext) + 140);
+  CHECK(plan({.kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000).max_context == 128000);
+  CHECK(plan({.kvmem = true}, 16000).window.pages == 0);
+  CHECK_THROWS_WITH(plan({.max_context = 200000, .kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000),
+                    Contains("raise --host-kv-mib, or give --max-context 128000"));
+  CHECK_THROWS_WITH(plan({.kv_capacity = 96000, .kvmem = true, .retrieve_tokens = 90000}, 16000),
+                    Contains("give --kvmem-retrieve"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <future>
 #include <mutex>
@@ -28,6 +29,18 @@ class HeldCluster final : public cluster::Cluster {
     if (std::exchange(woken_, false)) return std::nullopt;
     return std::exchange(result_, std::nullopt);
   }
+
+  cluster::ClusterStatus restart(const std::function<void()>& /*on_wake*/) override {
+    const std::lock_guard lock(mutex_);
+    if (!repairable) throw Error("no GPU was found");
+    worker_ = ScriptedWorker(status_.memory);
+    result_.reset();
+    broken_ = false;
+    released_ = true;
+    return {.workers = {{.pid = 42}}};
+  }
+
+  std::atomic<bool> repairable = true;
 
   void release() { raise(released_); }
   void break_down() { raise(broken_); }
@@ -113,11 +126,30 @@ TEST_CASE_FIXTURE(Server, "a drain refuses new requests and finishes the open on
   CHECK(open.last_event.wait_for(0s) == std::future_status::ready);
 }
 
-TEST_CASE_FIXTURE(Server, "a fault fails running and waiting requests with its cause") {
+TEST_CASE_FIXTURE(Server, "a request that waits too long for a slot fails, and one that has a slot does not") {
+  const Request impatient{.prompt = {1}, .max_tokens = 1, .queue_timeout = 0ms};
+  Pending running = submit(impatient);
+  CHECK(std::get<Failure>(submit(impatient).last_event.get()).overloaded);
+  cluster.release();
+  CHECK(std::holds_alternative<Finish>(running.last_event.get()));
+}
+
+TEST_CASE_FIXTURE(Server, "after a fault the workers restart, and running and waiting requests go on") {
   std::array open{submit(), submit()};
   cluster.break_down();
-  CHECK(fault.get_future().get() == "rank 1 died");
-  for (Pending& each : open) CHECK(std::get<Failure>(each.last_event.get()).message == "rank 1 died");
+  for (Pending& each : open) CHECK(std::get<Finish>(each.last_event.get()).completion_tokens == 5);
+  CHECK_FALSE(engine->activity().recovering);
+  CHECK(engine->activity().workers.at(0).pid == 42);
+}
+
+TEST_CASE_FIXTURE(Server, "a crash loop fails every request with its cause") {
+  std::array open{submit(), submit()};
+  cluster.repairable = false;
+  cluster.break_down();
+  const std::string cause = fault.get_future().get();
+  CHECK(cause == "the workers failed 5 times in a row; the last time, no GPU was found");
+  CHECK(engine->activity().recovering);
+  for (Pending& each : open) CHECK(std::get<Failure>(each.last_event.get()).message == cause);
   CHECK(refusal() == Refusal::Reason::kUnavailable);
 }
 

@@ -15,6 +15,11 @@ void require(bool holds, const char* rule) {
 
 int size_of(const auto& range) { return static_cast<int>(range.size()); }
 
+int masked(int token, const proto::TokenMask& mask) {
+  if (mask.empty()) return token;
+  return toy_constrained_token(token, [&](int id) { return (mask.at(id / 8) >> id % 8 & 1) != 0; });
+}
+
 }  // namespace
 
 const Vocabulary& toy_vocabulary() {
@@ -37,13 +42,19 @@ int toy_next_token(std::span<const int> tokens, std::uint64_t seed) {
   return static_cast<int>(hash / 32 % kToyTokens);
 }
 
+int toy_constrained_token(int token, const std::function<bool(int)>& allows) {
+  while (token >= 0 && !allows(token)) token = (token + 1) % kToyTokens;
+  return token;
+}
+
 ScriptedWorker::ScriptedWorker(const cluster::MemoryPlan& plan)
-    : plan_(plan), pages_(plan.pages + plan.state_pages), host_pages_(plan.host_pages) {}
+    : plan_(plan), pages_(plan.pages + plan.state_pages), host_pages_(plan.host_pages + plan.window.archive_pages) {}
 
 proto::StepResult ScriptedWorker::run(const cluster::CommandBody& command) {
   result_ = {};
   std::visit([&](const auto& body) { apply(body); }, command);
   advance_transfer();
+  result_.failed_moves = failed_moves_;
   return result_;
 }
 
@@ -70,10 +81,14 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
   slot.length += size_of(command.tokens);
 
   const std::vector<int> tokens = read(command.slot);
-  slot.next_token = is_last ? toy_next_token(tokens, slot.seed) : command.next_token;
+  slot.next_token = is_last ? masked(toy_next_token(tokens, slot.seed), command.mask) : command.next_token;
   if (!is_last || command.sample) {
     for (int i = command.position + 1; i < slot.length; ++i) write_mtp(command.slot, i, tokens[i]);
     write_mtp(command.slot, slot.length, slot.next_token);
+  }
+  for (const int page : command.pages_to_rate) {
+    require(host_pages_.at(page).tokens.back() >= 0, "a rated page is whole");
+    result_.page_ratings.push_back(0);
   }
   std::vector<proto::Sample>& samples = result_.sequences.emplace_back().samples;
   if (command.score) {
@@ -106,8 +121,11 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   std::vector<int> tokens = read(entry.slot);
   tokens.push_back(entry.anchor);
   slot.pending = 1;
+  slot.constrained = !entry.mask.empty();
+  slot.samples.clear();
   for (int row = 0;; ++row) {
-    const int sample = toy_next_token(tokens, slot.seed);
+    const int sample = masked(toy_next_token(tokens, slot.seed), row == 0 ? entry.mask : proto::TokenMask());
+    slot.samples.push_back(sample);
     result.samples.push_back({.token = sample});
     write_mtp(entry.slot, size_of(tokens), sample);
     if (row == drafts) break;
@@ -150,26 +168,66 @@ void ScriptedWorker::apply(const proto::Checkpoint& command) {
   require(command.length == slot.length && size_of(command.state_pages) == plan_.state_pages, "a checkpoint is whole");
   Page saved = slot.length % kPageTokens == 0 ? Page{} : page_at(command.slot, slot.length);
   saved.state = read(command.slot);
-  for (const int page : command.state_pages) pages_.at(page) = saved;
+  for (const int page : command.state_pages) pages_in(command.state_tier).at(page) = saved;
 }
 
 void ScriptedWorker::apply(const proto::Resume& command) {
   apply(command.open);
   const int index = command.open.slot;
   Slot& slot = slots_.at(index);
-  require(size_of(command.pages) == command.length / kPageTokens + 1, "a resume has one page of its own");
+  const std::vector<Page>& states = pages_in(command.state_tier);
+  if (command.state_tier == proto::Tier::kHost) slot.history = states.at(command.state_pages.at(0)).state;
+  require(slot.history || size_of(command.pages) == command.length / kPageTokens + 1,
+          "a resume has one page of its own");
   slot.pages = command.pages;
+  slot.skipped_pages = command.skipped_pages;
   slot.length = command.length;
   slot.next_token = command.next_token;
-  page_at(index, slot.length) = pages_.at(command.state_pages.at(0));
+  page_at(index, slot.length) = states.at(command.state_pages.at(0));
   write_mtp(index, slot.length, command.next_token);
-  for (const int page : command.state_pages) require(pages_.at(page).state == read(index), "a state fits its pages");
-  require_mtp_entries(index);
+  for (const int page : command.state_pages) require(states.at(page).state == read(index), "a state fits its pages");
+  slot.history ? require_pages_in_order(index) : require_mtp_entries(index);
+}
+
+void ScriptedWorker::apply(const proto::Repage& command) {
+  Slot& slot = slots_.at(command.slot);
+  slot.pages = command.pages;
+  slot.skipped_pages = command.skipped_pages;
+  require_pages_in_order(command.slot);
+}
+
+void ScriptedWorker::apply(const proto::Shuttle& command) {
+  for (const auto& [page, host_page] : command.stores) {
+    require(host_page >= plan_.host_pages, "the archive keeps to its own pages");
+    host_pages_.at(host_page) = pages_.at(page);
+  }
+  for (const auto& [page, host_page] : command.loads) pages_.at(page) = host_pages_.at(host_page);
+}
+
+void ScriptedWorker::require_pages_in_order(int slot) {
+  const Slot& state = slots_.at(slot);
+  const std::vector<int>& history = state.history.value();
+  require(std::set(state.pages.begin(), state.pages.end()).size() == state.pages.size() &&
+              size_of(state.pages) <= plan_.window.pages,
+          "a window holds each page once");
+  const int whole_pages = state.length / kPageTokens;
+  for (int i = 0, place = 0; i < whole_pages - state.skipped_pages; ++i, ++place) {
+    const std::vector<int>& tokens = pages_.at(state.pages[i]).tokens;
+    const auto is_at = [&](int page) {
+      return std::equal(tokens.begin(), tokens.end(), history.begin() + page * kPageTokens);
+    };
+    while (i > 0 && place < whole_pages && !is_at(place)) ++place;
+    require(place < whole_pages && is_at(place), "a window holds the first page, then others of its sequence in order");
+  }
+  for (int i = state.length - plan_.window.chunk / 2; i < state.length; ++i) {
+    require(cell(slot, i) == history[i], "a window ends with the latest tokens");
+  }
 }
 
 void ScriptedWorker::apply(const proto::Transfer& command) {
   require(!transfer_, "one transfer is under way at a time");
   transfer_ = command;
+  failed_moves_.clear();
   transfer_steps_left_ = transfer_steps;
   for (const proto::Move& move : command.moves) {
     if (move.to != proto::Tier::kGpu) continue;
@@ -185,7 +243,7 @@ void ScriptedWorker::advance_transfer() {
   if (result_.transferring) return;
   for (const proto::DiskEntry& entry : transfer_->erasures) disk.erase({entry.id, entry.is_state});
   for (int i = 0; i < size_of(transfer_->moves); ++i) {
-    if (!carry_out(transfer_->moves[i])) result_.failed_moves.push_back(i);
+    if (!carry_out(transfer_->moves[i])) failed_moves_.push_back(i);
   }
   transfer_.reset();
 }
@@ -216,19 +274,21 @@ void ScriptedWorker::add_pages(int slot, const std::vector<int>& pages, int toke
     held.push_back(page);
   }
   require(tokens_to_cover <= plan_.max_context, "a sequence stays within the context");
-  require(size_of(held) >= ceil_div(tokens_to_cover, kPageTokens), "the pages cover the step");
+  require(slots_.at(slot).skipped_pages + size_of(held) >= pages_for(tokens_to_cover), "the pages cover the step");
   require(size_of(held) <= ceil_div(tokens_to_cover + kMaxSequenceRows, kPageTokens), "the pages are needed");
 }
 
 void ScriptedWorker::commit(int slot, int keep) {
   Slot& state = slots_.at(slot);
-  require(keep == state.pending, "the anchor and the drafts that were right are kept");
+  require(keep == state.pending || (state.constrained && keep > 0 && keep < state.pending),
+          "the anchor and the drafts that were right are kept");
+  if (keep > 0) state.next_token = state.samples[keep - 1];
   state.length += keep;
   state.pending = 0;
 }
 
 ScriptedWorker::Page& ScriptedWorker::page_at(int slot, int position) {
-  return pages_[slots_.at(slot).pages.at(position / kPageTokens)];
+  return pages_[slots_.at(slot).pages.at(position / kPageTokens - slots_.at(slot).skipped_pages)];
 }
 
 int& ScriptedWorker::cell(int slot, int position) { return page_at(slot, position).tokens[position % kPageTokens]; }
@@ -246,13 +306,19 @@ void ScriptedWorker::require_mtp_entries(int slot) {
 }
 
 std::vector<int> ScriptedWorker::read(int slot) {
-  std::vector<int> tokens(slots_.at(slot).length);
+  const Slot& state = slots_.at(slot);
+  if (state.history) return {state.history->begin(), state.history->begin() + state.length};
+  std::vector<int> tokens(state.length);
   for (int i = 0; i < size_of(tokens); ++i) tokens[i] = cell(slot, i);
   return tokens;
 }
 
 void ScriptedWorker::write(int slot, std::span<const int> tokens) {
-  for (int i = 0; i < size_of(tokens); ++i) cell(slot, slots_.at(slot).length + i) = tokens[i];
+  Slot& state = slots_.at(slot);
+  for (int i = 0; i < size_of(tokens); ++i) cell(slot, state.length + i) = tokens[i];
+  if (!state.history) return;
+  state.history->resize(state.length);
+  state.history->insert(state.history->end(), tokens.begin(), tokens.end());
 }
 
 }  // namespace tandem::engine

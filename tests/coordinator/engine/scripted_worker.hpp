@@ -1,6 +1,7 @@
 // A worker with a toy model. It keeps its tokens in the pages it is given, and throws if a command breaks a rule.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -21,6 +22,8 @@ inline constexpr std::uint64_t kPoisonedSeed = 666;
 const Vocabulary& toy_vocabulary();
 /// Mostly repeats what came 20 tokens before, so that lookups both hit and miss.
 int toy_next_token(std::span<const int> tokens, std::uint64_t seed);
+/// What is drawn when only the tokens that `allows` may be: `token`, or else the next one that is.
+int toy_constrained_token(int token, const std::function<bool(int)>& allows);
 
 inline constexpr int kToyMessageStart = 25;
 
@@ -52,9 +55,13 @@ class ScriptedWorker {
   struct Slot {
     std::uint64_t seed = 0;
     std::vector<int> pages;
-    int length = 0;       ///< Committed tokens.
-    int pending = 0;      ///< Rows of the last round that would be right to commit.
-    int next_token = -1;  ///< Once no row is pending.
+    int length = 0;              ///< Committed tokens.
+    int pending = 0;             ///< Rows of the last round that would be right to commit.
+    int next_token = -1;         ///< Once no row is pending.
+    bool constrained = false;    ///< The coordinator may then drop samples.
+    std::vector<int> samples{};  ///< Of the last round.
+    int skipped_pages = 0;
+    std::optional<std::vector<int>> history{};  ///< In a window: all its tokens, as its recurrent state knows them.
   };
 
   struct Swapped {
@@ -76,11 +83,15 @@ class ScriptedWorker {
   void apply(const proto::Resume& command);
   void apply(const proto::Transfer& command);
   void apply(const proto::Await& command);
+  void apply(const proto::Ping& /*command*/) {}
+  void apply(const proto::Repage& command);
+  void apply(const proto::Shuttle& command);
   void advance_transfer();
   bool carry_out(const proto::Move& move);
   std::vector<Page>& pages_in(proto::Tier tier) { return tier == proto::Tier::kGpu ? pages_ : host_pages_; }
 
   void add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover);
+  void require_pages_in_order(int slot);
   void commit(int slot, int keep);
   Page& page_at(int slot, int position);
   int& cell(int slot, int position);
@@ -95,6 +106,7 @@ class ScriptedWorker {
   std::vector<Page> host_pages_;
   std::optional<proto::Transfer> transfer_;
   int transfer_steps_left_ = 0;
+  std::vector<int> failed_moves_;
   std::map<std::uint64_t, Swapped> swapped_;
   proto::StepResult result_;
 };

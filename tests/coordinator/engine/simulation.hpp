@@ -20,13 +20,36 @@ struct Outcome {
   bool operator==(const Outcome&) const = default;
 };
 
+/// Forbids every third token, starting from another one at each place.
+class ToyConstraint final : public Constraint {
+ public:
+  static bool allows(int token, std::size_t place) { return (token + place) % 3 != 0; }
+
+  bool accept(int token) override {
+    if (!allows(token, place_)) return false;
+    ++place_;
+    return true;
+  }
+
+  bool fill_mask(std::span<std::uint32_t> words) override {
+    words[0] = 0;
+    for (int token = 0; token < kToyTokens; ++token) words[0] |= (allows(token, place_) ? 1U : 0U) << token;
+    return true;
+  }
+
+ private:
+  std::size_t place_ = 0;
+};
+
 /// The request run alone, a token at a time.
 inline Outcome expected_outcome(const Request& request, int max_context) {
   Outcome outcome;
   if (request.score_prompt) outcome.scored.assign(request.prompt.begin() + 1, request.prompt.end());
   std::vector<int> all = request.prompt;
   while (std::ssize(all) < max_context && std::ssize(outcome.tokens) != request.max_tokens) {
-    const int token = toy_next_token(all, request.sampling.seed);
+    const int token = toy_constrained_token(toy_next_token(all, request.sampling.seed), [&](int id) {
+      return !request.constraint || ToyConstraint::allows(id, outcome.tokens.size());
+    });
     if (token < 0) return outcome;
     all.push_back(token);
     outcome.tokens.push_back(token);
@@ -72,6 +95,20 @@ struct Simulation {
     const double milliseconds = std::holds_alternative<proto::Prefill>(*command) ? 30 : 1;
     for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
     return true;
+  }
+
+  /// The workers fail during the next step, and new ones start with the same disk. Returns the culprit, or 0.
+  RequestId crash() {
+    scheduler.start_step();
+    const std::optional<Delivery> culprit = scheduler.recover("rank 1 died");
+    ScriptedWorker fresh(plan);
+    fresh.disk = worker.disk;
+    worker = fresh;
+    std::vector<proto::DiskEntry> entries;
+    for (const auto& [name, file] : worker.disk) entries.push_back(file.entry);
+    scheduler.cache().adopt({entries});
+    if (culprit) clients.erase(culprit->id);
+    return culprit ? culprit->id : 0;
   }
 
   void deliver(RequestId id, const Event& event) {
@@ -122,6 +159,12 @@ struct Simulation {
 struct Dice {
   int from(int least, int most) { return least + static_cast<int>(engine() % (most - least + 1)); }
   bool one_in(int cases) { return from(1, cases) == 1; }
+  /// No stop token and no message start.
+  std::vector<int> letters(int count) {
+    std::vector<int> tokens(count);
+    for (int& token : tokens) token = from(0, kToyMessageStart - 1);
+    return tokens;
+  }
 
   std::mt19937 engine;
 };

@@ -1,0 +1,34 @@
+// The engine's Prometheus metrics. docs/operations.md lists them.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "coordinator/engine/scheduler.hpp"
+
+namespace tandem::engine {
+
+class Meters {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  explicit Meters(const cluster::MemoryPlan& plan);
+  ~Meters();
+
+  void observe(Scheduler& scheduler);
+  void observe(const cluster::CommandBody& command);
+  void observe(const Event& event);
+  void observe_queue_time(Seconds time);
+  void observe_first_token(Seconds time);
+  void count_cancellation();
+  void count_restart();
+
+ private:
+  struct Series;
+
+  int pages_;
+  double page_bytes_;
+  std::unique_ptr<Series> series_;
+};
+
+}  // namespace tandem::engine
