@@ -117,7 +117,7 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   if (vision_file_ != nullptr) load_tower(*connection.collective, limits);
   runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard),
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
-                                     settings_.vocab_size, command, nullptr);
+                                     settings_.vocab_size, command, tower_.get());
   loader_.reset();
   if (device_.kernels_name() != "cpu") {
     if (tower_ != nullptr) tower_->warm_up();

@@ -27,6 +27,7 @@ Json memory_plan(const cluster::MemoryPlan& plan) {
            {{"gpu", plan.state_pages > 0 ? plan.pages * plan.page_bytes : 0},
             {"host", plan.host_pages * plan.page_bytes},
             {"disk", plan.disk_pages * plan.page_bytes}}},
+          {"kvmem_window", plan.window.pages * kPageTokens},
           {"ranks", std::move(ranks)}};
 }
 
@@ -48,13 +49,15 @@ Json progress(const std::vector<engine::RequestProgress>& requests) {
 
 http::Response health(const ServedModel& model) {
   if (!model.engine.accepting()) return error_response({.status = 503, .message = "the server is stopping"});
+  if (model.engine.activity().recovering)
+    return error_response({.status = 503, .message = "the workers are restarting"});
   return {.body = to_text({{"status", "ok"}})};
 }
 
 Json status(const ServedModel& model) {
   const engine::Activity activity = model.engine.activity();
   Json workers = Json::array();
-  for (const cluster::WorkerStatus& worker : model.cluster.workers) {
+  for (const cluster::WorkerStatus& worker : activity.workers) {
     workers.push_back({{"rank", worker.rank}, {"pid", worker.pid}, {"metrics_url", worker.metrics_url}});
   }
   return {{"version", TANDEM_VERSION},

@@ -18,7 +18,7 @@ std::string_view phase_of(const proto::Command& command) {
   if (is<proto::Round>(command)) return "decode";
   if (is<proto::Prefill>(command)) return "prefill";
   if (is<proto::SwapOut, proto::SwapIn>(command)) return "swap";
-  if (is<proto::Checkpoint, proto::Resume, proto::Transfer>(command)) return "cache";
+  if (is<proto::Checkpoint, proto::Resume, proto::Transfer, proto::Shuttle, proto::Repage>(command)) return "cache";
   return "other";
 }
 
