@@ -60,7 +60,8 @@ class Fixture {
     cluster_.workers = {{0, 123, "http://127.0.0.1:9/metrics"}};
     const EngineLink link{.submit = std::bind_front(&Fixture::submit, this),
                           .cancel = [this](engine::RequestId id) { cancelled.set_value(id); },
-                          .accepting = [this] { return accepting.load(); }};
+                          .accepting = [this] { return accepting.load(); },
+                          .activity = [this] { return engine::Activity{.workers = cluster_.workers}; }};
     service_.open({"tiny",
                    tokenizer,
                    ChatTemplate(ChatTemplate::Release::kQwen38),
