@@ -10,6 +10,7 @@ prompts. Any server with OpenAI's Chat Completions will do. It needs `requests`,
 
 import argparse
 import json
+import math
 import os
 import random
 from collections.abc import Iterator
@@ -90,7 +91,7 @@ def converse(client: Client, length: int, lines: int, trial: int, options: argpa
     """One conversation. Over as many trials as there are depths, each depth is asked for once in each turn."""
     rng = random.Random(f"{options.seed} {length} {trial}")
     text = filler(lines, rng)
-    stride = max(1, options.depths // options.needles)
+    stride = math.ceil(options.depths / options.needles)
     depths = [(trial + turn * stride) % options.depths for turn in range(options.needles)]
     names = rng.sample(NAMES, options.needles)
     codes = [f"{word}-{rng.randrange(100, 1000)}" for word in rng.sample(CODE_WORDS, options.needles)]

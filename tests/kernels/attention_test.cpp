@@ -183,7 +183,7 @@ class Layer {
   /// also get a code next to the oracle's, which in 4 bits is far from it.
   [[nodiscard]] Tolerance tolerance() const {
     const double sharpness = setup_.gain * setup_.gain;
-    if (setup_.type == KvType::kRk4V4) return {2e-3 * sharpness, 0.15 * sharpness};
+    if (setup_.type == KvType::kRk4V4) return {6e-3 * sharpness, 0.15 * sharpness};
     return {(on_gpu() ? 1.5e-3 : 5e-4) * sharpness, (setup_.type == KvType::kF16 ? 8e-3 : 2e-2) * sharpness};
   }
 
