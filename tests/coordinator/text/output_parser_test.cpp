@@ -80,7 +80,7 @@ TEST_CASE("the schema decides a value's type") {
       {"s", "[1]", R"("[1]")"},   {"n", " 1.50 ", "1.50"},       {"n", "many", R"("many")"}, {"b", "False", "false"},
       {"s", "True", R"("True")"}, {"maybe", "None", "null"},     {"maybe", "7", R"("7")"},   {"either", "[ 1]", "[ 1]"},
       {"either", "1", R"("1")"},  {"either", "[1,", R"("[1,")"}, {"pick", "1", R"("1")"},    {"loop", "1", "1"},
-      {"lost", "x", R"("x")"},    {"undeclared", "{}", "{}"}};
+      {"lost", "x", R"("x")"},    {"undeclared", "{}", "{}"},    {"pick", " 2\t", R"("2")"}, {"pick", " 3", R"(" 3")"}};
   for (const auto& [name, text, json] : cases) {
     CHECK(parse(call(parameter(name, text))) == "f{\"" + name + "\":" + json + "}|");
   }
