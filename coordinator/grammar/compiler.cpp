@@ -12,7 +12,9 @@
 namespace tandem::grammar {
 namespace {
 
-constexpr std::int64_t kCacheBytes = 256L << 20U;
+/// A state's mask can take 25 ms to work out. A grammar with more states gets each when a reply first reaches it.
+constexpr double kMaxEagerStates = 512;
+constexpr std::int64_t kCacheBytes = 128L << 20U;  ///< For either kind.
 constexpr unsigned kMaxThreads = 8;
 
 class GrammarConstraint final : public engine::Constraint {
@@ -66,7 +68,8 @@ struct Compiler::State {
   const Tokenizer& tokenizer;
   std::vector<int> stop_tokens;
   std::once_flag indexed{};
-  std::optional<xgrammar::GrammarCompiler> compiler{};
+  std::optional<xgrammar::GrammarCompiler> eager{};
+  std::optional<xgrammar::GrammarCompiler> lazy{};
 };
 
 Compiler::Compiler(const Tokenizer& tokenizer, std::vector<int> stop_tokens)
@@ -75,14 +78,17 @@ Compiler::Compiler(const Tokenizer& tokenizer, std::vector<int> stop_tokens)
 Compiler::~Compiler() = default;
 
 ConstraintSource Compiler::compile(const Shape& shape) {
-  const std::string tag = structural_tag(shape);
+  const Structure structure = describe(shape);
   std::call_once(state_->indexed, [this] {
     // Half of the cores stay free for the workers' launches.
     const auto threads = static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2, 1U, kMaxThreads));
-    state_->compiler.emplace(index_vocabulary(state_->tokenizer, state_->stop_tokens), threads, true, kCacheBytes);
+    const xgrammar::TokenizerInfo vocabulary = index_vocabulary(state_->tokenizer, state_->stop_tokens);
+    state_->eager.emplace(vocabulary, threads, true, kCacheBytes);
+    state_->lazy.emplace(vocabulary, 1, true, kCacheBytes, true);
   });
+  xgrammar::GrammarCompiler& compiler = structure.states <= kMaxEagerStates ? *state_->eager : *state_->lazy;
   try {
-    return [grammar = state_->compiler->CompileStructuralTag(tag)] {
+    return [grammar = compiler.CompileStructuralTag(structure.tag)] {
       return std::make_shared<GrammarConstraint>(grammar);
     };
   } catch (const std::exception& error) {

@@ -6,7 +6,13 @@
 
 namespace tandem::grammar {
 
-/// Describes a whole reply in XGrammar's "structural tag" format, which is JSON. Throws Unenforceable.
-std::string structural_tag(const Shape& shape);
+struct Structure {
+  std::string tag;  ///< The whole reply in XGrammar's "structural tag" format, which is JSON.
+  /// A generous guess at how many places in the grammar need a token mask of their own.
+  double states = 0;
+};
+
+/// Throws Unenforceable.
+Structure describe(const Shape& shape);
 
 }  // namespace tandem::grammar

@@ -79,6 +79,9 @@ TEST_CASE_FIXTURE(Fixture, "references, patterns, formats and bounds are enforce
            {R"({"type":"string","format":"date"})", R"("2026-01-31")", R"("soon")"},
            {R"({"type":"string","format":"uri","maxLength":3})", R"("a:b")", R"("a:bc")"},
            {R"({"type":"string","maxLength":3})", R"("é🙂")", "\"\t\""},
+           {R"({"type":"string","minLength":2})", R"("ab\"\n\\")", R"("a")"},
+           {R"({"type":"string","pattern":"^[a-z]{2,200}$"})", R"("abc")", R"("a")"},
+           {R"({"type":"array","maxItems":2})", R"([1,"a"])", "[1,2,3]"},
            {R"({"type":["integer","null"],"minimum":5,"maximum":12})", "12", "13"},
            {R"({"type":"array","uniqueItems":false,"items":{"const":"[^\"\\\r\n]"}})", R"(["[^\"\\\r\n]"])", "[0]"},
            {R"({"properties":{"not":{"type":"null"}}})", R"({"not":null})", R"({"not":1})"}}) {
@@ -101,6 +104,8 @@ TEST_CASE_FIXTURE(Fixture, "a schema that would not be guaranteed is refused wit
            {R"({"type":"object","required":["a"]})", "\"a\" is required"},
            {R"({"type":"string","pattern":"(?=a)b"})", "Lookahead"},
            {R"({"type":"string","minLength":3,"maxLength":1})", "minLength"},
+           {R"({"type":"string","pattern":"é.*"})", "wildcards"},
+           {R"({"type":"string","pattern":"([a-z]{1,70}b){70}"})", "repeats too often"},
            {R"({"type":"colour"})", "colour"},
            {R"({"title":")" + std::string(200'000, 'x') + R"("})", "more than"}}) {
     const std::string said = refusal(schema);
