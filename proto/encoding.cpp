@@ -3,6 +3,7 @@
 #include <boost/pfr/core.hpp>
 #include <nlohmann/json.hpp>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 #include "common/error.hpp"
@@ -42,8 +43,69 @@ json pack(const T& value, std::string& trailer) {
   }
 }
 
+/// Takes the events of nlohmann's parser. Its own builder has no limit on depth, and so could overflow the stack.
+class Builder {
+ public:
+  json take() { return std::move(open_.front().at(0)); }
+
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool string(std::string& value) { return add(std::move(value)); }
+
+  bool start_array(std::size_t /*size*/) {
+    open_.emplace_back();
+    return open_.size() <= kMaxDepth;
+  }
+
+  bool end_array() {
+    json::array_t items = std::move(open_.back());
+    open_.pop_back();
+    return add(std::move(items));
+  }
+
+  // No message holds these.
+  static bool null() { return false; }
+  static bool binary(json::binary_t& /*value*/) { return false; }
+  static bool start_object(std::size_t /*size*/) { return false; }
+  static bool key(std::string& /*name*/) { return false; }
+  static bool end_object() { return false; }
+  static bool parse_error(std::size_t /*offset*/, const std::string& /*token*/, const json::exception& /*error*/) {
+    return false;
+  }
+
+ private:
+  static constexpr std::size_t kMaxDepth = 16;
+
+  bool add(json value) {
+    open_.back().push_back(std::move(value));
+    return true;
+  }
+
+  std::vector<json::array_t> open_ = std::vector<json::array_t>(1);  ///< The first holds the document.
+};
+
+/// The document at the start of `bytes`.
+json parse(std::string_view bytes) {
+  Builder builder;
+  if (!json::sax_parse(bytes, &builder, json::input_format_t::msgpack, /*strict=*/false))
+    throw Error("a message is damaged");
+  return builder.take();
+}
+
+/// json's own get() would wrap a large number round into a valid one.
+template <typename Int>
+Int to_integer(const json& packed) {
+  const bool fits = packed.is_number_unsigned()
+                        ? std::in_range<Int>(packed.get<std::uint64_t>())
+                        : packed.is_number_integer() && std::in_range<Int>(packed.get<std::int64_t>());
+  if (!fits) throw Error("a message has a number that does not fit its field");
+  return packed.get<Int>();
+}
+
 std::size_t size_within(const json& packed, std::string_view bytes) {
-  const auto size = packed.get<std::size_t>();
+  const auto size = to_integer<std::size_t>(packed);
   if (size > bytes.size()) throw Error("a message is cut short");
   return size;
 }
@@ -62,6 +124,10 @@ void unpack(const json& packed, std::string_view& trailer, T& value) {
     if (packed.size() != boost::pfr::tuple_size_v<T>) throw Error("a message has the wrong number of fields");
     boost::pfr::for_each_field(value,
                                [&](auto& field, std::size_t index) { unpack(packed.at(index), trailer, field); });
+  } else if constexpr (std::is_enum_v<T>) {
+    value = static_cast<T>(to_integer<std::underlying_type_t<T>>(packed));
+  } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    value = to_integer<T>(packed);
   } else {
     packed.get_to(value);
   }
@@ -92,14 +158,14 @@ std::string encode_message(const Message& message) {
 template <typename Message>
 Message decode_message(std::string_view bytes) {
   try {
-    const json packed = json::from_msgpack(bytes, /*strict=*/false);
-    if (packed.at(0).get<int>() != kVersion) {
+    const json packed = parse(bytes);
+    if (to_integer<int>(packed.at(0)) != kVersion) {
       throw Error("tandem and tandem-worker speak different protocol versions; install both from the same build");
     }
     Message message;
-    packed.at(1).get_to(message.step);
+    message.step = to_integer<std::uint64_t>(packed.at(1));
     const std::string_view trailer = bytes.substr(bytes.size() - size_within(packed.at(4), bytes));
-    unpack_body(packed.at(2).get<std::size_t>(), packed.at(3), trailer, message.body);
+    unpack_body(to_integer<std::size_t>(packed.at(2)), packed.at(3), trailer, message.body);
     return message;
   } catch (const json::exception& error) {
     throw Error(std::string("a message is damaged: ") + error.what());

@@ -31,6 +31,7 @@ Corpus corpus() {
       encode(Command{2, Round{{{.mtp_drafts = 4}, {.anchor = 9, .drafts = {7, 8}, .new_pages = {9}}}}}),
       encode(Command{3, Transfer{{{.id = ~0ULL}}, {{Tier::kHost, Tier::kDisk, {1, 2}, {}, {.tokens = {5}}}}}}),
       encode(Reply{4, StepResult{.sequences = {{{1}, {{2, -0.5F, {{3, -1.5F}}}}}}}}),
+      encode(Command{6, Prefill{.tokens = {1}, .sample = true, .mask = {1, 2, 3, 4}, .pictures = {{}}}}),
       encode(Reply{5, Failure{"out of memory"}})};
   add_one_of_each<Command>(seeds, Command{}.body);
   add_one_of_each<Reply>(seeds, Reply{}.body);

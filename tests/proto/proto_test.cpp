@@ -64,6 +64,13 @@ TEST_CASE("damaged messages and other versions are refused") {
   CHECK_THROWS_WITH_AS(decode_command(bytes), Contains("protocol versions"), Error);
 }
 
+TEST_CASE("deep nesting and numbers beyond their field are refused") {
+  CHECK_THROWS_WITH_AS(decode_command(std::string(1 << 20, '\x91')), Contains("damaged"), Error);
+  std::string bytes = encode(Command{1, Discard{(1ULL << 32) + 1}});
+  bytes[3] = static_cast<char>(Command{1, Configure{}}.body.index());  // Its one field is an int.
+  CHECK_THROWS_WITH_AS(decode_command(bytes), Contains("does not fit"), Error);
+}
+
 TEST_CASE("the digest follows tokens and their places, not log-probabilities") {
   const std::uint64_t base = digest({{{1}, {{2, -1}, {3, -1}}}});
   CHECK(digest({{{1}, {{2, -5}, {3, -5}}}}) == base);
