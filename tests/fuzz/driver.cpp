@@ -108,7 +108,7 @@ int mutate(Corpus corpus, const Options& options) {
   std::uint64_t accepted = 0;
   const auto end = std::chrono::steady_clock::now() + options.duration;
   for (; runs < options.runs && std::chrono::steady_clock::now() < end; ++runs) {
-    std::string input = mutator.next(pool);
+    std::string input = mutator.next(pool, seeds);
     input.resize(std::min(input.size(), size_limit));
     const auto refusal = refusal_of(input);
     accepted += !refusal;
@@ -118,8 +118,7 @@ int mutate(Corpus corpus, const Options& options) {
     if (pool.size() < seeds + kPoolLimit) {
       pool.push_back(std::move(input));
     } else {
-      const std::size_t index = seeds + runs % kPoolLimit;
-      pool[index] = runs % 4 == 0 ? pool[runs / 4 % seeds] : input;  // Fresh seeds keep the pool from drifting.
+      pool[seeds + runs % kPoolLimit] = std::move(input);
     }
   }
   std::printf("Seed %lu: %lu inputs, %lu accepted, %zu kinds of refusal, no finding.\n", options.seed, runs, accepted,

@@ -17,8 +17,8 @@ constexpr std::array kDecimals{
 
 Mutator::Mutator(std::uint64_t seed, std::vector<std::string> words) : random_(seed), words_(std::move(words)) {}
 
-std::string Mutator::next(const std::vector<std::string>& pool) {
-  std::string input = one_of(pool);
+std::string Mutator::next(const std::vector<std::string>& pool, std::size_t seeds) {
+  std::string input = pool[below(below(2) == 0 ? seeds : pool.size())];
   do edit(input, one_of(pool));
   while (below(2) == 0);
   return input;

@@ -13,8 +13,8 @@ class Mutator {
  public:
   Mutator(std::uint64_t seed, std::vector<std::string> words);
 
-  /// One of `pool` with a few edits.
-  std::string next(const std::vector<std::string>& pool);
+  /// One of `pool` with a few edits. Half of the time that is one of the first `seeds`, since the rest drift.
+  std::string next(const std::vector<std::string>& pool, std::size_t seeds);
 
  private:
   std::size_t below(std::size_t limit) { return limit == 0 ? 0 : random_() % limit; }
