@@ -100,7 +100,7 @@ class Transfer {
     if (const CURLcode result = curl_easy_perform(curl); result != CURLE_OK) throw Error(explain(result));
     const char* next = nullptr;
     curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &next);
-    return next == nullptr ? std::nullopt : std::optional<std::string>(next);
+    return status() / 100 == 3 && next != nullptr ? std::optional<std::string>(next) : std::nullopt;
   }
 
   std::string take_body() { return std::move(body_); }
@@ -123,6 +123,12 @@ class Transfer {
     return size;
   }
 
+  [[nodiscard]] long status() const {
+    long code = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &code);
+    return code;
+  }
+
   [[nodiscard]] std::string explain(CURLcode result) const {
     if (result == CURLE_COULDNT_CONNECT && refused_address_) {
       return fmt::format("{:.100} has a private address; send it inline, or name the host in --vision-url-hosts",
@@ -135,9 +141,7 @@ class Transfer {
       return fmt::format("it did not arrive within {} s, the limit that --vision-url-seconds sets",
                          std::chrono::duration<double>(rules_.timeout).count());
     }
-    long status = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    const std::string cause = status >= 400 ? fmt::format("HTTP {}", status) : curl_easy_strerror(result);
+    const std::string cause = status() >= 400 ? fmt::format("HTTP {}", status()) : curl_easy_strerror(result);
     return fmt::format("fetching it from {:.100} failed ({}); check the URL, or send it inline", host_, cause);
   }
 

@@ -11,6 +11,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.video_utils import VideoMetadata
 
 from random_model import MERGES, ORDINARY_TOKENS, TOKENS, make_config, random_weight
+from small_window import window_masks
 
 VISION_TOKENS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 IDS = {token: index for index, token in enumerate(TOKENS + VISION_TOKENS)}
@@ -75,7 +76,12 @@ class SeeingModel:
         self.processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
 
     def logprobs(
-        self, prompt: str, reply: list[list[int]], images: Sequence[Any] = (), videos: Sequence[Video] = ()
+        self,
+        prompt: str,
+        reply: list[list[int]],
+        images: Sequence[Any] = (),
+        videos: Sequence[Video] = (),
+        windowed: bool = False,
     ) -> tuple[int, torch.Tensor]:
         """The prompt's length, and the log-probabilities of the reply's tokens, which are given by their bytes."""
         clips = {"videos": [frames for frames, _ in videos], "video_metadata": list(map(metadata, videos))}
@@ -88,5 +94,8 @@ class SeeingModel:
         tails = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "mm_token_type_ids": torch.zeros_like(ids)}
         for name, tail in tails.items():
             inputs[name] = torch.cat([inputs[name], tail], 1)
+        if windowed:
+            inputs["position_ids"] = self.model.model.get_rope_index(**inputs)[0]
+            inputs["attention_mask"] = window_masks(length + len(reply))
         logits = self.model(**inputs, use_cache=False).logits[0, length - 1 : -1, : len(IDS)]
         return length, logits.log_softmax(-1).gather(1, ids.T)[:, 0]

@@ -14,6 +14,7 @@ from agreement import MEAN_LIMIT, WORST_LIMIT
 from media_files import data_url, image_part, pixels, saved, text_part, user, video, video_part
 from seeing_model import SeeingModel
 from server import TIMEOUT_SECONDS, serve
+from small_window import EXACT_TOKENS, POOL
 
 CHAT = "/v1/chat/completions"
 # With 64-token chunks and pages, every picture crosses an edge.
@@ -45,12 +46,12 @@ def answer(server, messages):
     return server.post(CHAT, messages=messages, max_tokens=12, temperature=0, presence_penalty=0, logprobs=True)
 
 
-def check(server, model, messages, images=(), videos=(), reply=None):
+def check(server, model, messages, images=(), videos=(), reply=None, windowed=False):
     """Compares a reply with the reference, and returns it."""
     reply = reply or answer(server, messages)
     tokens = reply["choices"][0]["logprobs"]["content"]
     prompt = server.post("/apply-template", messages=messages)["prompt"]
-    length, expected = model.logprobs(prompt, [token["bytes"] for token in tokens], images, videos)
+    length, expected = model.logprobs(prompt, [token["bytes"] for token in tokens], images, videos, windowed)
     assert reply["usage"]["prompt_tokens"] == length
     errors = (torch.tensor([token["logprob"] for token in tokens]) - expected).abs()
     print(f"mean error {errors.mean():.4f}, worst {errors.max():.4f}")
@@ -174,6 +175,13 @@ def test_one_rank_without_drafts_or_urls(folder, model, site):
         assert not site.paths
 
 
+def test_pictures_in_and_behind_the_window(folder, model):
+    images = [pixels(401, 190, seed) for seed in range(14)]
+    messages = [user(*[image_part(saved(image)) for image in images], QUESTION)]
+    with serve(folder, *FLAGS, *POOL, "--kvmem-retrieve", 0) as server:
+        assert check(server, model, messages, images, windowed=True)["usage"]["prompt_tokens"] > EXACT_TOKENS + 128
+
+
 def test_without_the_flag(folder):
     with serve(folder, "--tp", 1) as server:
         assert server.get("/v1/models")["data"][0]["architecture"]["input_modalities"] == ["text"]
@@ -205,7 +213,7 @@ class Page(http.server.BaseHTTPRequestHandler):
         }
         bodies = {"/picture": saved(WIDE), "/large": bytes(2**20 + 1), "/slow": b""}
         self.send_response(302 if self.path in targets else 200 if self.path in bodies else 404)
-        self.send_header("Location", targets.get(self.path, "/"))
+        self.send_header("Location", targets.get(self.path, "/"))  # Only a redirect's is to be followed.
         self.end_headers()
         self.wfile.write(bodies.get(self.path, b""))
         if self.path == "/slow":

@@ -7,12 +7,8 @@ import torch
 
 from random_model import ORDINARY_TOKENS, logprobs, make_model, save_folder, token_count
 from server import serve
+from small_window import EXACT_TOKENS, PAGE, POOL, window_masks
 
-PAGE = 64
-# A pool of 16 pages gives a window of 14 and chunks of one page, which start where the exact part ends.
-POOL = ("--kvmem", "--kv-capacity", 16 * PAGE, "--max-context", 2048, "--kv-dtype", "f16")
-WINDOW_PAGES = 14
-EXACT_TOKENS = WINDOW_PAGES * PAGE - 1
 PROMPT = random.Random(0).choices(range(len(ORDINARY_TOKENS)), k=EXACT_TOKENS + 6 * PAGE)
 ROUNDING = 0.06
 
@@ -30,12 +26,7 @@ def pages_start_as_nan(monkeypatch):
 
 
 def windowed_logprobs(model, ids):
-    index = torch.arange(len(ids))
-    first_recent_page = ((index - EXACT_TOKENS) // PAGE + 2).clamp(min=0)
-    page = (index // PAGE)[None, :]
-    visible = (index[None, :] <= index[:, None]) & ((page == 0) | (page >= first_recent_page[:, None]))
-    masks = {"full_attention": torch.where(visible, 0.0, -torch.inf)[None, None], "linear_attention": None}
-    logits = model(torch.tensor([ids]), attention_mask=masks, use_cache=False).logits[0]
+    logits = model(torch.tensor([ids]), attention_mask=window_masks(len(ids)), use_cache=False).logits[0]
     return logits[:, : token_count(model.config)].log_softmax(-1)
 
 
