@@ -1,12 +1,12 @@
 // Downloads what a client names, without letting the client reach into the server's own network.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <string_view>
 
 #include "coordinator/media/settings.hpp"
-
-struct sockaddr;
 
 namespace tandem::media {
 
