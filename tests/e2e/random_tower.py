@@ -1,8 +1,13 @@
-"""Vision towers with seeded random weights: what transformers computes with them, and what Tandem does."""
+"""Vision towers with seeded random weights: what transformers computes with them, and what Tandem does.
+
+Run with a path, it writes an mmproj file in the shape of the 27B's.
+"""
 
 import contextlib
 import os
 import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,8 +115,7 @@ def encode(
         listed += [file, picture.shape[2], picture.shape[1], len(picture)]
 
     with contextlib.ExitStack() as stack:
-        shared = os.memfd_create("ranks")
-        stack.callback(os.close, shared)
+        shared = stack.enter_context(tempfile.TemporaryFile(dir="/dev/shm")).fileno()
         processes = []
         for rank in range(ranks):
             command = [
@@ -131,3 +135,7 @@ def encode(
             values = np.concatenate([np.fromfile(f"{file}.{rank}", np.float32) for file in files])
             results.append(Encoded(torch.from_numpy(values), int(planned), int(used), [float(time) for time in times]))
         return results
+
+
+if __name__ == "__main__":
+    save_mmproj(make_tower(**TOWER_OF_27B), Path(sys.argv[1]))

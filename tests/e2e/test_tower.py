@@ -46,9 +46,11 @@ class Case:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         self.expected = reference_embeddings(tower.cuda() if torch.cuda.is_available() else tower, self.media)
 
-    def encode(self, kernels, ranks, **options):
+    def encode(self, kernels, ranks, **changes):
         try:
-            return encode(self.mmproj, self.media, kernels, ranks, **({"cells": self.cells} | options))
+            return encode(
+                self.mmproj, kernels=kernels, ranks=ranks, **{"media": self.media, "cells": self.cells} | changes
+            )
         except subprocess.CalledProcessError as error:
             if error.returncode == NO_GPU:
                 pytest.skip("There is no usable GPU.")
@@ -71,14 +73,22 @@ def test_embeddings(case, kernels, ranks):
     first, *others = case.encode(kernels, ranks)
     errors = (first.values.reshape(case.expected.shape) - case.expected).norm(dim=1) / case.expected.norm(dim=1)
     print(f"Relative error of a row: mean {errors.mean():.2e}, worst {errors.max():.2e}")
-    assert errors.max() < 5e-3
+    assert errors.max() < 2e-3
     assert all(torch.equal(other.values, first.values) for other in others)
+
+
+@pytest.mark.parametrize("cells", [2040, 4096, 16384])
+@pytest.mark.parametrize("case", ["27b"], indirect=True)
+def test_a_rank_takes_at_most_1_gib(case, cells):
+    [rank] = case.encode("native", 1, media=case.media[:1] * 4, cells=cells)
+    print(f"{rank.used_bytes >> 20} MiB for {cells} cells; a screenshot takes {rank.milliseconds} ms")
+    assert rank.used_bytes <= 1 << 30
 
 
 @pytest.mark.parametrize("kernels", ["cpu", "native"])
 @pytest.mark.parametrize("case", ["narrow"], indirect=True)
 def test_blocks_in_host_memory_change_no_bit(case, kernels):
-    [resident], [waiting] = case.encode(kernels, 1), case.encode(kernels, 1, budget_mib=1)
+    [resident], [waiting] = (case.encode(kernels, 1, media=case.media[1:], budget_mib=mib) for mib in (0, 1))
     assert waiting.planned_bytes < resident.planned_bytes
     assert torch.equal(waiting.values, resident.values)
 
