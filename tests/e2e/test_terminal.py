@@ -9,15 +9,14 @@ import select
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
-import psutil
 import pytest
 
-from server import EXTRA_FLAGS, TIMEOUT_SECONDS, serve
+from server import EXTRA_FLAGS, PROGRAMS, TIMEOUT_SECONDS, serve
 from talking_model import ANSWER, REASONING, save_talking_model
 
 KEY = "open-sesame"
+TANDEM = PROGRAMS / "tandem"
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +30,6 @@ def folder(tmp_path_factory):
 def server(folder):
     with serve(folder, "--max-context", 32768, "--api-key", KEY, "--greedy") as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def program(server):
-    """The one that the server runs, however it was launched."""
-    name = next(child.exe() for child in psutil.Process().children(recursive=True) if child.name() == "tandem")
-    return Path(name)
 
 
 @pytest.fixture
@@ -63,52 +55,52 @@ def prompt_lengths(result):
     return [int(length) for length in re.findall(r"prompt of (\d+) tokens", result)]
 
 
-def test_run_prints_only_the_answer_on_stdout(program, server):
-    result = run(program, "run", "--port", server.url.rpartition(":")[2], "--prompt", "Hi", TANDEM_API_KEY=KEY)
+def test_run_prints_only_the_answer_on_stdout(server):
+    result = run(TANDEM, "run", "--port", server.url.rpartition(":")[2], "--prompt", "Hi", TANDEM_API_KEY=KEY)
     assert (result.returncode, result.stdout) == (0, ANSWER + "\n")
     assert REASONING in result.stderr
     assert "tok/s" in result.stderr
 
 
-def test_run_takes_messages_or_standard_input(program, address, tmp_path):
+def test_run_takes_messages_or_standard_input(address, tmp_path):
     messages = [{"role": "user", "content": "Hi"}]
     (tmp_path / "list.json").write_text(json.dumps(messages))
     brief = ["--no-thinking", "--max-tokens", 3]
     results = [
-        run(program, "run", *address, *brief, "--messages", tmp_path / "list.json"),
-        run(program, "run", *address, *brief, "--prompt", "-", typed="Hi"),
-        run(program, "run", *address, *brief, "--messages", "-", typed=json.dumps({"messages": messages})),
+        run(TANDEM, "run", *address, *brief, "--messages", tmp_path / "list.json"),
+        run(TANDEM, "run", *address, *brief, "--prompt", "-", typed="Hi"),
+        run(TANDEM, "run", *address, *brief, "--messages", "-", typed=json.dumps({"messages": messages})),
     ]
     assert [result.stdout.strip() for result in results] == ["tick tock tick"] * 3
     assert len({prompt_lengths(result.stderr)[0] for result in results}) == 1
     assert "cut off" in results[0].stderr
 
 
-def test_run_names_what_is_wrong(program, server, address, closed_port):
+def test_run_names_what_is_wrong(server, address, closed_port):
     cases = {
-        "--api-key": run(program, "run", "--url", server.url, "--prompt", "Hi"),
-        "not JSON": run(program, "run", *address, "--messages", "-", typed="Hi"),
-        "list of messages": run(program, "run", *address, "--messages", "-", typed="3"),
-        "role": run(program, "run", *address, "--messages", "-", typed='[{"role": "cook", "content": "Hi"}]'),
-        "cannot read": run(program, "run", *address, "--messages", "absent.json"),
-        str(closed_port): run(program, "run", "--url", f"127.0.0.1:{closed_port}", "--prompt", "Hi"),
+        "--api-key": run(TANDEM, "run", "--url", server.url, "--prompt", "Hi"),
+        "not JSON": run(TANDEM, "run", *address, "--messages", "-", typed="Hi"),
+        "list of messages": run(TANDEM, "run", *address, "--messages", "-", typed="3"),
+        "role": run(TANDEM, "run", *address, "--messages", "-", typed='[{"role": "cook", "content": "Hi"}]'),
+        "cannot read": run(TANDEM, "run", *address, "--messages", "absent.json"),
+        str(closed_port): run(TANDEM, "run", "--url", f"127.0.0.1:{closed_port}", "--prompt", "Hi"),
     }
     for words, result in cases.items():
         assert (result.returncode, result.stdout) == (1, "")
         assert words in result.stderr
 
 
-def test_run_starts_a_server_of_its_own(program, folder, closed_port):
+def test_run_starts_a_server_of_its_own(folder, closed_port):
     question = ["--prompt", "Hi", "--greedy"]
-    named = run(program, "run", folder, "--max-context", 1024, *EXTRA_FLAGS, *question)
+    named = run(TANDEM, "run", folder, "--max-context", 1024, *EXTRA_FLAGS, *question)
     settings = {"TANDEM_MODEL": str(folder), "TANDEM_MAX_CONTEXT": "1024", "TANDEM_TP": "1"}
-    for_want_of_one = run(program, "run", "--port", closed_port, *question, **settings)
+    for_want_of_one = run(TANDEM, "run", "--port", closed_port, *question, **settings)
     for result in (named, for_want_of_one):
         assert (result.returncode, result.stdout) == (0, ANSWER + "\n"), result.stderr
 
 
-def test_chat_keeps_the_history_until_told_otherwise(program, address):
-    result = run(program, "chat", *address, typed="Hi\nHi\n/retry\n/new\nHi\n/exit\nHi\n")
+def test_chat_keeps_the_history_until_told_otherwise(address):
+    result = run(TANDEM, "chat", *address, typed="Hi\nHi\n/retry\n/new\nHi\n/exit\nHi\n")
     assert (result.returncode, result.stdout) == (0, (ANSWER + "\n") * 4)
     first, second, retried, fresh = prompt_lengths(result.stderr)
     assert first == fresh < second == retried
@@ -136,9 +128,9 @@ def on_terminal(*command):
             os.close(ours)
 
 
-def test_on_a_terminal_a_paste_is_one_message_and_escapes_are_harmless(program, address):
-    expected = prompt_lengths(run(program, "run", *address, "--prompt", "one\n\ttwo é").stderr)
-    with on_terminal(program, "chat", *address) as (process, exchange):
+def test_on_a_terminal_a_paste_is_one_message_and_escapes_are_harmless(address):
+    expected = prompt_lengths(run(TANDEM, "run", *address, "--prompt", "one\n\ttwo é").stderr)
+    with on_terminal(TANDEM, "chat", *address) as (process, exchange):
         exchange("", "> ")
         screen = exchange("one\r\ttwo é\r", "cached")
         assert prompt_lengths(screen) == expected
@@ -148,8 +140,8 @@ def test_on_a_terminal_a_paste_is_one_message_and_escapes_are_harmless(program, 
         assert process.wait(TIMEOUT_SECONDS) == 0
 
 
-def test_ctrl_c_stops_the_reply_and_not_the_chat(program, address):
-    with on_terminal(program, "chat", "--no-thinking", *address) as (process, exchange):
+def test_ctrl_c_stops_the_reply_and_not_the_chat(address):
+    with on_terminal(TANDEM, "chat", "--no-thinking", *address) as (process, exchange):
         for _ in range(2):
             exchange("", "> ")
             exchange("Go on\r", "tick tock")
