@@ -74,6 +74,7 @@ struct Assembler {
     }
     reply.finish_reason += text_at(chunk, "/choices/0/finish_reason");
     if (chunk.contains("timings")) reply.statistics = describe(chunk.at("timings"));
+    if (chunk.contains("kvmem")) reply.statistics += "; saw part of the context (--kvmem)";
   }
 
   const Listener& listener;

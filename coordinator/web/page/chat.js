@@ -112,6 +112,7 @@ async function receive(body, node, signal, changed) {
     node.content += delta?.content ?? "";
     node.ending = ending ?? node.ending;
     node.timings = chunk.timings ?? node.timings;
+    node.windowed ||= chunk.kvmem?.windowed;
     changed();
   }
 }

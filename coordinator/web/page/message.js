@@ -61,7 +61,7 @@ export function userMessage(node, actions) {
   return article;
 }
 
-function statistics({ timings, ending }) {
+function statistics({ timings, ending, windowed }) {
   const parts = [{ stopped: "Stopped", length: "Cut off at the token limit" }[ending]];
   if (timings) {
     parts.push(
@@ -70,6 +70,7 @@ function statistics({ timings, ending }) {
       timings.draft_n > 0 && `${percent(timings.draft_n_accepted / timings.draft_n)} accepted`,
       `${count(timings.cache_n)} of ${count(timings.cache_n + timings.prompt_n)} cached`,
       `first token ${duration(timings.prompt_ms / 1000)}`,
+      windowed && "saw part of the context (--kvmem)",
     );
   }
   return h("span", { class: "statistics" }, parts.filter(Boolean).map((part) => h("span", {}, part)));

@@ -41,7 +41,8 @@ function drawMemory({ time, status, metrics }) {
     [used, [TIERS[0], plural(used * status.memory.kv_capacity, "token")]],
     ...["gpu", "host", "disk"].map((label, at) => tier(TIERS[at + 1], label, status.memory.cache_bytes[label])),
   ];
-  memory.add(time, rows.map(([share]) => share), rows.map(([, note]) => note));
+  const paged = metrics.tandem_kvmem_bytes > 0 && ["Paged by --kvmem", bytes(metrics.tandem_kvmem_bytes)];
+  memory.add(time, rows.map(([share]) => share), [...rows.map(([, note]) => note), paged]);
 }
 
 /** The sum over a metric's labels, or NaN if it is absent. */
@@ -66,11 +67,13 @@ function drawRank(rank, earlier, sample) {
   const note = (term, name, format) => !Number.isNaN(total(metrics, name)) && [term, format(total(metrics, name))];
   const perSecond = (name) => growth(earlier.ranks[rank], metrics, name) / ((sample.time - earlier.time) / 1000);
   const steps = perSecond("tandem_worker_steps_total");
+  const throttles = Object.keys(metrics ?? {}).filter((key) => key.includes("_gpu_throttled{") && metrics[key] > 0);
   const notes = [
     note("Memory", "tandem_worker_gpu_memory_used_bytes", bytes) || ["Memory", bytes(plan.used_bytes)],
     ["Steps", metrics ? `${rate(steps || 0)} a second` : "no answer"],
     note("Temperature", "tandem_worker_gpu_temperature_celsius", (value) => `${count(value)} °C`),
     note("Power", "tandem_worker_gpu_power_watts", (value) => `${count(value)} W`),
+    throttles.length > 0 && ["Throttled by", throttles.map((key) => key.split('"')[1]).join(", ")],
   ];
   const utilization = total(metrics, "tandem_worker_gpu_utilization_ratio");
   const busy = Number.isNaN(utilization) ? perSecond("tandem_worker_step_seconds_sum") : utilization;
