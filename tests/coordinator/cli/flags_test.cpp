@@ -60,7 +60,7 @@ TEST_CASE("a bad flag exits with 2 and is named") {
                                                        {"--tp", "two"},
                                                        {"--devices", "0,"},
                                                        {"--devices", "a"},
-                                                       {"--kv-dtype", "fp8"},
+                                                       {"--kv-dtype", "fp7"},
                                                        {"--draft-tokens", "8"},
                                                        {"--rope", "linear"},
                                                        {"--yarn-factor", "2"},
