@@ -26,7 +26,8 @@ TANDEM_HOST_DEVICE inline float patch_value(const CutPatches& op, PatchPlace pla
   const int frame = column / kPlane % 2 * (op.frames - 1);
   const std::ptrdiff_t y = (frame * op.run.grid_rows + place.y) * kPatchPixels + column % kPlane / kPatchPixels;
   const std::ptrdiff_t pixel = (y * op.run.grid_columns + place.x) * kPatchPixels + column % kPatchPixels;
-  return static_cast<float>(op.rgb[pixel * 3 + column / (2 * kPlane)]) / 127.5F - 1;
+  const int channel = column / (2 * kPlane);
+  return static_cast<float>(op.rgb[pixel * 3 + channel]) / 127.5F - 1;
 }
 
 /// Where entry `index` of `count` falls between two of `side` entries.

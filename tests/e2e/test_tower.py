@@ -46,11 +46,9 @@ class Case:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         self.expected = reference_embeddings(tower.cuda() if torch.cuda.is_available() else tower, self.media)
 
-    def encode(self, kernels, ranks, **changes):
+    def encode(self, kernels, ranks, media=None, cells=None, budget_mib=0):
         try:
-            return encode(
-                self.mmproj, kernels=kernels, ranks=ranks, **{"media": self.media, "cells": self.cells} | changes
-            )
+            return encode(self.mmproj, media or self.media, kernels, ranks, cells or self.cells, budget_mib)
         except subprocess.CalledProcessError as error:
             if error.returncode == NO_GPU:
                 pytest.skip("There is no usable GPU.")

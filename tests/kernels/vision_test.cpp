@@ -133,7 +133,8 @@ TEST_CASE("vision: patches take their pixels and their place in the position tab
       expect_rows(out, [&](int row, int i) {
         const auto [y, x] = order[run.first + row];
         const int frame = std::min(i / 256 % 2, frames - 1);
-        return rgb[(frame * run.grid_rows + y) * 16 + i / 16 % 16][(x * 16 + i % 16) * 3 + i / 512] / 127.5 - 1;
+        const int channel = i / 512;
+        return rgb[(frame * run.grid_rows + y) * 16 + i / 16 % 16][(x * 16 + i % 16) * 3 + channel] / 127.5 - 1;
       });
     });
   }
