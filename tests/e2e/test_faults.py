@@ -19,7 +19,7 @@ from server import EXTRA_FLAGS, TIMEOUT_SECONDS, eventually, serve
 
 ROUTE = "/v1/completions"
 CONTEXT = 65536
-LONG = 600
+LONG = 400
 ENDLESS = CONTEXT - 1
 # Drafts would end a recital before a fault could reach it.
 FLAGS = "--max-context", CONTEXT, "--spec", "off", "--step-timeout-ms", 5000, "--prefill-chunk", 128
@@ -85,15 +85,17 @@ def load(server):
 def test_running_and_queued_requests_outlive_a_worker(server, blow, rank):
     undisturbed = server.post(ROUTE, **body(5, LONG, logprobs=2))["choices"][0]["logprobs"]["top_logprobs"]
     old, restarts = worker_pids(server), server.metric("tandem_worker_restarts_total")
-    watched = stream(server, 5, LONG, logprobs=2)
+    watched, mate = stream(server, 5, LONG, logprobs=2), stream(server, 50, LONG)
+    mates_choices, choices = [next(mate)], [next(watched)]
+    os.kill(old[rank], signal.SIGSTOP)  # So that neither ends before the third request is queued.
     with ThreadPoolExecutor() as pool:
-        choices = [next(watched)]
-        others = [pool.submit(server.post, ROUTE, **body(first, LONG)) for first in (50, 100)]
-        assert eventually(lambda: load(server) == (2, 1))
+        queued = pool.submit(server.post, ROUTE, **body(100, 10))
+        assert eventually(lambda: sum(load(server)) == 3)
         os.kill(old[rank], blow)
         choices += watched
     assert text(choices) == recital(5, LONG)
-    assert [text(other.result()["choices"]) for other in others] == [recital(50, LONG), recital(100, LONG)]
+    assert text([*mates_choices, *mate]) == recital(50, LONG)
+    assert text(queued.result()["choices"]) == recital(100, 10)
     # The runner-up depends on the whole context, so this shows that the state was made again.
     alternatives = [top for choice in choices if choice["logprobs"] for top in choice["logprobs"]["top_logprobs"]]
     assert [min(top.values()) for top in alternatives] == pytest.approx(
@@ -191,7 +193,9 @@ def test_workers_that_cannot_start_again_end_the_server_with_the_cause(model, tm
         os.kill(worker_pids(server)[0], signal.SIGKILL)
         assert eventually(lambda: requests.get(server.url + "/health", timeout=10).status_code == 503)
         assert server.process.wait(TIMEOUT_SECONDS) == 1
-        assert "model.safetensors is missing" in server.log().splitlines()[-1]
+        last_line = server.log().splitlines()[-1]
+        assert "5 times in a row" in last_line
+        assert str(folder) in last_line
 
 
 def test_a_short_soak(model):

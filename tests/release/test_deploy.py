@@ -102,12 +102,13 @@ def nginx(folder, replicas):
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     config = folder / "nginx.conf"
-    config.write_text(
-        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {paths} {site} }}"
-    )
+    # One process, which stays the present user's. nginx looks its user up all the same, and the default may not exist.
+    process_settings = f"daemon off; master_process off; user root; pid {folder}/pid;"
+    config.write_text(f"{process_settings} events {{}} http {{ access_log off; {paths} {site} }}")
     process = subprocess.Popen([program("nginx"), "-e", "stderr", "-p", folder, "-c", config])
     try:
         assert eventually(lambda: (folder / "pid").exists() or process.poll() is not None)
+        assert process.poll() is None
         yield f"http://127.0.0.1:{port}"
     finally:
         process.kill()
