@@ -66,6 +66,7 @@ bool within(const Json& number, double least, double most) {
 }  // namespace
 
 Json parse_body(std::string body) {
+  if (body.empty()) throw BadRequest(kBody, "is empty; send a JSON object");
   mend_and_bound(body);
   try {
     Json value = Json::parse(body);

@@ -1,5 +1,7 @@
 """lm-evaluation-harness scores a local task through /v1/completions as transformers would."""
 
+import json
+
 import pytest
 import transformers
 
@@ -14,7 +16,9 @@ CHOICES = ["four", "blue", "one hundred degrees", "meow"]
 
 
 def expected_score(model, tokenizer, question, choice):
-    start, ids = len(tokenizer.encode(question)), tokenizer.encode(f"{question} {choice}")
+    ids = tokenizer.encode(question)
+    start = len(ids)
+    ids += tokenizer.encode(f"{question} {choice}")[start:]
     rows = logprobs(model, ids)
     return sum(rows[at - 1, ids[at]].item() for at in range(start, len(ids)))
 
@@ -28,10 +32,12 @@ def test_multiple_choice(tmp_path):
 
     # The right answer is the one that the reference likes best.
     scores = [[expected_score(model, tokenizer, question, choice) for choice in CHOICES] for question in QUESTIONS]
-    rows = {"question": QUESTIONS, "label": [row.index(max(row)) for row in scores]}
+    rows = [{"question": text, "label": row.index(max(row))} for text, row in zip(QUESTIONS, scores, strict=True)]
+    (tmp_path / "task.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dataset = datasets.Dataset.from_json(str(tmp_path / "task.jsonl"), cache_dir=str(tmp_path))
     task = {
         "task": "local",
-        "custom_dataset": lambda **_: {"test": datasets.Dataset.from_dict(rows)},
+        "custom_dataset": lambda **_: {"test": dataset},
         "test_split": "test",
         "output_type": "multiple_choice",
         "doc_to_text": "question",
@@ -52,7 +58,7 @@ def test_multiple_choice(tmp_path):
             task_manager=pytest.importorskip("lm_eval.tasks").TaskManager(include_defaults=False),
         )
 
-    assert report["results"]["local"]["acc,none"] == 1
     samples = sorted(report["samples"]["local"], key=lambda sample: sample["doc_id"])
     for sample, expected in zip(samples, scores, strict=True):
         assert [score for score, _ in sample["filtered_resps"]] == pytest.approx(expected, abs=0.1)
+    assert report["results"]["local"]["acc,none"] == 1
