@@ -1,5 +1,10 @@
 #include "common/model/inventory.hpp"
 
+#include <algorithm>
+
+#include "common/model/gpu_bytes.hpp"
+#include "common/model/quantized_model.hpp"
+
 namespace tandem {
 
 std::vector<MatrixShape> list_matrices(const ModelConfig& config) {
@@ -36,6 +41,29 @@ std::vector<MatrixShape> list_matrices(const ModelConfig& config) {
     add_layer("mtp.layers.0.", LayerKind::kAttention);
   }
   return matrices;
+}
+
+std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_mtp) {
+  std::vector<TypeUse> types;
+  for (const auto& [name, rows, columns] : list_matrices(file.config())) {
+    if (!with_mtp && name.starts_with("mtp.")) continue;
+    const StoredMatrix matrix = file.matrix(name, rows, columns);
+    const BlockType loaded = quantized_type(file.config(), name, matrix, quantize_bits);
+    auto use = std::ranges::find_if(
+        types, [&](const TypeUse& other) { return other.loaded == loaded && other.name == matrix.type_name(); });
+    if (use == types.end()) use = types.insert(use, {matrix.type_name(), loaded, loaded != matrix.type});
+    ++use->matrices;
+    use->weights += std::uint64_t{1} * rows * columns;
+    use->file_bytes += matrix.file_bytes();
+  }
+  std::ranges::stable_sort(types, std::greater(), &TypeUse::weights);
+  return types;
+}
+
+std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu) {
+  std::uint64_t bytes = 0;
+  for (const TypeUse& use : types) bytes += (on_cpu ? stored_bytes : gpu_bytes)(use.loaded, use.weights);
+  return bytes;
 }
 
 }  // namespace tandem

@@ -1,9 +1,11 @@
+// What a model consists of.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "common/model/config.hpp"
+#include "common/model/model_file.hpp"
 
 namespace tandem {
 
@@ -15,5 +17,21 @@ struct MatrixShape {
 
 /// The matrices of the text model, with those of its MTP layer if it has one, but without a draft head.
 std::vector<MatrixShape> list_matrices(const ModelConfig& config);
+
+/// The matrices that have one type in the file and one type once they are loaded.
+struct TypeUse {
+  std::string name;
+  BlockType loaded = BlockType::kF32;
+  bool is_requantized = false;
+  int matrices = 0;
+  std::uint64_t weights = 0;
+  std::uint64_t file_bytes = 0;
+};
+
+/// Most weights first. `quantize_bits` is as for quantize_model().
+std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_mtp);
+
+/// What those matrices take on all ranks together.
+std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu);
 
 }  // namespace tandem

@@ -3,16 +3,20 @@
 import json
 import math
 import random
+import re
+import shutil
 import string
 import subprocess
 
 import pytest
 import tokenizers
 import torch
+from transformers import Qwen3_5ForCausalLM
 
 from checkpoints import random_checkpoint
-from random_model import logprobs
-from server import EXTRA_FLAGS, PROGRAMS, TIMEOUT_SECONDS
+from ninfer_files import RECIPES, save_ninfer
+from random_model import logprobs, make_config
+from server import EXTRA_FLAGS, PROGRAMS, TIMEOUT_SECONDS, serve
 
 
 def run(*words, flags=EXTRA_FLAGS):
@@ -80,3 +84,55 @@ def test_another_text_or_window_is_not_compared(checkpoint, scoring, saved, tmp_
         result = run(*words, "--against", saved)
         assert result.returncode == 1
         assert mention in result.stderr
+
+
+def test_inspect_describes_the_model_and_plans_as_serve_does(checkpoint, tmp_path):
+    path = tmp_path / "model.ninfer"
+    save_ninfer(checkpoint, path, RECIPES["v3-groupwise-in-parts"])
+    result = run("inspect", path, "--max-context", 1024)
+    assert result.returncode == 0, result.stderr
+    for line in [
+        "Layers +4: 2 Gated DeltaNet, 2 attention",
+        "Gated DeltaNet +4 key and 12 value heads",
+        "Vocabulary +935 tokens in 1024 rows",
+        "MTP +yes, with a draft head of 623 tokens",
+        "Vision +yes, 1 blocks of width 144",
+        r"q6_g64 +2 +0\.52 M +6\.25",
+    ]:
+        assert re.search("^" + line, result.stdout, re.MULTILINE), result.stdout
+    with serve(path) as server:
+        memory = server.get("/status")["memory"]
+    assert f"--kv-capacity {memory['kv_capacity']} --max-concurrency {memory['max_concurrency']}" in result.stdout
+
+
+@pytest.fixture(scope="module")
+def hollow_27b(checkpoint, tmp_path_factory):
+    """A BF16 folder of the 27B's size, whose weights are a hole in the file."""
+    folder = tmp_path_factory.mktemp("27b")
+    sizes = {"hidden_size": 5120, "intermediate_size": 17408, "vocab_size": 248320, "num_attention_heads": 24}
+    sizes |= {"num_key_value_heads": 4, "linear_num_key_heads": 16, "linear_num_value_heads": 48}
+    layers = {"num_hidden_layers": 64, "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 16}
+    config = make_config(**sizes, **layers, max_position_embeddings=262144)
+    config.save_pretrained(folder)
+    shutil.copy(checkpoint.folder / "tokenizer.json", folder)
+    with torch.device("meta"):
+        weights = Qwen3_5ForCausalLM(config).state_dict()
+    header, end = {}, 0
+    for name, weight in weights.items():
+        header[name] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [end, end := end + 2 * weight.numel()]}
+    text = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(file.tell() + end)
+    return folder
+
+
+@pytest.mark.parametrize(("cards", "bits"), [("16,16", 6), ("24", 4), ("24,24", 8)])
+def test_quantize_is_suggested_when_bf16_does_not_fit(hollow_27b, cards, bits):
+    plan = run("inspect", hollow_27b, "--cards", cards, flags=[]).stdout
+    advice = re.search(rf"not enough memory.*With --quantize {bits} it fits, with a context of (\d+) tokens", plan)
+    assert advice, plan
+    plan = run("inspect", hollow_27b, "--cards", cards, "--quantize", bits, flags=[]).stdout
+    assert int(re.findall(r"Memory plan: --max-context (\d+)", plan)[0]) == pytest.approx(int(advice[1]), rel=0.01)
+
+

@@ -1,9 +1,11 @@
 #include "tests/common/model/fuzzing.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <random>
+#include <utility>
 
 #include "common/error.hpp"
 #include "common/model/model_file.hpp"
@@ -19,6 +21,36 @@
 
 namespace tandem::fuzz {
 namespace {
+
+constexpr std::size_t kLongestShortInput = 256;
+
+/// The extent of each quoted string and each run of digits.
+std::vector<std::pair<std::size_t, std::size_t>> fields_of(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789";
+  std::vector<std::pair<std::size_t, std::size_t>> fields;
+  for (std::size_t at = 0; (at = text.find_first_of("\"0123456789", at)) != std::string_view::npos;) {
+    const std::size_t end = text[at] == '"' ? text.find('"', at + 1) + 1 : text.find_first_not_of(kDigits, at);
+    if (end <= at || end > text.size()) break;
+    fields.emplace_back(at, end - at);
+    at = end;
+  }
+  return fields;
+}
+
+void edit(std::string& text, std::mt19937& random) {
+  if (text.starts_with("GGUF") || random() % 8 == 0) {
+    char& byte = text[random() % text.size()];
+    byte = static_cast<char>(random() % 2 == 0 ? random() : byte ^ 1U << random() % 8);
+    return;
+  }
+  const auto fields = fields_of(text);
+  const auto [at, size] = fields[random() % fields.size()];
+  const auto [other_at, other_size] = fields[random() % fields.size()];
+  const std::uint64_t number = std::strtoull(&text[at], nullptr, 10);
+  const std::array near{number + 1, number - 1, number * 2, number / 2, number + 8, (std::uint64_t{1} << random() % 64) - random() % 2};
+  const bool swaps = text[at] == '"' || random() % 4 == 0;
+  text.replace(at, size, swaps ? text.substr(other_at, other_size) : std::to_string(near[random() % near.size()]));
+}
 
 struct Folder {
   Folder() { require(mkdtemp(path.data()) != nullptr, "a temporary folder can be made"); }
@@ -63,6 +95,20 @@ std::vector<MatrixShape> sample_matrices() {
                         .gdn_key_heads = 1,
                         .gdn_value_heads = 2,
                         .layers = {LayerKind::kGdn, LayerKind::kAttention}});
+}
+
+std::vector<std::string> with_short_seeds(std::vector<std::string> samples) {
+  for (std::size_t i = samples.size() * 3; i > 0; --i) samples.emplace_back(1, static_cast<char>(i));
+  return samples;
+}
+
+std::string expand(std::string_view input, const std::vector<std::string>& samples) {
+  if (input.empty() || input.size() > kLongestShortInput) return std::string(input);
+  std::seed_seq seed(input.begin(), input.end());
+  std::mt19937 random(seed);
+  std::string text = samples[random() % samples.size()];
+  for (std::size_t edits = input.size() == 1 ? 0 : 1 + random() % 3; edits > 0; --edits) edit(text, random);
+  return text;
 }
 
 std::vector<std::string_view> sections_of(std::string_view input, std::size_t count) {

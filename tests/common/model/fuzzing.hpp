@@ -25,6 +25,12 @@ inline constexpr std::string_view kSampleTokenizer =
 /// The matrices of a model with that config.
 std::vector<MatrixShape> sample_matrices();
 
+/// Few blind edits leave a header whole enough to reach the later checks. So each sample also has a short seed, which
+/// stands for it with a few of its numbers, strings or bytes replaced.
+std::vector<std::string> with_short_seeds(std::vector<std::string> samples);
+/// The input that a short one stands for. Any other comes back as it is.
+std::string expand(std::string_view input, const std::vector<std::string>& samples);
+
 /// Exactly `count`; the missing ones are empty.
 std::vector<std::string_view> sections_of(std::string_view input, std::size_t count);
 

@@ -62,21 +62,29 @@ std::string sample_header(std::size_t turn, const std::map<std::string, std::str
   return header;
 }
 
-}  // namespace
-
-Corpus corpus() {
+std::vector<std::string> make_samples() {
   std::map<std::string, std::string> keys = sample_keys();
-  Corpus corpus{.seeds = {}, .words = {counted("qwen35.nextn_predict_layers"), counted("blk.0.ffn_up.scale")}};
-  for (std::size_t turn = 0; turn < kBlockInfos.size(); turn += 2) corpus.seeds.push_back(sample_header(turn, keys));
+  std::vector<std::string> samples;
+  for (std::size_t turn = 0; turn < kBlockInfos.size(); turn += 2) samples.push_back(sample_header(turn, keys));
   keys["prism.hadamard.block_size"] = raw(4) + raw(64);
   keys["prism.hadamard.sign_widths"] = list(5, {raw(kSampleHidden)});
   keys["prism.hadamard.sign_values"] = list(1, std::vector<std::string>(kSampleHidden, "\xFF"));
   keys["prism.hadamard.weight_names"] = list(8, {counted("blk.0.ffn_up.weight")});
   keys["prism.hadamard.inverse_weight_names"] = list(8, {counted("token_embd.weight")});
-  corpus.seeds.push_back(sample_header(0, keys));
-  return corpus;
+  samples.push_back(sample_header(0, keys));
+  return samples;
 }
 
-void test_one_input(std::string_view input) { read_model(write_file("model.gguf", std::string(input) + filler(""))); }
+const std::vector<std::string> kSamples = make_samples();
+
+}  // namespace
+
+Corpus corpus() {
+  return {with_short_seeds(kSamples), {counted("qwen35.nextn_predict_layers"), counted("blk.0.ffn_up.scale")}};
+}
+
+void test_one_input(std::string_view input) {
+  read_model(write_file("model.gguf", expand(input, kSamples) + filler("")));
+}
 
 }  // namespace tandem::fuzz

@@ -102,22 +102,29 @@ std::string padded(std::string header) {
   return header;
 }
 
-}  // namespace
-
-Corpus corpus() {
+std::vector<std::string> make_samples() {
   const std::string newest = std::format(
       R"("components":{{"text":{{"config":{{{}}},"resources":{{"tokenizer.json":"frontend/tokenizer.json"}}}}}},{},)"
       R"("bindings":{{{}}},"uses":[{{"parameter":"text/layers/1/mlp/down","auxiliaries":{{"input_columns":{{"object":"order"}}}}}}],)"
       R"("files":[{{"path":null,"payload_bytes":{}}},{{"path":"part","payload_bytes":{}}}])",
       kSampleConfig, objects("id"), bindings(), kEntryPayload, kFillerBytes - kEntryPayload);
-  return {.seeds = {sample(1, R"("model_id":"qwen3.6-27b",)" + objects("name")),
-                    sample(2, R"("identity":{"model_id":"qwen3.8-27b"},)" + objects("name")), sample(3, newest)},
+  return {sample(1, R"("model_id":"qwen3.6-27b",)" + objects("name")),
+          sample(2, R"("identity":{"model_id":"qwen3.8-27b"},)" + objects("name")), sample(3, newest)};
+}
+
+const std::vector<std::string> kSamples = make_samples();
+
+}  // namespace
+
+Corpus corpus() {
+  return {.seeds = with_short_seeds(kSamples),
           .words = {R"("divisors":2,)", "hadamard_signs", "q6_g64_fp16", "q2_g64_fp16", "gguf_q6_k", "GGML_K", "nvfp4",
                     "vision/position_embedding", "vision/layers/0/mlp/fc1", "mtp/layer/", "text/draft_head"}};
 }
 
 void test_one_input(std::string_view input) {
-  const auto sections = sections_of(input, 3);
+  const std::string text = expand(input, kSamples);
+  const auto sections = sections_of(text, 3);
   const bool has_parts = sections[0].ends_with('\3');
   const std::string id(has_parts ? 16 : 0, 'x');
   const std::string payload = filler(sections[2]);

@@ -55,16 +55,19 @@ std::string sample(int turn) {
                      kSectionBreak, kSampleConfig, header, kSampleTokenizer, groups);
 }
 
+const std::vector<std::string> kSamples{sample(0), sample(3), sample(5)};
+
 }  // namespace
 
 Corpus corpus() {
-  return {.seeds = {sample(0), sample(3), sample(5)},
+  return {.seeds = with_short_seeds(kSamples),
           .words = {"F32", "BF16", "I32", "U8", "I8", "F8_E4M3", "weight_scale_2", "weight_g_idx", "qzeros", "awq",
                     "auto-round", "text_config", "vision_config", "transform_config"}};
 }
 
 void test_one_input(std::string_view input) {
-  const auto sections = sections_of(input, 5);
+  const std::string text = expand(input, kSamples);
+  const auto sections = sections_of(text, 5);
   write_file("config.json", sections[0]);
   write_file("tokenizer.json", sections[2]);
   write_file("model.safetensors.index.json", sections[3]);

@@ -1,0 +1,99 @@
+#include "coordinator/cluster/model_plan.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/error.hpp"
+#include "common/half.hpp"
+#include "common/model/inventory.hpp"
+#include "common/model/quantized_model.hpp"
+
+namespace tandem::cluster {
+namespace {
+
+// What only a GPU rank needs, rounded up from an H100's figures.
+constexpr std::uint64_t kContextBytes = 544 * kMib;
+constexpr std::uint64_t kRuntimeBytes = 64 * kMib;  ///< Mailboxes, and the scratch of attention in a round.
+
+/// A smaller context is no reason to prefer more bits.
+constexpr int kWorthwhileContext = 16384;
+
+std::uint64_t share_of_matrices(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
+  const bool with_mtp = !options.model.draft_vocabulary.empty();
+  return loaded_bytes(count_types(file, bits, with_mtp), on_cpu) / options.placement.ranks;
+}
+
+std::optional<MemoryPlan> try_plan(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+  try {
+    return plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// Empty if no number of bits helps.
+std::string advise_quantizing(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(options.model.model_path, ignored)) return {};
+  const std::unique_ptr<ModelFile> file = open_model(options.model.model_path, options.model.mtp_path);
+  const bool on_cpu = options.placement.on_cpu();
+  const std::uint64_t now = share_of_matrices(options, *file, options.model.quantize_bits, on_cpu);
+  std::string advice;
+  for (const int bits : kQuantizeBits) {
+    const std::uint64_t saved = now - std::min(now, share_of_matrices(options, *file, bits, on_cpu));
+    std::vector<proto::Footprint> lighter = footprints;
+    for (proto::Footprint& cost : lighter) cost.weights -= std::min(cost.weights, saved);
+    const std::optional<MemoryPlan> plan = try_plan(options, lighter);
+    if (!plan) continue;
+    advice = fmt::format(". With --quantize {} it fits, with a context of {} tokens", bits, plan->max_context);
+    if (plan->max_context >= options.memory.max_context.value_or(std::min(kWorthwhileContext, options.model_max_context))) break;
+  }
+  return advice;
+}
+
+}  // namespace
+
+MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+  try {
+    return plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+  } catch (const Error& shortage) {
+    throw Error(shortage.what() + advise_quantizing(options, footprints));
+  }
+}
+
+Placement imagine_cards(const std::vector<int>& gibibytes) {
+  Placement placement;
+  for (const int size : gibibytes) {
+    const std::uint64_t bytes = 1024 * kMib * size;
+    placement.devices.push_back({.index = placement.ranks++,
+                                 .name = fmt::format("a card of {} GiB", size),
+                                 .total_bytes = bytes,
+                                 .free_bytes = bytes - kContextBytes});
+  }
+  return placement;
+}
+
+std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& options, const ModelFile& file,
+                                                      std::vector<proto::Footprint> on_cpu) {
+  const ModelConfig& config = file.config();
+  const int ranks = options.placement.ranks;
+  const int bits = options.model.quantize_bits;
+  const std::uint64_t cpu_matrices = share_of_matrices(options, file, bits, true);
+  const std::uint64_t gpu_matrices = share_of_matrices(options, file, bits, false);
+  // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
+  const std::uint64_t expanded = sizeof(Half) * 2 * config.mlp_size / ranks * config.hidden_size;
+  const std::uint64_t inbox_row = sizeof(Half) * 2 * (ranks - 1) * config.hidden_size;
+  for (int rank = 0; rank < ranks; ++rank) {
+    proto::Footprint& cost = on_cpu[rank];
+    cost.device_name = options.placement.devices[rank].name;
+    cost.free = options.placement.devices[rank].free_bytes;
+    cost.used = kContextBytes;
+    cost.weights = cost.weights - std::min(cost.weights, cpu_matrices) + gpu_matrices;
+    cost.fixed += expanded + kRuntimeBytes;
+    cost.per_chunk_token += inbox_row;
+  }
+  return on_cpu;
+}
+
+}  // namespace tandem::cluster

@@ -1,0 +1,21 @@
+// Memory plans that need a look at the model's matrices.
+#pragma once
+
+#include <vector>
+
+#include "common/model/model_file.hpp"
+#include "coordinator/cluster/cluster.hpp"
+
+namespace tandem::cluster {
+
+/// plan_memory(), whose Error also names the mildest --quantize that would make the model fit.
+MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints);
+
+/// One rank on each of some cards that need not be there, of so many GiB.
+Placement imagine_cards(const std::vector<int>& gibibytes);
+
+/// What the ranks of `options.placement` would need, from what as many CPU ranks need.
+std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& options, const ModelFile& file,
+                                                      std::vector<proto::Footprint> on_cpu);
+
+}  // namespace tandem::cluster
