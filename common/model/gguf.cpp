@@ -219,7 +219,17 @@ void GgufFile::add_tensors(TensorTable& table, std::string_view prefix) const {
   add_own_tensors(table, prefix);
   const int parts = integer_or("split.count", 1);
   if (parts > std::numeric_limits<std::uint16_t>::max()) throw_damaged(path(), "it has too many parts");
-  for (int part = 2; part <= parts; ++part) GgufFile(existing_part(path(), part)).add_own_tensors(table, prefix);
+  for (int number = 2; number <= parts; ++number) {
+    const GgufFile part(existing_part(path(), number));
+    const auto agrees = [&](const char* key, int expected) { return part.integer_or(key, expected) == expected; };
+    const char* total = "split.tensors.count";
+    if (!agrees("split.no", number - 1) || !agrees("split.count", parts) ||
+        (has(total) && !agrees(total, integer(total)))) {
+      throw Error(part.path().string() + " is not part " + std::to_string(number) + " of " + path().string() +
+                  ". Download all files of the model again.");
+    }
+    part.add_own_tensors(table, prefix);
+  }
 }
 
 std::uint64_t GgufFile::value_offset(const std::string& key) const {

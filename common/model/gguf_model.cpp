@@ -19,6 +19,10 @@ bool operator==(int stored, TokenType type) { return stored == static_cast<int>(
 std::string block_prefix(int block) { return "blk." + std::to_string(block) + "."; }
 
 void check_architecture(const GgufFile& file) {
+  if (file.integer_or("split.no", 0) > 0) {
+    throw Error(file.path().string() + " is a later part of a split file. Keep the parts' names, as in " +
+                "NAME-00002-of-00002.gguf.");
+  }
   const std::string architecture = file.text("general.architecture");
   if (architecture == "clip") {
     throw Error(file.path().string() + " is a vision projector (an --mmproj file), not a language model. " +

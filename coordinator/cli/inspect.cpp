@@ -23,7 +23,9 @@ using hub::format_bytes;
 
 constexpr int kMaxCardGib = 1024;
 
-void print_line(std::string_view label, const std::string& value) { std::cout << fmt::format("{:<16}{}\n", label, value); }
+void print_line(std::string_view label, const std::string& value) {
+  std::cout << fmt::format("{:<16}{}\n", label, value);
+}
 
 std::string describe_mtp(const ModelConfig& config, const TextAssets& text) {
   if (!config.has_mtp) return "no";
@@ -69,8 +71,9 @@ void print_types(const std::vector<TypeUse>& types) {
   const auto print_use = [&](const TypeUse& use, std::uint64_t on_gpus) {
     const auto weights = static_cast<double>(use.weights);
     print_row(use.name + (use.is_requantized ? fmt::format(" as {}", block_info(use.loaded).name) : ""), use.matrices,
-              fmt::format("{:.2f} M", weights / 1e6), fmt::format("{:.2f}", 8 * static_cast<double>(use.file_bytes) / weights),
-              format_bytes(use.file_bytes), format_bytes(on_gpus));
+              fmt::format("{:.2f} M", weights / 1e6),
+              fmt::format("{:.2f}", 8 * static_cast<double>(use.file_bytes) / weights), format_bytes(use.file_bytes),
+              format_bytes(on_gpus));
   };
   print_row("Type", "Matrices", "Weights", "Bits", "In the file", "On the GPUs");
   TypeUse all{.name = "All"};
@@ -94,7 +97,8 @@ std::vector<proto::Footprint> measure(const InspectOptions& options, const Model
 void print_plan(const InspectOptions& options, const ModelFile& file) {
   const std::vector<proto::Footprint> footprints = measure(options, file);
   try {
-    for (const std::string& line : describe(cluster::plan_model(options.cluster, footprints))) std::cout << line << '\n';
+    for (const std::string& line : describe(cluster::plan_model(options.cluster, footprints)))
+      std::cout << line << '\n';
   } catch (const Error& shortage) {
     std::cout << "No memory plan: " << shortage.what() << '\n';
   }

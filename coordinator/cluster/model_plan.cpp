@@ -47,7 +47,9 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
     const std::optional<MemoryPlan> plan = try_plan(options, lighter);
     if (!plan) continue;
     advice = fmt::format(". With --quantize {} it fits, with a context of {} tokens", bits, plan->max_context);
-    if (plan->max_context >= options.memory.max_context.value_or(std::min(kWorthwhileContext, options.model_max_context))) break;
+    if (plan->max_context >=
+        options.memory.max_context.value_or(std::min(kWorthwhileContext, options.model_max_context)))
+      break;
   }
   return advice;
 }

@@ -134,5 +134,3 @@ def test_quantize_is_suggested_when_bf16_does_not_fit(hollow_27b, cards, bits):
     assert advice, plan
     plan = run("inspect", hollow_27b, "--cards", cards, "--quantize", bits, flags=[]).stdout
     assert int(re.findall(r"Memory plan: --max-context (\d+)", plan)[0]) == pytest.approx(int(advice[1]), rel=0.01)
-
-

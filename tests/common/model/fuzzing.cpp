@@ -47,7 +47,8 @@ void edit(std::string& text, std::mt19937& random) {
   const auto [at, size] = fields[random() % fields.size()];
   const auto [other_at, other_size] = fields[random() % fields.size()];
   const std::uint64_t number = std::strtoull(&text[at], nullptr, 10);
-  const std::array near{number + 1, number - 1, number * 2, number / 2, number + 8, (std::uint64_t{1} << random() % 64) - random() % 2};
+  const std::array near{number + 1, number - 1, number * 2,
+                        number / 2, number + 8, (std::uint64_t{1} << random() % 64) - random() % 2};
   const bool swaps = text[at] == '"' || random() % 4 == 0;
   text.replace(at, size, swaps ? text.substr(other_at, other_size) : std::to_string(near[random() % near.size()]));
 }

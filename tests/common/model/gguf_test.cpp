@@ -222,6 +222,10 @@ TEST_CASE_FIXTURE(GgufFixture, "a split GGUF file opens from any part, once all 
 
   const auto second_path = folder.write("a b-00002-of-00002.gguf", second.bytes());
   for (const auto& path : {first_path, second_path}) CHECK(open_model(path)->values("norm.weight", kHidden)[1] == 1);
+
+  second.keys["split.no"] = integer(2);
+  check_refused(folder.write("a b-00002-of-00002.gguf", second.bytes()), "is not part 2");
+  check_refused(folder.write("renamed.gguf", second.bytes()), "a later part");
 }
 
 TEST_CASE_FIXTURE(GgufFixture, "an unusable GGUF file is refused with the cause") {
