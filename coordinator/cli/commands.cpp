@@ -1,6 +1,7 @@
 #include "coordinator/cli/bench.hpp"
 #include "coordinator/cli/command_line.hpp"
 #include "coordinator/cli/doctor.hpp"
+#include "coordinator/cli/inspect.hpp"
 #include "coordinator/cli/perplexity.hpp"
 #include "coordinator/cli/serve.hpp"
 #include "coordinator/cli/talk.hpp"
@@ -13,6 +14,7 @@ std::vector<Command> all_commands() {
       command("chat", "Hold a conversation in the terminal", add_chat_flags, chat),
       command("run", "Print the answer to one question", add_run_flags, run_once),
       command("bench", "Time prefill and decode, with or without a model", add_bench_flags, run_bench),
+      command("inspect", "Describe a model, and plan its memory", add_inspect_flags, run_inspect),
       command("perplexity", "Score a text, and compare with a saved run", add_perplexity_flags, run_perplexity),
       command("doctor", "Check the driver, the GPUs and their link", add_doctor_flags, run_doctor),
   };

@@ -13,7 +13,7 @@
 #include "coordinator/cli/model_setup.hpp"
 #include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/hub/terminal.hpp"
-#include "coordinator/media/reader.hpp"
+#include "coordinator/media/settings.hpp"
 #include "coordinator/text/chat_template.hpp"
 
 namespace tandem::cli {

@@ -9,6 +9,7 @@
 
 #include "common/error.hpp"
 #include "coordinator/cluster/launch_tuning.hpp"
+#include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -91,7 +92,7 @@ class ProcessCluster final : public Cluster {
  public:
   explicit ProcessCluster(ClusterOptions options) : options_(std::move(options)) {
     spawn(status_);
-    status_.memory = plan_memory(options_.memory, options_.model_max_context, options_.placement, measure());
+    status_.memory = plan_model(options_, measure());
     for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
     if (options_.memory.kvmem && status_.memory.window.pages == 0) {
       spdlog::warn("--kvmem has no effect: the whole context fits in --kv-capacity");

@@ -1,6 +1,7 @@
 #include "coordinator/cluster/model_plan.hpp"
 
 #include <fmt/format.h>
+#include <sys/eventfd.h>
 
 #include <algorithm>
 
@@ -8,6 +9,7 @@
 #include "common/half.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
+#include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
 namespace {
@@ -54,6 +56,19 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
   return advice;
 }
 
+/// One from each rank.
+template <typename Body>
+std::vector<Body> await_replies(WorkerGroup& workers) {
+  constexpr std::chrono::minutes kPatience{10};
+  std::vector<Body> bodies(workers.ranks());
+  for (int left = workers.ranks(); left > 0; --left) {
+    const std::optional<proto::RankReply> message = workers.receive(WorkerGroup::Clock::now() + kPatience);
+    if (!message || !std::holds_alternative<Body>(message->reply.body)) throw Error("a worker did not answer");
+    bodies.at(message->rank) = std::get<Body>(message->reply.body);
+  }
+  return bodies;
+}
+
 }  // namespace
 
 MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
@@ -62,6 +77,15 @@ MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Fo
   } catch (const Error& shortage) {
     throw Error(shortage.what() + advise_quantizing(options, footprints));
   }
+}
+
+std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options) {
+  const Descriptor wake_event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor");
+  WorkerGroup workers(options, wake_event.get());
+  await_replies<proto::Hello>(workers);
+  workers.unlink_socket();
+  workers.broadcast(options.model);
+  return await_replies<proto::Footprint>(workers);
 }
 
 Placement imagine_cards(const std::vector<int>& gibibytes) {

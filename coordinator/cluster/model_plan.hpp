@@ -1,4 +1,4 @@
-// Memory plans that need a look at the model's matrices.
+// Memory plans that need a look at the model's matrices, or that no load follows.
 #pragma once
 
 #include <vector>
@@ -10,6 +10,9 @@ namespace tandem::cluster {
 
 /// plan_memory(), whose Error also names the mildest --quantize that would make the model fit.
 MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints);
+
+/// Starts the workers only to ask what the model would cost. Call it on the main thread, like start_cluster().
+std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options);
 
 /// One rank on each of some cards that need not be there, of so many GiB.
 Placement imagine_cards(const std::vector<int>& gibibytes);
