@@ -93,6 +93,8 @@ BlockType block_type_for(const Planes& planes, int least_bits) {
   if (planes.zero && planes.coding.bits <= 4) return kInt4Zero;
   // A code less its zero point takes one more bit.
   const int bits = std::max(least_bits, planes.coding.bits + (planes.zero ? 1 : 0));
+  const bool fits_64 = planes.columns % 64 == 0 && planes.group % 64 == 0;
+  if (bits == 2 && planes.coding.zero == 1 && planes.scale_type == Number::kF16 && fits_64) return kQ2_0;
   return bits <= 4 ? kInt4 : bits == 5 ? kInt5 : bits == 6 ? kInt6 : bits <= 8 ? kQ8_0 : kF32;
 }
 
@@ -125,8 +127,10 @@ class Gatherer {
       for (std::uint8_t& value : codes) value += code - zero;
     };
     if (type_ == kF32) return out.put((levels_[codes[0]] - static_cast<float>(zero - planes_.coding.zero)) * scale);
-    type_ == kQ8_0 ? out.put(to_half(scale)) : out.put(scale);
+    type_ == kQ8_0 || type_ == kQ2_0 ? out.put(to_half(scale)) : out.put(scale);
     switch (type_) {
+      case kQ2_0:
+        return out.put_bits<2>(codes, 0);
       case kInt4Zero:
         out.put(static_cast<float>(zero));
         return out.put_bits<4>(codes, 0);

@@ -39,9 +39,9 @@ std::string describe_vision(const proto::Measure& paths, const ModelFile& file) 
     const VisionConfig tower = open_vision(paths.model_path, file, paths.mmproj_path)->config();
     const bool is_own = file.config().vision.depth > 0 && paths.mmproj_path.empty();
     return fmt::format("yes, {} blocks of width {}{}", tower.depth, tower.width, is_own ? "" : ", in an mmproj file");
-  } catch (const Error& error) {
-    if (paths.vision_cells > 0) throw;
-    return fmt::format("no: {}", error.what());
+  } catch (const Error&) {
+    if (paths.vision_cells > 0 || !paths.mmproj_path.empty()) throw;
+    return "no usable tower, in the model or beside it";
   }
 }
 

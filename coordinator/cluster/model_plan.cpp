@@ -18,9 +18,6 @@ namespace {
 constexpr std::uint64_t kContextBytes = 544 * kMib;
 constexpr std::uint64_t kRuntimeBytes = 64 * kMib;  ///< Mailboxes, and the scratch of attention in a round.
 
-/// A smaller context is no reason to prefer more bits.
-constexpr int kWorthwhileContext = 16384;
-
 std::uint64_t share_of_matrices(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
   const bool with_mtp = !options.model.draft_vocabulary.empty();
   return loaded_bytes(count_types(file, bits, with_mtp), on_cpu) / options.placement.ranks;
@@ -48,10 +45,9 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
     for (proto::Footprint& cost : lighter) cost.weights -= std::min(cost.weights, saved);
     const std::optional<MemoryPlan> plan = try_plan(options, lighter);
     if (!plan) continue;
-    advice = fmt::format(". With --quantize {} it fits, with a context of {} tokens", bits, plan->max_context);
-    if (plan->max_context >=
-        options.memory.max_context.value_or(std::min(kWorthwhileContext, options.model_max_context)))
-      break;
+    advice += fmt::format("{} --quantize {} ({} tokens of context)", advice.empty() ? ". It fits with" : " or", bits,
+                          plan->max_context);
+    if (plan->max_context == options.memory.max_context.value_or(options.model_max_context)) break;
   }
   return advice;
 }

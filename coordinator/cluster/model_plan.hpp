@@ -8,7 +8,7 @@
 
 namespace tandem::cluster {
 
-/// plan_memory(), whose Error also names the mildest --quantize that would make the model fit.
+/// plan_memory(), whose Error also names each --quantize with which the model would fit.
 MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints);
 
 /// Starts the workers only to ask what the model would cost. Call it on the main thread, like start_cluster().

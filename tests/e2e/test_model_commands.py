@@ -71,8 +71,7 @@ def saved(scoring, tmp_path_factory):
 def test_divergence_grows_as_bits_are_taken_away(scoring, saved):
     assert "KL divergence     0.000000" in run(*scoring, "--against", saved).stdout
     q8, q6, q4 = (report(*scoring, "--against", saved, "--quantize", bits)["kl_divergence"] for bits in (8, 6, 4))
-    print(q8, q6, q4)
-    assert 0 < 4 * q8 < q6 < q4 / 4 < 0.1
+    assert 0 < 4 * q8 < q6 < q4 / 4 < 0.05
 
 
 def test_another_text_or_window_is_not_compared(checkpoint, scoring, saved, tmp_path):
@@ -127,10 +126,10 @@ def hollow_27b(checkpoint, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("cards", "bits"), [("16,16", 6), ("24", 4), ("24,24", 8)])
+@pytest.mark.parametrize(("cards", "bits"), [("14,14", 6), ("20", 4), ("24,24", 8)])
 def test_quantize_is_suggested_when_bf16_does_not_fit(hollow_27b, cards, bits):
     plan = run("inspect", hollow_27b, "--cards", cards, flags=[]).stdout
-    advice = re.search(rf"not enough memory.*With --quantize {bits} it fits, with a context of (\d+) tokens", plan)
+    advice = re.search(rf"not enough memory.*It fits with --quantize {bits} \((\d+) tokens", plan)
     assert advice, plan
     plan = run("inspect", hollow_27b, "--cards", cards, "--quantize", bits, flags=[]).stdout
     assert int(re.findall(r"Memory plan: --max-context (\d+)", plan)[0]) == pytest.approx(int(advice[1]), rel=0.01)

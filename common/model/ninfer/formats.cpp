@@ -169,8 +169,9 @@ class RowRange {
 
     const std::string name(format.name.substr(0, format.name.rfind('_')));
     Planes result = planes(name, {.bits = format.bits - high_bits}, all, low_row);
-    const int sign = format.is_signed ? 1 << (format.bits - 1) : 0;
-    result.coding = {.bits = format.bits, .zero = format.is_signed ? sign : 1};
+    result.coding = {.bits = format.bits, .zero = format.bits == 2 ? 1 : 1 << (format.bits - 1)};
+    const int bias = format.is_signed ? result.coding.zero : 0;
+    const int mask = (1 << format.bits) - 1;
     result.codes = [=, low = std::move(result.codes)](int row, int first, Codes codes) {
       low(row, first, codes);
       std::vector<std::uint8_t> upper(codes.size());
@@ -178,7 +179,7 @@ class RowRange {
         unpack_bits(&high[row * high_row + std::uint64_t{1} * first / kCodeRun * high_bits], high_bits, upper);
       }
       std::ranges::transform(codes, upper, codes.begin(),
-                             [sign](int code, int top) { return (code | top << 4) ^ sign; });
+                             [=](int code, int top) { return ((code | top << 4) + bias) & mask; });
     };
     result.group = format.group;
     result.scale = [scales, scale_row](int row, int group) {
