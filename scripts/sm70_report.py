@@ -30,7 +30,7 @@ WEIGHTS_PER_HMMA = 32
 SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200}
 
 TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attention"}
-COLD_KERNELS = {"probe", "pack", "embed", "copy_rows", "count_tokens", "cutoffs"}
+COLD_KERNELS = {"probe", "pack", "copy_rows", "count_tokens", "cutoffs"}
 
 LEGEND = """\
 Counted from sm_70 machine code.

@@ -73,11 +73,12 @@ double cublas_teraflops(Card& card) {
   constexpr int kColumns = 5120;
   constexpr int kRows = 2048;
   Arena arena(card);
-  const Weights shape({WeightRole::kProjection, std::vector<SourceRow>(kOutputs), {{0, kColumns}}, nullptr});
   const Half* matrix = arena.random_rows(kOutputs, kColumns).data;
-  const Linear op{&shape, arena.random_rows(kRows, kColumns), kRows,
-                  arena.zeros<float>(product_floats(kOutputs, kRows))};
-  return 2.0 * kOutputs * kColumns * kRows / card.time(1, [&](int) { card.cublas().multiply(op, matrix); }) / 1e6;
+  const cuda::HalfProduct op{matrix,   kOutputs,
+                             kColumns, arena.random_rows(kRows, kColumns),
+                             kRows,    arena.zeros<float>(product_floats(kOutputs, kRows)),
+                             kOutputs};
+  return 2.0 * kOutputs * kColumns * kRows / card.time(1, [&](int) { card.cublas().multiply(op); }) / 1e6;
 }
 
 }  // namespace

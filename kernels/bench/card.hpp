@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/backend.hpp"
 #include "kernels/bench/memory_kernels.hpp"
 #include "kernels/cuda/cublas.hpp"
 

@@ -22,7 +22,7 @@ struct Flags {
   std::string kernels = "auto";
   int ranks = 1;
   std::string op;
-  std::string type;
+  std::vector<std::string> types;
   std::vector<int> shape;
   std::string kv_type = "int8";
   int top_k = 1;
@@ -38,7 +38,11 @@ void add_op_flags(CLI::App& command, Flags& flags) {
   for (const BlockType type : kBlockTypes) types.emplace_back(block_info(type).name);
 
   command.add_option("op", flags.op, "What to time")->required()->check(CLI::IsMember(ops));
-  command.add_option("--type", flags.type, "A product's weights; Q6_K for the head and Q4_K for the others by default")
+  command
+      .add_option("--type", flags.types,
+                  "A product's weights, Q6_K for the head and Q4_K for the others by default; "
+                  "several, such as Q4_K,IQ4_XS, share its rows")
+      ->delimiter(',')
       ->check(CLI::IsMember(types));
   command.add_option("--shape", flags.shape, "A product's outputs and columns, such as 5120x8704")
       ->delimiter('x')
@@ -74,11 +78,13 @@ MatrixShape product_shape(const Flags& flags) {
   return {flags.shape[0], flags.shape[1], shape.role};
 }
 
-BlockType product_type(const Flags& flags) {
-  for (const BlockType type : kBlockTypes) {
-    if (block_info(type).name == flags.type) return type;
+std::vector<BlockType> product_types(const Flags& flags) {
+  if (flags.types.empty()) return {flags.op == "head" ? BlockType::kQ6_K : BlockType::kQ4_K};
+  std::vector<BlockType> types;
+  for (const std::string& name : flags.types) {
+    types.push_back(kBlockTypes.at(std::ranges::find(kBlockInfos, name, &BlockInfo::name) - kBlockInfos.begin()));
   }
-  return flags.op == "head" ? BlockType::kQ6_K : BlockType::kQ4_K;
+  return types;
 }
 
 std::unique_ptr<Workload> make_workload(Card& card, const Flags& flags) {
@@ -90,7 +96,7 @@ std::unique_ptr<Workload> make_workload(Card& card, const Flags& flags) {
     return make_attention(card, model, static_cast<KvType>(type));
   }
   if (flags.op == "sample") return make_sampling(card, model, flags.top_k);
-  return make_product(card, product_shape(flags), product_type(flags));
+  return make_product(card, product_shape(flags), product_types(flags));
 }
 
 Rows point_rows(Rows rows, const Workload& workload) {

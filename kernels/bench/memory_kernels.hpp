@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "common/half.hpp"
 #include "kernels/cuda/runtime.hpp"
 
 namespace tandem::kernels::bench {

@@ -11,15 +11,17 @@ constexpr int kRowStarts = 1024;
 
 }  // namespace
 
-WeightSource random_matrix(const MatrixShape& shape, BlockType type) {
-  const std::size_t block_bytes = block_info(type).bytes;
+WeightSource random_matrix(const MatrixShape& shape, const std::vector<BlockType>& types) {
+  const auto pools = std::make_shared<std::vector<std::vector<std::byte>>>();
+  for (const BlockType type : types) {
+    const int values = shape.columns + kRowStarts * block_info(type).values;
+    pools->push_back(random_blocks(type, values, [] { return kWeightDeviation; }));
+  }
   std::mt19937 random;
-  const auto pool = std::make_shared<std::vector<std::byte>>(
-      random_blocks(type, shape.columns + kRowStarts * block_info(type).values, [] { return kWeightDeviation; }));
-
-  WeightSource source{shape.role, {}, {{0, shape.columns}}, pool};
+  WeightSource source{shape.role, {}, {{0, shape.columns}}, pools};
   for (int row = 0; row < shape.outputs; ++row) {
-    source.rows.push_back({type, pool->data() + random() % kRowStarts * block_bytes});
+    const std::size_t part = row * types.size() / shape.outputs;
+    source.rows.push_back({types[part], (*pools)[part].data() + random() % kRowStarts * block_info(types[part]).bytes});
   }
   return source;
 }

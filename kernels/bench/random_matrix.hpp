@@ -12,7 +12,8 @@ struct MatrixShape {
   WeightRole role = WeightRole::kProjection;
 };
 
-/// Its rows overlap in a small pool of random blocks, so that even the largest is made at once.
-WeightSource random_matrix(const MatrixShape& shape, BlockType type);
+/// Its rows overlap in a small pool of random blocks, so that even the largest is made at once. The `types`
+/// get equal shares of the rows.
+WeightSource random_matrix(const MatrixShape& shape, const std::vector<BlockType>& types);
 
 }  // namespace tandem::kernels::bench

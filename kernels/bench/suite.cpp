@@ -12,6 +12,10 @@ namespace {
 
 constexpr std::array<Rows, 6> kPasses{
     {{1, 1}, {1, 5}, {8, 5}, {1, 128, true}, {1, 512, true}, {1, kLongestChunk, true}}};
+/// A type of each of the GPU's encodings besides Q4_K's.
+constexpr std::array kOtherEncodings{BlockType::kQ5_K,  BlockType::kQ6_K, BlockType::kQ8_0,  BlockType::kIQ4_XS,
+                                     BlockType::kNVFP4, BlockType::kFP8,  BlockType::kPQ2_0, BlockType::kInt4,
+                                     BlockType::kInt5,  BlockType::kInt6, BlockType::kF16};
 constexpr int kShortRoundDepth = 4096;  ///< A short prefill starts at 0.
 constexpr int kLongDepth = 85'000;
 constexpr int kNameWidth = 26;
@@ -36,7 +40,7 @@ std::vector<Entry> suite_entries(Card& card, const Geometry& model) {
   std::vector<Entry> entries;
   const auto add_product = [&](std::string_view name, MatrixShape shape, BlockType type, Class kind, int calls) {
     entries.push_back({fmt::format("{} {} {}x{}", name, block_info(type).name, shape.outputs, shape.columns),
-                       [=, &card] { return make_product(card, shape, type); }, kind, calls});
+                       [=, &card] { return make_product(card, shape, {type}); }, kind, calls});
   };
   add_product("gate-up", model.gate_up(), BlockType::kQ4_K, kProducts, Geometry::kLayers);
   add_product("down", model.down(), BlockType::kQ4_K, kProducts, Geometry::kLayers);
@@ -44,9 +48,7 @@ std::vector<Entry> suite_entries(Card& card, const Geometry& model) {
   add_product("attn-in", model.attention_in(), BlockType::kQ4_K, kProducts, Geometry::kAttentionLayers);
   add_product("mixer-out", model.mixer_out(), BlockType::kQ4_K, kProducts, Geometry::kLayers);
   add_product("head", model.head(), BlockType::kQ6_K, kHead, 1);
-  for (const BlockType type : kBlockTypes) {
-    if (type != BlockType::kQ4_K) add_product("down", model.down(), type, kNoClass, 0);
-  }
+  for (const BlockType type : kOtherEncodings) add_product("down", model.down(), type, kNoClass, 0);
   entries.push_back({"add-norm", [&] { return make_add_norm(card, model); }, kNorms, 2 * Geometry::kLayers + 1});
   entries.push_back({"gdn", [&] { return make_gdn(card, model); }, kGdn, Geometry::kGdnLayers});
   const auto int8 = [&] { return make_attention(card, model, KvType::kInt8); };

@@ -33,8 +33,9 @@ Linear make_linear(Arena& arena, const Weights& weights, int rows) {
 
 class Product final : public Workload {
  public:
-  Product(Card& card, const MatrixShape& shape, BlockType type) : card_(card), shape_(shape), arena_(card) {
-    const WeightSource source = random_matrix(shape, type);
+  Product(Card& card, const MatrixShape& shape, const std::vector<BlockType>& types)
+      : card_(card), shape_(shape), arena_(card) {
+    const WeightSource source = random_matrix(shape, types);
     weight_bytes_ = card.backend().weight_bytes(source);
     for (int i = 0; i < card.cold_copies(weight_bytes_); ++i) copies_.push_back(card.backend().load(source));
     for (int i = 0; i < card.cold_copies(sizeof(Half) * values()); ++i) {
@@ -54,7 +55,10 @@ class Product final : public Workload {
       if (gated) return card_.backend().gated_linear({op, gated_out});
       card_.backend().linear(op);
     };
-    const auto cublas = [&](int copy) { card_.cublas().multiply(op, half_copies_[copy]); };
+    const auto cublas = [&](int copy) {
+      const int stride = product_stride(shape_.outputs);
+      card_.cublas().multiply({half_copies_[copy], stride, shape_.columns, op.x, op.rows, op.scratch, stride});
+    };
     const std::size_t out_bytes = gated ? sizeof(Half) * shape_.outputs / 2 : sizeof(float) * shape_.outputs;
     return {card_.time(static_cast<int>(copies_.size()), ours),
             static_cast<double>(weight_bytes_ + op.rows * (sizeof(Half) * shape_.columns + out_bytes)),
@@ -76,7 +80,7 @@ class Product final : public Workload {
 class AfterProduct : public Workload {
  public:
   AfterProduct(Card& card, const Geometry& model, const MatrixShape& shape)
-      : card(card), model(model), weights_(card.backend().load(random_matrix(shape, BlockType::kQ4_K))) {}
+      : card(card), model(model), weights_(card.backend().load(random_matrix(shape, {BlockType::kQ4_K}))) {}
 
  protected:
   Partials product(Arena& arena, int rows) const { return card.backend().linear(make_linear(arena, *weights_, rows)); }
@@ -226,8 +230,8 @@ class Sampling final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> make_product(Card& card, const MatrixShape& shape, BlockType type) {
-  return std::make_unique<Product>(card, shape, type);
+std::unique_ptr<Workload> make_product(Card& card, const MatrixShape& shape, const std::vector<BlockType>& types) {
+  return std::make_unique<Product>(card, shape, types);
 }
 
 std::unique_ptr<Workload> make_add_norm(Card& card, const Geometry& model) {

@@ -70,7 +70,7 @@ class Workload {
   [[nodiscard]] virtual bool rounds_only() const { return false; }
 };
 
-std::unique_ptr<Workload> make_product(Card& card, const MatrixShape& shape, BlockType type);
+std::unique_ptr<Workload> make_product(Card& card, const MatrixShape& shape, const std::vector<BlockType>& types);
 
 // These three read the planes that a product of Q4_K weights leaves.
 std::unique_ptr<Workload> make_add_norm(Card& card, const Geometry& model);

@@ -4,8 +4,9 @@
 #include <format>
 #include <limits>
 
-#include "kernels/cuda/cublas.hpp"
+#include "kernels/backend.hpp"
 #include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/products.hpp"
 #include "kernels/cuda/vision_ops.hpp"
 #include "kernels/cuda/weight_loader.hpp"
 
@@ -117,14 +118,13 @@ class CudaBackend final : public Backend {
   std::unique_ptr<VisionOps> make_vision_ops() override { return cuda::make_vision_ops(context_, cublas_); }
 
   Partials linear(const Linear& op) override {
-    if (op.rows <= kMaxStreamedRows) return stream_linear(context_, op);
-    expand(context_, packed(op), loader_.scratch());
-    return cublas_.multiply(op, loader_.scratch());
+    if (op.rows <= kMaxStreamedRows) return products_.streamed(op, loader_.scratch());
+    return products_.expanded(op, loader_.scratch());
   }
 
   void gated_linear(const GatedLinear& op) override {
     if (op.product.rows <= kMaxStreamedRows && packed(op.product).interleaved) {
-      stream_gated_linear(context_, op);
+      products_.streamed(op.product, loader_.scratch(), op.out);
     } else {
       swiglu(context_, op, linear(op.product));
     }
@@ -162,6 +162,7 @@ class CudaBackend final : public Backend {
   Event downloaded_;
   WeightLoader loader_{context_};
   Cublas cublas_{context_.stream};
+  Products products_{context_, cublas_};
 };
 
 }  // namespace

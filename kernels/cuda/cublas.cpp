@@ -37,19 +37,13 @@ Cublas::Cublas(cudaStream_t stream) : library_(std::make_unique<Library>()) {
 
 Cublas::~Cublas() { library_->destroy(library_->handle); }
 
-Partials Cublas::multiply(const Linear& op, const Half* matrix) {
-  const int outputs = product_stride(op.weights->rows);
-  multiply({matrix, outputs, op.weights->columns, op.x, op.rows, op.scratch});
-  return {op.scratch, outputs};
-}
-
-void Cublas::multiply(const DenseProduct& op) {
+void Cublas::multiply(const HalfProduct& op) {
   const float one = 1;
   const float zero = 0;
   // In cuBLAS's column-major terms, y^T = W x^T.
   library_->require(library_->gemm(library_->handle, CUBLAS_OP_T, CUBLAS_OP_N, op.outputs, op.rows, op.columns, &one,
-                                   op.matrix, CUDA_R_16F, op.columns, op.x.data, CUDA_R_16F, op.x.stride, &zero, op.out,
-                                   CUDA_R_32F, op.outputs, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+                                   op.matrix, CUDA_R_16F, op.columns, op.x.data, CUDA_R_16F, op.x.stride, &zero, op.y,
+                                   CUDA_R_32F, op.y_stride, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace tandem::kernels::cuda

@@ -3,9 +3,20 @@
 #include <memory>
 
 #include "kernels/cuda/runtime.hpp"
-#include "kernels/vision.hpp"
+#include "kernels/views.hpp"
 
 namespace tandem::kernels::cuda {
+
+/// y = x matrix^T, with FP32 sums.
+struct HalfProduct {
+  const Half* matrix = nullptr;  ///< [outputs, columns].
+  int outputs = 0;
+  int columns = 0;
+  HalfRows x;
+  int rows = 0;
+  float* y = nullptr;
+  int y_stride = 0;
+};
 
 /// The large products of a prefill and of the vision tower.
 class Cublas {
@@ -13,9 +24,7 @@ class Cublas {
   explicit Cublas(cudaStream_t stream);
   ~Cublas();
 
-  /// The product of `op`, from its matrix as FP16 [product_stride(rows), columns], with FP32 sums.
-  Partials multiply(const Linear& op, const Half* matrix);
-  void multiply(const DenseProduct& op);
+  void multiply(const HalfProduct& op);
 
  private:
   struct Library;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/backend.hpp"
+#include "kernels/memory.hpp"
 
 namespace tandem::kernels::cuda {
 

@@ -2,15 +2,17 @@
 // reads weights. A matrix is an array [rows / 32][columns / kColumns] of its Records, each in the order in which a
 // warp's lanes load it, so every load is contiguous and what it brings needs no shuffling. An encoding has:
 //
-//   kSlabs, Record     the slabs (mma.cuh) in a record, and its bytes
-//   load<Mma>(record)  brings this lane's units into the object, which lives in registers
-//   decode(unit, piece)  8 FP16 weights; unit 4 s + u is the lane's unit u of slab s
-//   pack<Mma>(record, source)  writes this lane's part of a record from the file's blocks
+//   kSlabs, Record                 the slabs (mma.cuh) in a record, and its bytes
+//   load<Mma>(record, alphabet)    brings this lane's units into the object, which lives in registers
+//   decode(unit, piece, alphabet)  8 FP16 weights; unit 4 s + u is the lane's unit u of slab s
+//   pack<Mma>(record, source)      writes this lane's part of a record from the file's blocks; its loops are kept
+//                                  rolled, or they would take long to compile
+//
+// Those here each read one family of blocks. All other types share the ones in coded_encodings.cuh.
 #pragma once
 
-#include "common/error.hpp"
-#include "common/model/blocks.hpp"
 #include "kernels/cuda/mma.cuh"
+#include "kernels/cuda/packed_weights.hpp"
 
 namespace tandem::kernels::cuda {
 
@@ -20,6 +22,7 @@ struct RecordSource {
   const std::uint8_t* first_row;  ///< At the record's first column.
   int row_bytes;
   int rows;
+  bool extended;  ///< As in Alphabet.
 
   template <typename Mma>
   __device__ const std::uint8_t* row_of(int unit) const {
@@ -78,7 +81,9 @@ struct Codes {
   template <typename Code>
   __device__ static void pack(Stored& stored, Code code) {
     std::uint32_t words[4 * kVectors] = {};
+#pragma unroll 1
     for (int unit = 0; unit < kUnits; ++unit) {
+#pragma unroll 4
       for (int i = 0; i < kUnitColumns; ++i) {
         const std::uint32_t value = code(unit, i);
         const int side = i % 2 * 16;
@@ -126,14 +131,14 @@ struct AffineEncoding {
   uint4 row_scales;
 
   template <typename Mma>
-  __device__ __forceinline__ void load(const Record& record) {
+  __device__ __forceinline__ void load(const Record& record, const Alphabet&) {
     row_scales = Mma::load_row_words(record.row_scales);
 #pragma unroll
     for (int i = 0; i < 3; ++i) unit_scales[i] = __ldg(&record.unit_scales[i][lane_id()]);
     codes.load(record.codes);
   }
 
-  __device__ __forceinline__ uint4 decode(int unit, int piece) const {
+  __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet&) const {
     const half2 integers = __hsub2(as_half2(scale_bits(unit)), __float2half2_rn(1024));
     const half2 affine = __hmul2(integers, as_half2(word(row_scales, unit % kLaneUnits)));
     const auto pair = [&](int index) {
@@ -151,6 +156,7 @@ struct AffineEncoding {
       return kBits == 5 ? low | (block[16 + i] >> group & 1U) << 4U : low;
     });
     std::uint32_t words[3] = {};
+#pragma unroll 1
     for (int unit = 0; unit < 2 * kLaneUnits; ++unit) {
       const std::uint8_t* block = source.row_of<Mma>(unit);
       const std::uint32_t both = stored_scale_and_min(block + 4, column_of<Mma>(unit) / kUnitColumns);
@@ -198,13 +204,13 @@ struct SixBitEncoding {
   uint4 row_scales;
 
   template <typename Mma>
-  __device__ __forceinline__ void load(const Record& record) {
+  __device__ __forceinline__ void load(const Record& record, const Alphabet&) {
     row_scales = Mma::load_row_words(record.row_scales);
     unit_scales = load_streaming(&record.unit_scales[lane_id()]);
     codes.load(record.codes);
   }
 
-  __device__ __forceinline__ uint4 decode(int unit, int piece) const {
+  __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet&) const {
     const half2 both = __hmul2(biased_bytes_to_half2(word(unit_scales, unit / 2), unit % 2),
                                as_half2(word(row_scales, unit % kLaneUnits)));
     const half2 scale = piece < 2 ? __low2half2(both) : __high2half2(both);
@@ -221,6 +227,7 @@ struct SixBitEncoding {
       return low | (block[128 + column / 128 * 32 + i] >> (column / 32 % 4 * 2) & 3U) << 4U;
     });
     auto* scales = reinterpret_cast<std::uint16_t*>(&record.unit_scales[lane_id()]);
+#pragma unroll 1
     for (int unit = 0; unit < 2 * kLaneUnits; ++unit) {
       const std::uint8_t* block = source.row_of<Mma>(unit);
       scales[unit] = read_u16(block + 192 + column_of<Mma>(unit) / 16) ^ 0x8080U;
@@ -243,13 +250,13 @@ struct EightBitEncoding {
   uint2 scales;
 
   template <typename Mma>
-  __device__ __forceinline__ void load(const Record& record) {
+  __device__ __forceinline__ void load(const Record& record, const Alphabet&) {
     scales = __ldg(&record.scales[lane_id()]);
 #pragma unroll
     for (int i = 0; i < 2 * kLaneUnits; ++i) codes[i] = load_streaming(&record.codes[i][lane_id()]);
   }
 
-  __device__ __forceinline__ uint4 decode(int unit, int piece) const {
+  __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet&) const {
     const half2 both = as_half2(unit < 2 ? scales.x : scales.y);
     const uint4& bytes = codes[2 * unit + piece / 2];
     return scale_biased_bytes(word(bytes, piece % 2 * 2), word(bytes, piece % 2 * 2 + 1),
@@ -258,6 +265,7 @@ struct EightBitEncoding {
 
   template <typename Mma>
   __device__ static void pack(Record& record, const RecordSource& source) {
+#pragma unroll 1
     for (int unit = 0; unit < kLaneUnits; ++unit) {
       const std::uint8_t* block = source.row_of<Mma>(unit) + column_of<Mma>(unit) / kUnitColumns * kBlockBytes;
       reinterpret_cast<std::uint16_t*>(&record.scales[lane_id()])[unit] = read_u16(block);
@@ -280,15 +288,18 @@ struct HalfEncoding {
   uint4 pieces[kPieces];
 
   template <typename Mma>
-  __device__ __forceinline__ void load(const Record& record) {
+  __device__ __forceinline__ void load(const Record& record, const Alphabet&) {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) pieces[i] = load_streaming(&record.pieces[i][lane_id()]);
   }
 
-  __device__ __forceinline__ uint4 decode(int unit, int piece) const { return pieces[unit * kUnitPieces + piece]; }
+  __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet&) const {
+    return pieces[unit * kUnitPieces + piece];
+  }
 
   template <typename Mma>
   __device__ static void pack(Record& record, const RecordSource& source) {
+#pragma unroll 1
     for (int piece = 0; piece < kPieces; ++piece) {
       const int unit = piece / kUnitPieces;
       const int first = column_of<Mma>(unit) + piece % kUnitPieces * kPieceColumns;
@@ -311,33 +322,14 @@ struct HalfEncoding {
 template <typename Encoding>
 inline constexpr int kRecordColumns = Encoding::kSlabs * kSlabColumns;
 
-/// Calls `visit` with a value of the encoding that holds `type`.
-template <typename Visitor>
-auto with_encoding(BlockType type, Visitor visit) {
-  switch (type) {
-    case BlockType::kQ4_K:
-      return visit(AffineEncoding<4>{});
-    case BlockType::kQ5_K:
-      return visit(AffineEncoding<5>{});
-    case BlockType::kQ6_K:
-      return visit(SixBitEncoding{});
-    case BlockType::kQ8_0:
-      return visit(EightBitEncoding{});
-    case BlockType::kF32:
-    case BlockType::kF16:
-    case BlockType::kBF16:
-      break;
-    default:
-      throw Error("the GPU cannot read " + std::string(block_info(type).name) + " weights");
-  }
-  return visit(HalfEncoding{});
+/// Rows past the end repeat the last.
+__device__ __forceinline__ float row_scale(const Segment& segment, int row) {
+  return segment.row_scales != nullptr ? __ldg(segment.row_scales + min(row, segment.rows - 1)) : 1.0F;
 }
 
-/// Calls `visit` with values of the context's primitive and of the encoding that holds `type`.
-template <typename Visitor>
-void with_kernel_types(const Context& context, BlockType type, Visitor visit) {
-  with_primitive(context.primitive,
-                 [&](auto mma) { with_encoding(type, [&](auto encoding) { visit(mma, encoding); }); });
+template <typename Encoding>
+__device__ __forceinline__ typename Encoding::Record& record_at(std::byte* records, std::size_t index, int bytes) {
+  return *reinterpret_cast<typename Encoding::Record*>(records + index * bytes);
 }
 
 }  // namespace tandem::kernels::cuda

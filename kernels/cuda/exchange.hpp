@@ -12,6 +12,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/runtime.hpp"
+#include "kernels/norm.hpp"
 
 namespace tandem::kernels::cuda {
 

@@ -1,18 +1,15 @@
 // The launchers behind the CUDA backend's ops. Each queues its kernels on the context's stream.
 #pragma once
 
-#include "kernels/cuda/packed_weights.hpp"
+#include "kernels/attention.hpp"
 #include "kernels/cuda/runtime.hpp"
+#include "kernels/gdn.hpp"
+#include "kernels/linear.hpp"
+#include "kernels/norm.hpp"
+#include "kernels/page_ranking.hpp"
+#include "kernels/sampling.hpp"
 
 namespace tandem::kernels::cuda {
-
-/// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS.
-inline constexpr int kMaxStreamedRows = 3 * kMaxRoundRows;
-
-/// Products of up to kMaxStreamedRows rows, which stream the packed weights into the tensor cores.
-Partials stream_linear(const Context& context, const Linear& op);
-/// For interleaved weights.
-void stream_gated_linear(const Context& context, const GatedLinear& op);
 
 /// Finishes a gated product from its gate and up columns.
 void swiglu(const Context& context, const GatedLinear& op, const Partials& product);

@@ -1,4 +1,5 @@
-// What every launcher needs from the CUDA runtime.
+// What every launcher needs from the CUDA runtime. It leaves out the ops' contracts, so that a change to one does not
+// recompile every kernel.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,7 +7,7 @@
 #include <cstddef>
 #include <source_location>
 
-#include "kernels/backend.hpp"
+#include "common/limits.hpp"
 #include "kernels/cuda/devices.hpp"
 
 namespace tandem::kernels::cuda {

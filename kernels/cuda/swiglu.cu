@@ -1,5 +1,6 @@
 #include "kernels/cuda/device_math.cuh"
 #include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/packed_weights.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {

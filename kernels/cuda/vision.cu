@@ -85,7 +85,9 @@ class CudaVisionOps final : public VisionOps {
   void cut_patches(const CutPatches& op) override {
     launch(context_, cut_patches_kernel, grid_over(op.run.count, kPatchValues), op);
   }
-  void multiply(const DenseProduct& op) override { cublas_.multiply(op); }
+  void multiply(const DenseProduct& op) override {
+    cublas_.multiply({op.matrix, op.outputs, op.columns, op.x, op.rows, op.out, op.outputs});
+  }
   void add_positions(const AddPositions& op) override {
     launch(context_, add_positions_kernel, grid_over(op.run.count, op.width), op);
   }

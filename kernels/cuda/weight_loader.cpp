@@ -1,9 +1,11 @@
 #include "kernels/cuda/weight_loader.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <thread>
 #include <vector>
+
+#include "common/model/codes.hpp"
+#include "kernels/cuda/products.hpp"
+#include "kernels/cuda/staged_rows.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -11,20 +13,48 @@ namespace {
 constexpr std::size_t kAlignment = 256;
 constexpr int kBatchRowMultiple = 32;  // Records hold this many rows.
 
-std::vector<Segment> segments_of(const WeightSource& source) {
-  std::vector<Segment> segments;
-  int index = 0;
-  for (const SourceRow& row : source.rows) {
-    if (segments.empty() || segments.back().type != row.type)
-      segments.push_back({row.type, index, 0, source.columns()});
-    ++segments.back().rows;
-    ++index;
+/// Says where each part of a matrix lies from `base` on. With a null one, it only counts their bytes.
+class Layout {
+ public:
+  Layout(const WeightSource& source, std::byte* base) : base_(base) {
+    const int columns = source.columns();
+    for (int index = 0; const SourceRow& row : source.rows) {
+      if (segments.empty() || segments.back().type != row.type || segments.back().input != row.input) {
+        segments.push_back(make_segment(row, index, columns));
+      }
+      ++segments.back().rows;
+      ++index;
+    }
+    const bool scaled = std::ranges::any_of(source.rows, [](const SourceRow& row) { return row.scale != 1; });
+    for (Segment& segment : segments) {
+      segment.records = take<std::byte>(segment.packed_bytes(segment.rows));
+      segment.row_scales = take<float>(scaled || coding_of(segment.type) ? segment.rows : 0);
+    }
+    for (const InputMap& input : source.inputs) {
+      inputs.push_back({take<int>(input.columns.size()), take<float>(input.factors.size()), input.hadamard_size});
+    }
   }
-  return segments;
-}
 
-std::size_t aligned_bytes(const Segment& segment) {
-  return round_up(packed_bytes(segment.type, segment.rows, segment.columns), kAlignment);
+  std::vector<Segment> segments;
+  std::vector<DeviceInputMap> inputs;
+  std::size_t bytes = 0;
+
+ private:
+  template <typename T>
+  T* take(std::size_t count) {
+    const std::size_t offset = bytes;
+    bytes += round_up(count * sizeof(T), kAlignment);
+    return base_ != nullptr && count > 0 ? reinterpret_cast<T*>(base_ + offset) : nullptr;
+  }
+
+  std::byte* base_;
+};
+
+/// The runtime has read pageable memory by the time it returns.
+template <typename T>
+void upload(const Context& context, T* to, const std::vector<T>& values) {
+  if (to == nullptr) return;
+  check(cudaMemcpyAsync(to, values.data(), std::span(values).size_bytes(), cudaMemcpyHostToDevice, context.stream));
 }
 
 std::vector<SourceRow> interleave_halves(const std::vector<SourceRow>& rows) {
@@ -33,40 +63,14 @@ std::vector<SourceRow> interleave_halves(const std::vector<SourceRow>& rows) {
   return result;
 }
 
-/// Page faults on the mapped file make one thread several times slower than the link to the GPU.
-void gather(std::span<const SourceRow> rows, std::span<const ColumnRun> runs, std::size_t row_bytes, std::byte* out) {
-  constexpr std::size_t kBytesPerThread = std::size_t{2} << 20U;
-  const std::size_t most = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
-  const std::size_t count = std::min(ceil_div(rows.size() * row_bytes, kBytesPerThread), most);
-  std::vector<std::jthread> threads;
-  for (std::size_t part = 0; part < count; ++part) {
-    threads.emplace_back([=] {
-      for (std::size_t i = rows.size() * part / count; i < rows.size() * (part + 1) / count; ++i) {
-        std::byte* to = out + i * row_bytes;
-        for (const ColumnRun& run : runs) {
-          const std::size_t bytes = stored_bytes(rows[i].type, run.count);
-          std::memcpy(to, rows[i].data + stored_bytes(rows[i].type, run.first), bytes);
-          to += bytes;
-        }
-      }
-    });
-  }
-}
-
 }  // namespace
 
 WeightLoader::WeightLoader(const Context& context) : context_(context) {}
 
-std::size_t WeightLoader::weight_bytes(const WeightSource& source) {
-  std::size_t bytes = 0;
-  for (const Segment& segment : segments_of(source)) bytes += aligned_bytes(segment);
-  return bytes;
-}
+std::size_t WeightLoader::weight_bytes(const WeightSource& source) { return Layout(source, nullptr).bytes; }
 
 std::size_t WeightLoader::scratch_bytes(const WeightSource& source) {
-  if (source.role == WeightRole::kTable) return kStagingBytes;
-  return std::max(kStagingBytes,
-                  sizeof(Half) * product_stride(static_cast<int>(source.rows.size())) * source.columns());
+  return std::max(kStagingBytes, sizeof(Half) * product_scratch_halves(source));
 }
 
 void WeightLoader::reserve(std::size_t bytes) {
@@ -82,14 +86,17 @@ std::unique_ptr<Weights> WeightLoader::load(const WeightSource& source) {
     scratch_bytes_ = needed;
   }
   auto weights = std::make_unique<PackedWeights>(source);
-  weights->segments = segments_of(source);
+  const Layout layout(source, place(*weights, weight_bytes(source)));
+  weights->segments = layout.segments;
+  weights->inputs = layout.inputs;
   weights->interleaved = source.role == WeightRole::kGated && weights->segments.size() == 1;
   const std::vector<SourceRow> rows = weights->interleaved ? interleave_halves(source.rows) : source.rows;
-  std::byte* next = place(*weights, weight_bytes(source));
-  for (Segment& segment : weights->segments) {
-    segment.records = next;
-    next += aligned_bytes(segment);
+  for (const Segment& segment : weights->segments) {
     fill(segment, std::span(rows).subspan(segment.first_row, segment.rows), source.runs);
+  }
+  for (std::size_t i = 0; i < source.inputs.size(); ++i) {
+    upload(context_, layout.inputs[i].columns, source.inputs[i].columns);
+    upload(context_, layout.inputs[i].factors, source.inputs[i].factors);
   }
   return weights;
 }
@@ -102,21 +109,23 @@ std::byte* WeightLoader::place(PackedWeights& weights, std::size_t bytes) {
 }
 
 void WeightLoader::fill(const Segment& segment, std::span<const SourceRow> rows, std::span<const ColumnRun> runs) {
-  const std::size_t row_bytes = stored_bytes(segment.type, segment.columns);
+  const std::size_t row_bytes = staged_row_bytes(segment.type, segment.columns);
+  std::vector<float> scales(segment.rows);
   const int batch_rows = static_cast<int>(kStagingBytes / row_bytes) / kBatchRowMultiple * kBatchRowMultiple;
   for (int first = 0; first < segment.rows; first += batch_rows) {
     Segment batch = segment;
     batch.rows = std::min(batch_rows, segment.rows - first);
-    batch.records += packed_bytes(segment.type, first, segment.columns);
+    batch.records += segment.packed_bytes(first);
 
     Staging& staging = staging_[batches_++ % staging_.size()];
     staging.copied.wait();
-    gather(rows.subspan(first, batch.rows), runs, row_bytes, staging.memory.get());
+    stage_rows(rows.subspan(first, batch.rows), runs, staging.memory.get(), &scales[first]);
     check(cudaMemcpyAsync(scratch_.get(), staging.memory.get(), batch.rows * row_bytes, cudaMemcpyHostToDevice,
                           context_.stream));
     staging.copied.record(context_.stream);
-    pack(context_, batch, scratch_.get());
+    pack(context_, batch, scratch_.get(), row_bytes);
   }
+  upload(context_, segment.row_scales, scales);
 }
 
 }  // namespace tandem::kernels::cuda

@@ -21,7 +21,7 @@ class WeightLoader {
   void reserve(std::size_t bytes);
   [[nodiscard]] std::unique_ptr<Weights> load(const WeightSource& source);
 
-  /// Holds any loaded matrix but a table as FP16. While loading, it holds the file's blocks on their way to be packed.
+  /// For the products with any loaded matrix. While loading, it holds rows on their way to be packed.
   [[nodiscard]] Half* scratch() const { return reinterpret_cast<Half*>(scratch_.get()); }
 
  private:

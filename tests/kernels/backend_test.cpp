@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/error.hpp"
+#include "common/model/gpu_bytes.hpp"
 #include "tests/kernels/support/device.hpp"
 #include "tests/kernels/support/weights.hpp"
 
@@ -43,6 +44,14 @@ TEST_CASE("backend: weights stay near their stored size") {
   for (const BlockType type : {BlockType::kQ8_0, BlockType::kQ4_K, BlockType::kQ5_K, BlockType::kQ6_K}) {
     const std::size_t bytes = backend().weight_bytes(random_weights({{{type, 256}}, {{1024, 1024}}}));
     CHECK(double(bytes) / double(256 * stored_bytes(type, 1024)) == doctest::Approx(1).epsilon(0.25).scale(0));
+  }
+}
+
+TEST_CASE("backend: weights take what is planned for them" * doctest::skip(!on_gpu())) {
+  for (const BlockType type : kBlockTypes) {
+    CAPTURE(static_cast<int>(type));
+    const std::size_t bytes = backend().weight_bytes(random_weights({{{type, 256}}, {{0, 4096}}}));
+    CHECK(bytes - gpu_bytes(type, 256 * 4096) <= 256 * sizeof(float));
   }
 }
 

@@ -1,0 +1,8 @@
+#include "kernels/cuda/linear_kernel.cuh"
+#include "kernels/cuda/table_encoding.cuh"
+
+namespace tandem::kernels::cuda {
+
+template void launch_encoded<GroupedEncoding<TableLevels>>(const Context&, const Product&, int);
+
+}  // namespace tandem::kernels::cuda

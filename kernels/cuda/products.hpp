@@ -1,0 +1,43 @@
+// The two routes of a product with packed weights.
+#pragma once
+
+#include <array>
+
+#include "kernels/cuda/cublas.hpp"
+#include "kernels/cuda/packed_weights.hpp"
+
+namespace tandem::kernels::cuda {
+
+/// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS.
+inline constexpr int kMaxStreamedRows = 3 * kMaxRoundRows;
+
+/// The FP16 values of `scratch` that products with a matrix need.
+std::size_t product_scratch_halves(const WeightSource& source);
+
+class Products {
+ public:
+  Products(const Context& context, Cublas& cublas);
+  Products(const Products&) = delete;
+  Products& operator=(const Products&) = delete;
+  ~Products();
+
+  /// For up to kMaxStreamedRows rows: streams the packed weights into the tensor cores. With a `gated_out`, the weights
+  /// must be interleaved, and SwiGLU goes there instead of the result.
+  Partials streamed(const Linear& op, Half* scratch, HalfRows gated_out = {});
+  /// For more rows: expands the weights into `scratch`, for cuBLAS.
+  Partials expanded(const Linear& op, Half* scratch);
+
+ private:
+  /// A matrix's segments are cut to fill the GPU together, so they must run side by side.
+  struct SideStream {
+    cudaStream_t stream = nullptr;
+    Event done;
+  };
+
+  const Context& context_;
+  Cublas& cublas_;
+  Event forked_;
+  std::array<SideStream, 3> sides_;
+};
+
+}  // namespace tandem::kernels::cuda

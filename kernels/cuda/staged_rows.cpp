@@ -1,0 +1,77 @@
+#include "kernels/cuda/staged_rows.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "common/model/codes.hpp"
+#include "common/parallel.hpp"
+#include "kernels/cuda/packed_weights.hpp"
+
+namespace tandem::kernels::cuda {
+namespace {
+
+constexpr std::size_t kSlabGroups = sizeof(CodedSlab::codes) / kCodeGroupValues;
+
+/// The factor that brings a row's largest scale or offset as high as its encoding can take without overflow, so that
+/// the smallest keep all their bits in FP16. A power of two changes none of those bits. For FP8 it is the quotient
+/// itself, because there one FP32 scale often serves the whole row.
+float gain_for(std::span<const CodeGroup> groups, CodeKind kind) {
+  float largest = 0;
+  for (const CodeGroup& group : groups) largest = std::max({largest, std::abs(group.scale), std::abs(group.offset)});
+  if (largest < 0x1p-100F || largest > 0x1p100F) return 1;
+  if (kind == CodeKind::kE4M3) return 128 / largest;
+  return std::ldexp(1.0F, (kind == CodeKind::kE2M1 ? 15 : 7) - std::ilogb(largest));
+}
+
+/// Returns what the decoded weights must be multiplied by.
+float write_slabs(std::span<const CodeGroup> groups, CodeKind kind, CodedSlab* out) {
+  const float gain = gain_for(groups, kind);
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    CodedSlab& slab = out[g / kSlabGroups];
+    std::memcpy(slab.codes + g % kSlabGroups * kCodeGroupValues, groups[g].codes.data(), kCodeGroupValues);
+    slab.scales[g % kSlabGroups] = to_half(groups[g].scale * gain);
+    slab.offsets[g % kSlabGroups] = to_half(groups[g].offset * gain);
+  }
+  // Small floats are decoded by moving their bits, which leaves FP16's larger exponent bias on them.
+  return (kind == CodeKind::kE2M1 ? 0x1p14F : kind == CodeKind::kE4M3 ? 0x1p8F : 1) / gain;
+}
+
+}  // namespace
+
+std::size_t staged_row_bytes(BlockType type, int columns) {
+  return coding_of(type) ? columns / sizeof(CodedSlab::codes) * sizeof(CodedSlab) : stored_bytes(type, columns);
+}
+
+void stage_rows(std::span<const SourceRow> rows, std::span<const ColumnRun> runs, std::byte* out, float* scales) {
+  const BlockType type = rows.front().type;
+  const std::optional<Coding> coding = coding_of(type);
+  int columns = 0;
+  for (const ColumnRun& run : runs) columns += run.count;
+  const std::size_t row_bytes = staged_row_bytes(type, columns);
+
+  // Page faults on the mapped file make one thread several times slower than the link to the GPU.
+  constexpr std::size_t kBytesPerThread = std::size_t{2} << 20U;
+  const std::size_t threads =
+      std::min<std::size_t>(ceil_div(rows.size() * row_bytes, kBytesPerThread), coding ? 16 : 8);
+  for_each_range(rows.size(), threads, [&](std::size_t begin, std::size_t end) {
+    std::vector<CodeGroup> groups(coding ? columns / kCodeGroupValues : 0);
+    for (std::size_t i = begin; i < end; ++i) {
+      std::byte* to = out + i * row_bytes;
+      std::size_t done = 0;
+      for (const ColumnRun& run : runs) {
+        const std::byte* from = rows[i].data + stored_bytes(type, run.first);
+        if (coding) {
+          unpack_blocks(type, from, std::span(groups).subspan(done / kCodeGroupValues, run.count / kCodeGroupValues));
+        } else {
+          std::memcpy(to + stored_bytes(type, done), from, stored_bytes(type, run.count));
+        }
+        done += run.count;
+      }
+      scales[i] = rows[i].scale * (coding ? write_slabs(groups, coding->kind, reinterpret_cast<CodedSlab*>(to)) : 1);
+    }
+  });
+}
+
+}  // namespace tandem::kernels::cuda

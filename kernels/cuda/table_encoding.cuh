@@ -1,0 +1,44 @@
+// The encoding of the IQ types and Q3_K.
+#pragma once
+
+#include "kernels/cuda/coded_encodings.cuh"
+
+namespace tandem::kernels::cuda {
+
+/// Indices into the alphabet's table. A word holds a piece, in order.
+struct TableLevels {
+  static constexpr bool kShortGroups = true;
+  static constexpr bool kOffsets = false;
+  using Stored = uint4[8][kWarpSize];
+
+  uint4 vectors[8];
+
+  __device__ __forceinline__ void load(const Stored& stored) { load_vectors(vectors, stored); }
+
+  __device__ __forceinline__ half2 level(int unit, int piece, int pair, const Alphabet& alphabet) const {
+    const std::uint32_t indices = word(vectors[unit], piece) >> (pair / 2 * 16);
+    const std::uint32_t negative = look_up(alphabet.magnitudes[0], alphabet.magnitudes[1], indices);
+    const std::uint32_t positive = look_up(alphabet.magnitudes[2], alphabet.magnitudes[3], indices ^ 0x8888U);
+    return biased_bytes_to_half2(0x80808080U + positive - negative, pair % 2);
+  }
+
+  template <typename Code>
+  __device__ static void pack(Stored& stored, Code code) {
+    store_words(stored, [&](int index) {
+      std::uint32_t bits = 0;
+      for (int i = 0; i < kPieceColumns; ++i) bits |= code(index / 4, index % 4 * kPieceColumns + i) << (4 * i);
+      return bits;
+    });
+  }
+
+ private:
+  /// For each of four nibbles, that byte of eight. From 8 on, prmt gives a byte's sign instead, and so here 0.
+  __device__ __forceinline__ static std::uint32_t look_up(std::uint32_t low, std::uint32_t high,
+                                                          std::uint32_t nibbles) {
+    std::uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
+    return bytes;
+  }
+};
+
+}  // namespace tandem::kernels::cuda
