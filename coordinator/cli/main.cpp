@@ -1,6 +1,7 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 
@@ -12,6 +13,8 @@ int main(int argc, char** argv) {
   try {
     set_up_logging("tandem");
     std::signal(SIGPIPE, SIG_IGN);  // A reader of the log that goes away must not end the server.
+    // The archive's ncurses knows only the folder that it was built for, which the empty entry stands for.
+    ::setenv("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:", 0);
     const auto parsed = cli::parse_command_line(cli::all_commands(), {argv, static_cast<std::size_t>(argc)});
     if (const auto* early = std::get_if<cli::EarlyExit>(&parsed)) {
       (early->code == 0 ? std::cout : std::cerr) << early->text;

@@ -1,5 +1,5 @@
 # Runs during an install, and copies shared libraries into it. `patchelf` and `toolchain` come from Install.cmake.
-cmake_policy(VERSION 3.25)
+cmake_policy(VERSION 3.25...4.4)
 
 set(install_root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
 
