@@ -18,7 +18,8 @@ int nearest(float value, float most) { return static_cast<int>(std::min(most, st
 
 float inverse(float step) { return step != 0 ? 1 / step : 0; }
 
-/// 256 values in groups that each get a scale. Each group is a lane, so that sums over a group vectorize.
+/// 256 values in groups that each get a scale. Each group is a lane, so that sums over a group vectorize; `unroll 1`
+/// keeps the short loops over the lanes whole for that.
 template <int kCount>
 struct Groups {
   static constexpr int kSize = kQuantizeMultiple / kCount;
@@ -26,6 +27,7 @@ struct Groups {
 
   explicit Groups(const float* block) {
     for (int i = 0; i < kSize; ++i) {
+#pragma GCC unroll 1
       for (int group = 0; group < kCount; ++group) {
         const float value = values[i][group] = block[group * kSize + i];
         low[group] = std::min(low[group], value);
@@ -35,10 +37,11 @@ struct Groups {
   }
 
   /// Rounds each value to the nearest `step` * code - `offset`.
-  void assign(const Lanes& step, const Lanes& offset, float most) {
+  void assign(const Lanes& step, Lanes offset, float most) {
     Lanes per_step;
     std::ranges::transform(step, per_step.begin(), inverse);
     for (int i = 0; i < kSize; ++i) {
+#pragma GCC unroll 1
       for (int group = 0; group < kCount; ++group) {
         codes[i][group] = nearest((values[i][group] + offset[group]) * per_step[group], most);
       }
@@ -52,6 +55,7 @@ struct Groups {
     Lanes squares{};
     Lanes products{};
     for (int i = 0; i < kSize; ++i) {
+#pragma GCC unroll 1
       for (int group = 0; group < kCount; ++group) {
         const auto code = static_cast<float>(codes[i][group]);
         code_sum[group] += code;
