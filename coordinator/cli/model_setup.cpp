@@ -1,7 +1,10 @@
 #include "coordinator/cli/model_setup.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
+#include "common/model/inventory.hpp"
 #include "common/yarn.hpp"
 #include "coordinator/hub/resolve.hpp"
 
@@ -35,6 +38,10 @@ void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, con
   cluster.model.draft_vocabulary = speculation.draft_vocabulary;
   cluster.model.speculative = speculation.any();
   cluster.model_name = file.name();
+  if (const int bits = cluster.model.quantize_bits;
+      bits != 0 && std::ranges::none_of(count_types(file, bits, speculation.mtp()), &TypeUse::is_requantized)) {
+    spdlog::warn("--quantize has no effect: the model's matrices are quantized already");
+  }
   cluster.model_max_context = yarn_positions(file.config().max_positions, cluster.model.yarn_factor);
 }
 

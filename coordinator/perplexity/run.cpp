@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <limits>
 #include <system_error>
@@ -60,7 +59,7 @@ class Reader {
   template <typename Word>
   Word word() {
     Word value;
-    std::memcpy(&value, take(sizeof(Word)).data(), sizeof(Word));
+    take(sizeof(Word)).copy(reinterpret_cast<char*>(&value), sizeof(Word));
     return value;
   }
 

@@ -278,7 +278,8 @@ def save_ninfer(checkpoint: Checkpoint, path: Path, recipe: Recipe) -> Tensors:
     places = {name: _places(name, tensor, checkpoint.config) for name, tensor in tensors.items()}
     parameters = {part: tensors[name].flatten()[indices] for name in tensors for part, indices in places[name].items()}
 
-    container, rounded = Container(recipe.version), {}
+    container = Container(recipe.version)
+    rounded: Tensors = {}
     files = [*checkpoint.folder.glob("tokenizer*"), *checkpoint.folder.glob("*.jinja")]
     resources = {
         file.name: container.add(f"frontend/{file.name}", file.read_bytes(), kind="resource") for file in files

@@ -50,7 +50,8 @@ def scoring(checkpoint, text):
 @pytest.mark.parametrize(("window", "stride"), [(64, 64), (80, 50)])
 def test_perplexity_is_that_of_transformers(checkpoint, text, scoring, window, stride):
     ids = tokenizers.Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json")).encode(text.read_text()).ids
-    model, scores = checkpoint.model(), {}
+    model = checkpoint.model()
+    scores: dict[int, torch.Tensor] = {}
     for start in range(0, len(ids) - 1, stride):
         rows = logprobs(model, ids[start : start + window])
         scores = {at: row[ids[at]] for at, row in enumerate(rows, start + 1) if at < len(ids)} | scores
@@ -88,8 +89,8 @@ def test_another_text_or_window_is_not_compared(checkpoint, scoring, saved, tmp_
 def test_inspect_describes_the_model_and_plans_as_serve_does(checkpoint, tmp_path):
     path = tmp_path / "model.ninfer"
     save_ninfer(checkpoint, path, RECIPES["v3-groupwise-in-parts"])
-    result = run("inspect", path, "--max-context", 1024)
-    assert result.returncode == 0, result.stderr
+    result = run("inspect", path, "--max-context", 1024, "--quantize", 4)
+    assert "--quantize has no effect" in result.stderr
     for line in [
         "Layers +4: 2 Gated DeltaNet, 2 attention",
         "Gated DeltaNet +4 key and 12 value heads",
