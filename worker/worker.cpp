@@ -10,6 +10,7 @@
 #include "common/error.hpp"
 #include "common/model/quantized_model.hpp"
 #include "common/model/synthetic_model.hpp"
+#include "common/yarn.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "proto/encoding.hpp"
 #include "worker/cache/fingerprint.hpp"
@@ -20,6 +21,8 @@
 
 namespace tandem::worker {
 namespace {
+
+constexpr int kMostVisionCells = 1 << 16;  ///< Beyond what the coordinator asks for, and short of any overflow.
 
 Capacity capacity_for(const proto::Measure& settings, int chunk, int slots, int pages) {
   const auto* kv_name = std::ranges::find(kernels::kKvTypeNames, settings.kv_dtype);
@@ -65,6 +68,9 @@ Worker::~Worker() = default;
 
 proto::Footprint Worker::measure(const proto::Measure& command) {
   require(runner_ == nullptr, "a model is measured before it is loaded");
+  require(command.yarn_factor >= 1 && command.yarn_factor <= kMaxYarnFactor && command.vision_cells >= 0 &&
+              command.vision_cells <= kMostVisionCells && command.vocab_size >= 1,
+          "a model's settings must be in range");
   kernels::Backend& backend = device_.backend();
   settings_ = command;
   std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
@@ -107,7 +113,7 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   require(loader_ != nullptr && runner_ == nullptr, "a model is loaded once, after it is measured");
   const ShardShape& shape = loader_->shape();
   require(command.slots >= 1 && command.slots <= kMaxSlots && command.pages >= 1 && command.prefill_chunk >= 1 &&
-              command.prefill_chunk <= shape.model.max_positions && command.host_pages >= 0 &&
+              command.prefill_chunk < shape.model.max_positions + kPageTokens && command.host_pages >= 0 &&
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
   // Connecting first shows a bad link before the long wait for the weights.

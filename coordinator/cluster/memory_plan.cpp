@@ -132,7 +132,8 @@ std::string advise(const MemoryOptions& options, const Budget& budget, Shape lea
 
 Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cpu, const Budget& budget) {
   const int default_chunk = std::min(on_cpu ? kCpuChunk : kGpuChunk, round_up(longest_context, kPageTokens));
-  const Shape start{options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
+  const Shape start{std::min(options.prefill_chunk.value_or(default_chunk), round_up(longest_context, kPageTokens)),
+                    options.slots.value_or(kMaxSlots)};
   const std::vector<Shape> shapes = shapes_from(start, !options.prefill_chunk, !options.slots);
 
   const std::optional<int> demanded = options.kv_capacity || options.kvmem ? options.kv_capacity : options.max_context;

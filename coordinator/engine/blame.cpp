@@ -37,7 +37,12 @@ void Blame::start_step(const cluster::CommandBody& command, const std::list<Sequ
   }
   involved_.clear();
   for (const Sequence& sequence : running) {
-    if (uses_slot(command, sequence.open.slot)) involved_.push_back(sequence.id);
+    if (!uses_slot(command, sequence.open.slot)) continue;
+    involved_.push_back(sequence.id);
+    if (std::holds_alternative<proto::Repage>(command) || std::holds_alternative<proto::Checkpoint>(command)) {
+      step_.begin = sequence.committed;
+      step_.end = sequence.committed + 1;
+    }
   }
 }
 

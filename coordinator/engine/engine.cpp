@@ -37,14 +37,15 @@ class FaultCount {
 
   [[nodiscard]] int in_a_row() const { return faults_; }
   void add() {
-    if (rounds_ >= kHealthyRounds || Clock::now() - ready_at_ > kHealthyTime) faults_ = 0;
+    if (rounds_ >= kHealthyRounds || answered_at_ - ready_at_ > kHealthyTime) faults_ = 0;
     ++faults_;
     rounds_ = 0;
-    ready_at_ = Clock::time_point::max();
+    ready_at_ = answered_at_;
   }
   /// For the fault that exposed its culprit.
   void excuse() { --faults_; }
-  void note_ready() { ready_at_ = Clock::now(); }
+  void note_ready() { ready_at_ = answered_at_ = Clock::now(); }
+  void note_answer() { answered_at_ = Clock::now(); }
   void note_round() { rounds_ = std::min(rounds_ + 1, kHealthyRounds); }
   void note_finish() { faults_ = 0; }
 
@@ -55,6 +56,7 @@ class FaultCount {
   int faults_ = 0;
   int rounds_ = 0;
   Clock::time_point ready_at_ = Clock::now();
+  Clock::time_point answered_at_ = ready_at_;  ///< The wait for a worker that hangs is no healthy time.
 };
 
 struct Stopped {};
@@ -249,6 +251,10 @@ class Engine::Loop {
     }
     if (inbox.save_cache) {
       saving_cache_ = true;
+      for (const auto& [id, client] : clients_) {
+        scheduler_.cancel(id);
+        undelivered_.push_back({id, Failure{kShuttingDown}});
+      }
       scheduler_.cache().save_everything();
     }
     return !inbox.stop;
@@ -266,6 +272,7 @@ class Engine::Loop {
   }
 
   void finish_step(proto::StepResult result) {
+    faults_.note_answer();
     if (std::exchange(step_, Step::kNone) == Step::kPing) return;
     const std::chrono::duration<double, std::milli> took = Clock::now() - step_start_;
     undelivered_ = scheduler_.finish_step(std::move(result), took.count());

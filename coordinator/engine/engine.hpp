@@ -41,7 +41,8 @@ class Engine {
   [[nodiscard]] Activity activity() const;
   /// Refuses new requests from now on, and waits at most `patience` for the open ones. Returns whether none is left.
   bool drain(std::chrono::milliseconds patience);
-  /// Writes what the cache folder lacks, and waits at most `patience` for that. Returns whether it is done.
+  /// Fails the open requests, writes what the cache folder lacks, and waits at most `patience` for that. Returns
+  /// whether it is done.
   bool save_cache(std::chrono::milliseconds patience);
 
  private:

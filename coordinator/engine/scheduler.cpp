@@ -153,8 +153,9 @@ std::vector<Sequence*> Scheduler::decoding() {
 
 std::optional<cluster::CommandBody> Scheduler::admit() {
   if (running() == plan_.slots) return std::nullopt;
+  const bool window_is_taken = std::ranges::any_of(running_, [&](const Sequence& each) { return outgrows_pool(each); });
   for (auto place = waiting_.begin(); place != waiting_.end(); ++place) {
-    if (follows_leader(*place)) continue;
+    if (follows_leader(*place) || (window_is_taken && outgrows_pool(*place))) continue;
     const bool may_resume = place->uses_cache && !place->is_swapped();
     PrefixCache::Hit hit = may_resume ? cache_.find(place->transcript.keys()) : PrefixCache::Hit{};
     int archived = outgrows_pool(*place) && !place->is_swapped() ? window_.find(*place) : 0;

@@ -20,8 +20,8 @@ struct Delivery {
 };
 
 /// Sequences get slots in order of arrival, and lose them in the reverse order. The oldest therefore always runs, and
-/// since one whole context or window fits in the pages, none starves. Only one that waits for another's checkpoint is
-/// passed, and a windowed one, which never grows, is never swapped out.
+/// since one whole context or window fits in the pages, none starves. Only one that waits for another's checkpoint or
+/// window is passed, and a windowed one, which never grows, is never swapped out.
 class Scheduler {
  public:
   /// The vocabulary must outlive the scheduler. PrefixCache explains `first_checkpoint`.

@@ -16,9 +16,7 @@ Sequence::Sequence(RequestId request_id, Request request, int max_context, const
   start_over();
 }
 
-int Sequence::pages_needed() const {
-  return std::max(pages_sent, pages_for(transcript.length() + std::min(transcript.room(), 1)));
-}
+int Sequence::pages_needed() const { return std::max(pages_sent, pages_for(least_tokens())); }
 
 proto::Open Sequence::open_command() const {
   proto::Open command = open;

@@ -1,6 +1,7 @@
 // A request as the scheduler knows it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -33,7 +34,7 @@ struct Standing {
 /// A step that was under way when the workers failed.
 struct Incident {
   std::size_t command = 0;  ///< Its index in the variant.
-  int begin = 0;            ///< The tokens of a Prefill; for other commands, 0 to 1.
+  int begin = 0;            ///< Where in its sequence it was; 0 to 1 for commands that come anywhere.
   int end = 1;
 };
 
@@ -58,7 +59,8 @@ struct Sequence : Standing {
   [[nodiscard]] bool owes_checkpoint() const {
     return closing || (!checkpoints.empty() && checkpoints.front() == prefilled);
   }
-  /// The pages that the rest of its prompt, or else a round without drafts, cannot do without.
+  /// What the rest of its prompt, or else a round without drafts, cannot do without.
+  [[nodiscard]] int least_tokens() const { return transcript.length() + std::min(transcript.room(), 1); }
   [[nodiscard]] int pages_needed() const;
   /// The tokens that a checkpoint would hold now. A reply's last token is left out even if it was a draft, so that
   /// drafts do not change where the next turn resumes.

@@ -59,7 +59,7 @@ void Window::start(Sequence& sequence) {
   sequence.transcript.note_window(0);
   view_.clear();
   retrieved_.clear();
-  fixed_pages_ = fixed_pages(sequence.transcript.tokens(), *vocabulary_);
+  fixed_pages_ = fixed_pages(sequence.transcript.tokens().first(sequence.transcript.prompt_length()), *vocabulary_);
   sequence.prefilled = sequence.committed = sequence.last_checkpoint = archive_.last_mark().length;
   question_ = question_start(sequence);
   resume(sequence, sequence.prefilled + 1);
@@ -91,7 +91,7 @@ int Window::retrieval_budget() const {
 int Window::prepare_chunk(Sequence& sequence) {
   if (sequence.prefilled >= sequence.last_checkpoint + kMarkInterval) mark(sequence);
   const int end = std::min(sequence.prefilled + plan_.chunk, question_ > 0 ? question_ : sequence.to_read);
-  slide(sequence, end + 1);
+  slide(sequence, std::min(end + 1, sequence.least_tokens()));
   return end;
 }
 
@@ -100,10 +100,10 @@ std::optional<proto::Prefill> Window::start_probe(Sequence& sequence) {
   question_ = 0;
   if (sequence.last_checkpoint < sequence.prefilled) mark(sequence);
   // The pages that stay in view whatever is chosen need no rating.
-  const int end = pages_for(sequence.to_read + 1) - (plan_.pages - fixed_pages_ - retrieval_budget());
+  const int end = pages_for(sequence.least_tokens()) - (plan_.pages - fixed_pages_ - retrieval_budget());
   if (retrieval_budget() == 0 || end <= fixed_pages_) return std::nullopt;
 
-  slide(sequence, sequence.to_read + 1);
+  slide(sequence, sequence.least_tokens());
   const std::span<const int> question = sequence.transcript.tokens().subspan(sequence.prefilled);
   return proto::Prefill{.slot = sequence.open.slot,
                         .position = sequence.prefilled,
@@ -120,7 +120,7 @@ void Window::finish_probe(Sequence& sequence, std::span<const float> ratings) {
   retrieved_ = choose_pages(by_wording, by_keys, retrieval_budget());
   for (int& page : retrieved_) page += fixed_pages_;
   sequence.transcript.note_window(static_cast<int>(retrieved_.size()) * kPageTokens);
-  resume(sequence, sequence.to_read + 1);
+  resume(sequence, sequence.least_tokens());
 }
 
 // ---- Pages ----

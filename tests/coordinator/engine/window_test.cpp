@@ -52,6 +52,29 @@ TEST_CASE("a reply may outgrow the pool, and an exact request reuses nothing tha
   CHECK(exact.cache.cached_tokens < 100);
 }
 
+TEST_CASE("a prompt may fill the context") {
+  cluster::MemoryPlan plan = windowed_plan();
+  plan.max_context = 20 * kPageTokens;
+  Simulation simulation(plan, {});
+  std::vector<int> history = Dice{std::mt19937(4)}.letters(plan.max_context);
+  CHECK(converse(simulation, history, 0).windowed);
+  for (const cluster::CommandBody& command : simulation.commands) {
+    const auto* repage = std::get_if<proto::Repage>(&command);
+    if (repage != nullptr) CHECK(repage->skipped_pages + repage->pages.size() <= 20);
+  }
+}
+
+TEST_CASE("a short request passes a long one that waits for the window") {
+  cluster::MemoryPlan plan = windowed_plan();
+  plan.pages = 20;
+  Simulation simulation(plan, {});
+  Dice dice{std::mt19937(5)};
+  for (const int tokens : {2000, 2000, 10}) simulation.add({.prompt = dice.letters(tokens), .max_tokens = 2});
+  while (simulation.finishes.empty()) simulation.step();
+  CHECK(simulation.finishes.contains(3));
+  simulation.run_to_the_end();
+}
+
 TEST_CASE("long and short requests mix, with cancellations, faults and the least host memory") {
   for (unsigned seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
