@@ -116,6 +116,7 @@ class Module {
     planes_ = {.name = {}, .rows = rows, .columns = columns};
     const Tensor& stored = use(*codes());
     if (columns % kCodeRun != 0) throw_damaged(stored.file.path(), "the rows of " + stored.name + " are not whole");
+    if (find("svdquant_lora_a") != nullptr) throw_unknown_type(stored.file.path(), stored.name, "SVDQuant");
     if (find("qweight") != nullptr) {
       read_transposed(stored, settings);
     } else {
@@ -217,7 +218,8 @@ class Module {
     }
     // ModelOpt's INT4 also has bytes, but scales of neither kind.
     const bool is_fp4 = planes_.scale_type == Number::kE8M0 || !planes_.row_scales.empty();
-    if (planes_.coding.kind == CodeKind::kE2M1 && !is_fp4) codes()->throw_unreadable_type();
+    if (planes_.coding.kind == CodeKind::kE2M1 && !is_fp4)
+      throw_unknown_type(scales.file.path(), codes()->name, "4-bit codes without a global scale");
   }
 
   void read_zero_points() {
