@@ -132,8 +132,7 @@ std::string advise(const MemoryOptions& options, const Budget& budget, Shape lea
 
 Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cpu, const Budget& budget) {
   const int default_chunk = std::min(on_cpu ? kCpuChunk : kGpuChunk, round_up(longest_context, kPageTokens));
-  const Shape start{std::min(options.prefill_chunk.value_or(default_chunk), round_up(longest_context, kPageTokens)),
-                    options.slots.value_or(kMaxSlots)};
+  const Shape start{options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
   const std::vector<Shape> shapes = shapes_from(start, !options.prefill_chunk, !options.slots);
 
   const std::optional<int> demanded = options.kv_capacity || options.kvmem ? options.kv_capacity : options.max_context;
@@ -151,6 +150,9 @@ void check_limits(const MemoryOptions& options, int model_max_context) {
     const bool can_stretch = *options.max_context <= kMaxYarnPositions;
     throw Error(fmt::format("the model has only {0} positions; give --max-context {0} or less{1}", model_max_context,
                             can_stretch ? ", or stretch them with --rope yarn --yarn-factor" : ""));
+  }
+  if (options.prefill_chunk > model_max_context) {
+    throw Error(fmt::format("the model has only {0} positions; give --prefill-chunk {0} or less", model_max_context));
   }
   if (options.kv_capacity && options.max_context > options.kv_capacity && !options.kvmem) {
     throw Error(
