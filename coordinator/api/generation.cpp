@@ -187,24 +187,6 @@ class Relay {
   std::optional<Texts> texts_;
 };
 
-/// Coding agents compact their history when they read these very words, and take both numbers from them.
-engine::Refusal overflow(std::size_t prompt_tokens, std::size_t window) {
-  const std::size_t most = prompt_tokens == window ? window - 1 : window;  // The reply needs a token too.
-  return {engine::Refusal::Reason::kContextTooLong,
-          fmt::format("prompt is too long: {} tokens > {} maximum (maximum context length is {} tokens)", prompt_tokens,
-                      most, window)};
-}
-
-engine::RequestId submit(const ServedModel& model, engine::Request request, engine::EventSink sink) {
-  const std::size_t prompt_tokens = request.prompt.size();
-  try {
-    return model.engine.submit(std::move(request), std::move(sink));
-  } catch (const engine::Refusal& refusal) {
-    if (refusal.reason() != engine::Refusal::Reason::kContextTooLong) throw;
-    throw overflow(prompt_tokens, model.cluster.memory.max_context);
-  }
-}
-
 }  // namespace
 
 void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
@@ -221,7 +203,7 @@ void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> fo
       request.prompt = job.batch[choice / each];
       request.sampling.seed += choice % each;
       if (job.constraints) request.constraint = job.constraints();
-      ids->push_back(submit(model, std::move(request), std::bind_front(&Relay::receive, relay, choice)));
+      ids->push_back(model.engine.submit(std::move(request), std::bind_front(&Relay::receive, relay, choice)));
     }
   } catch (const engine::Refusal&) {
     cancel_all();

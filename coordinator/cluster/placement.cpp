@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -66,15 +65,6 @@ Placement on_cards(int ranks, const std::vector<int>& named, const DeviceList& f
 }
 
 }  // namespace
-
-std::uint64_t Placement::free_device_bytes() const {
-  std::set<int> counted;
-  std::uint64_t bytes = 0;
-  for (const Device& device : devices) {
-    if (counted.insert(device.index).second) bytes += device.free_bytes;
-  }
-  return bytes;
-}
 
 std::filesystem::path default_worker_program() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "tandem-worker";

@@ -34,8 +34,6 @@ struct Placement {
   std::string notice;           ///< Why this is less than was asked for, or empty.
 
   [[nodiscard]] bool on_cpu() const { return devices.empty(); }
-  /// Free memory of the distinct cards together.
-  [[nodiscard]] std::uint64_t free_device_bytes() const;
 };
 
 /// `tandem-worker` in the folder of the running program.

@@ -19,10 +19,11 @@ void require(bool holds, const std::string& message) {
 void check_length(const Request& request, const Vocabulary& vocabulary, const cluster::MemoryPlan& plan) {
   const std::size_t length = request.prompt.size() + (request.max_tokens == 0 ? 0 : 1);
   if (std::cmp_greater(length, plan.max_context)) {
+    // Coding agents compact their history when they read these very words, and take both numbers from them.
+    const int most = std::cmp_equal(request.prompt.size(), plan.max_context) ? plan.max_context - 1 : plan.max_context;
     throw Refusal(Refusal::Reason::kContextTooLong,
-                  fmt::format("the prompt is too long: it has {} tokens, and the maximum context length is {} tokens "
-                              "with the reply; shorten it, or start the server with a larger --max-context",
-                              request.prompt.size(), plan.max_context));
+                  fmt::format("prompt is too long: {} tokens > {} maximum (maximum context length is {} tokens)",
+                              request.prompt.size(), most, plan.max_context));
   }
   require(std::cmp_less_equal(length, context_for(request.prompt, plan, vocabulary)),
           fmt::format("the system prompt and tools have about {} tokens, and --kvmem can keep only {} in view beside "

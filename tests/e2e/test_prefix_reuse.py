@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from random_model import ORDINARY_TOKENS, make_model, save_folder
-from server import serve
+from server import eventually, serve
 
 # Cutting a prompt elsewhere changes the rounding. A wrong page or state moves log-probabilities by 1 or more.
 ROUNDING = 0.06
@@ -46,13 +46,6 @@ def ask(server, prompt, length=20):
     return whole, warm["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def test_branching_conversations_cross_all_tiers(model, tmp_path):
     dice = random.Random(0)
     histories = [text(seed, 520 + 20 * seed) for seed in range(6)]
@@ -72,7 +65,7 @@ def test_branching_conversations_cross_all_tiers(model, tmp_path):
             histories += pool.map(lambda prompt: ask(server, prompt)[0], [branch() for _ in range(3)])
         for tier in "host", "disk":
             assert server.metric(f'tandem_prefix_cache_read_bytes_total{{tier="{tier}"}}') > 0
-        wait_until(lambda: server.metric("tandem_kv_usage_ratio") == 0)
+        assert eventually(lambda: server.metric("tandem_kv_usage_ratio") == 0)
 
 
 @pytest.mark.parametrize("length", [127, 128, 129])
@@ -117,7 +110,7 @@ def test_a_kill_during_a_write_loses_only_that_entry(model, tmp_path):
     kept = text(0, 600)
     with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server, ThreadPoolExecutor(1) as pool:
         ask(server, kept)
-        wait_until(lambda: server.metric("tandem_prefix_cache_copying") == 0)
+        assert eventually(lambda: server.metric("tandem_prefix_cache_copying") == 0)
         pid = server.get("/status")["workers"][0]["pid"]
         folder = next(tmp_path.glob("*rank0"))
         for seed in range(1, 50):

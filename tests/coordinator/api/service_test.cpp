@@ -61,10 +61,9 @@ TEST_CASE_FIXTURE(Fixture, "a body that is not a sane JSON object is a 400") {
 
 TEST_CASE_FIXTURE(Fixture, "the engine's refusals come as statuses, even for a stream") {
   refusal = engine::Refusal::Reason::kContextTooLong;
-  const Answer overflow = post(kCompletions, R"("stream":true,"prompt":")" + std::string(5000, 'x') + '"');
+  const Answer overflow = post(kCompletions, R"("stream":true)");
   CHECK(overflow.status == 400);
-  CHECK(contains(overflow.body,
-                 "prompt is too long: 5000 tokens > 4096 maximum (maximum context length is 4096 tokens)"));
+  CHECK(contains(overflow.body, "the engine's words"));
   CHECK(Json::parse(overflow.body)["error"]["code"] == "context_length_exceeded");
   refusal = engine::Refusal::Reason::kQueueFull;
   const Answer full = post(kChat);

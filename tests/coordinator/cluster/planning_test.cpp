@@ -62,7 +62,6 @@ TEST_CASE("ranks take the cards that there are") {
 
   const Placement shared = choose_placement({.ranks = 2, .devices = {0, 0}}, cards(1));
   CHECK(indices(shared) == std::vector{0, 0});
-  CHECK(shared.free_device_bytes() == 100);
   CHECK(shared.notice.empty());
 
   const Placement cpu = choose_placement({}, {.problem = "no driver"});
