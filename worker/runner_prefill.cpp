@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/rope.hpp"
 #include "kernels/sampling_math.hpp"
 #include "worker/runner.hpp"
 #include "worker/vision/tower.hpp"
@@ -8,9 +9,8 @@ namespace tandem::worker {
 namespace {
 
 using kernels::HalfRows;
+using kernels::kRopeAxes;
 using kernels::RowRequest;
-
-constexpr int kRopeAxes = 3;
 
 bool is_followed(const proto::Prefill& command) { return command.next_token >= 0 || command.sample; }
 
