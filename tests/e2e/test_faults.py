@@ -142,9 +142,12 @@ def test_clients_that_leave_free_their_places(server):
     assert eventually(lambda: load(server) == (2, 0))
     queued = send_unread(server, body(0, ENDLESS, stream=True))
     assert eventually(lambda: load(server) == (2, 1))
-    for client, rest in (queued, (2, 0)), (prefilling, (1, 0)), (not_streaming, (0, 0)):
-        client.close()
-        assert eventually(lambda rest=rest: load(server) == rest, 10)
+    queued.close()
+    assert eventually(lambda: load(server) == (2, 0), 10)
+    prefilling.close()
+    assert eventually(lambda: load(server) == (1, 0), 10)
+    not_streaming.close()
+    assert eventually(lambda: load(server) == (0, 0), 10)
     assert server.metric("tandem_prompt_tokens_total") - read < CONTEXT // 2
     assert server.metric("tandem_kv_usage_ratio") == 0
 
