@@ -63,6 +63,12 @@ def eventually(condition: Callable[[], bool], problem: str, seconds: float = 30)
         time.sleep(0.05)
 
 
+def own_mib(process: psutil.Process) -> float:
+    """Without the pages of files, which the kernel takes and gives back as it likes."""
+    memory = process.memory_full_info()
+    return float(memory.rss - memory.shared + memory.swap) / 2**20
+
+
 class Server:
     def __init__(self, arguments: list[str], log: IO[bytes]) -> None:
         with socket.socket() as probe:
@@ -252,8 +258,8 @@ class Soak:
         require(self.descriptors[-1] <= self.descriptors[0], f"descriptors leak: {self.descriptors}")
         children = process.children(recursive=True)
         require({child.pid for child in children} == set(server.workers()), f"there are stray processes: {children}")
-        self.coordinator_mib.append(process.memory_info().rss / 2**20)
-        self.worker_mib.append(max(child.memory_info().rss for child in children) / 2**20)
+        self.coordinator_mib.append(own_mib(process))
+        self.worker_mib.append(max(map(own_mib, children)))
 
     def report(self) -> None:
         restarts, failed = self.server.metrics(
@@ -268,7 +274,7 @@ class Soak:
         for name, samples in ("coordinator", self.coordinator_mib), ("largest worker", self.worker_mib):
             bounds = [len(samples) * quarter // 4 for quarter in range(5)]
             quarters = [statistics.median(samples[a : max(b, a + 1)]) for a, b in itertools.pairwise(bounds)]
-            print(f"Resident MiB of the {name}, by quarter of the run:", *(f"{mib:.1f}" for mib in quarters))
+            print(f"Private MiB of the {name}, by quarter of the run:", *(f"{mib:.1f}" for mib in quarters))
             require(quarters[3] - quarters[1] < MEMORY_GROWTH_MIB, f"the {name} grows")
 
 
