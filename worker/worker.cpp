@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
 #include "common/model/synthetic_model.hpp"
 #include "common/yarn.hpp"
@@ -97,6 +98,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const int state_pages = command.prefix_reuse ? count_state_pages(recurrent_bytes, per_page / shape.attention_layers,
                                                                    shape.attention_layers)
                                                : 0;
+  const Growth growth = find_growth(count_types(*file_, 0, shape.mtp), device_.kernels_name() == "cpu");
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),
@@ -106,7 +108,9 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
           .per_slot = bytes(0, 1, 0) - base,
           .per_page = per_page,
           .state_pages = state_pages,
-          .host_free = kernels::cpu::available_bytes()};
+          .host_free = kernels::cpu::available_bytes(),
+          .weight_growth = growth.bytes / ranks_,
+          .grown_types = growth.types};
 }
 
 proto::Ready Worker::load(const proto::Load& command, const std::function<void(double)>& on_progress) {

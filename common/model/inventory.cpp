@@ -66,4 +66,15 @@ std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu) {
   return bytes;
 }
 
+Growth find_growth(const std::vector<TypeUse>& types, bool on_cpu) {
+  Growth growth;
+  for (const TypeUse& use : types) {
+    const std::uint64_t loaded = loaded_bytes({use}, on_cpu);
+    if (100 * loaded <= 104 * use.file_bytes) continue;
+    growth.bytes += loaded - use.file_bytes;
+    growth.types += (growth.types.empty() ? "" : ", ") + use.name;
+  }
+  return growth;
+}
+
 }  // namespace tandem

@@ -34,4 +34,12 @@ std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool 
 /// What those matrices take on all ranks together.
 std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu);
 
+/// What loading adds to the file's bytes, for the types to which it adds over 4%.
+struct Growth {
+  std::uint64_t bytes = 0;  ///< On all ranks together.
+  std::string types;        ///< Such as "IQ2_S, Q3_K".
+};
+
+Growth find_growth(const std::vector<TypeUse>& types, bool on_cpu);
+
 }  // namespace tandem

@@ -254,7 +254,9 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
                           .weights = cost.weights,
                           .scratch = cost.fixed + cost.per_chunk_token * shape.chunk,
                           .slots = cost.per_slot * shape.slots,
-                          .kv = cost.per_page * pages});
+                          .kv = cost.per_page * pages,
+                          .weight_growth = cost.weight_growth,
+                          .grown_types = cost.grown_types});
   }
   plan_prefix_cache(options, footprints, plan);
   if (options.kvmem && plan.max_context < longest) plan_window(options, longest, footprints[0].host_free, plan);
@@ -270,6 +272,10 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(fmt::format("  rank {} on {} ({} free): weights {}, KV {}, sequence state {}, scratch {}", rank,
                                 memory.device_name, format_bytes(memory.free), format_bytes(memory.weights),
                                 format_bytes(memory.kv), format_bytes(memory.slots), format_bytes(memory.scratch)));
+  }
+  if (const RankMemory& first = plan.ranks.front(); first.weight_growth > 0) {
+    lines.push_back(fmt::format("  weights grow as they are loaded: {} take {} more on each rank than in the file",
+                                first.grown_types, format_bytes(first.weight_growth)));
   }
   if (plan.state_pages > 0) {
     lines.push_back(fmt::format("  prefix cache: the unused KV pages, {} of host memory and {} of disk",

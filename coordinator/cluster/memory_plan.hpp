@@ -34,7 +34,9 @@ struct RankMemory {
   std::uint64_t scratch = 0;  ///< Fixed buffers and those of a prefill chunk.
   std::uint64_t slots = 0;
   std::uint64_t kv = 0;
-  std::uint64_t used = 0;  ///< Measured after loading, with the CUDA context.
+  std::uint64_t used = 0;           ///< Measured after loading, with the CUDA context.
+  std::uint64_t weight_growth = 0;  ///< As in proto::Footprint.
+  std::string grown_types{};
 };
 
 /// What a sequence that outgrows the pool gets under --kvmem. Without that flag all is 0.

@@ -103,6 +103,7 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
   const int bits = options.model.quantize_bits;
   const std::uint64_t cpu_matrices = share_of_matrices(options, file, bits, true);
   const std::uint64_t gpu_matrices = share_of_matrices(options, file, bits, false);
+  const Growth growth = find_growth(count_types(file, bits, !options.model.draft_vocabulary.empty()), false);
   // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
   const std::uint64_t expanded = sizeof(Half) * 2 * config.mlp_size / ranks * config.hidden_size;
   const std::uint64_t inbox_row = sizeof(Half) * 2 * (ranks - 1) * config.hidden_size;
@@ -112,6 +113,8 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
     cost.free = options.placement.devices[rank].free_bytes;
     cost.used = kContextBytes;
     cost.weights = cost.weights - std::min(cost.weights, cpu_matrices) + gpu_matrices;
+    cost.weight_growth = growth.bytes / ranks;
+    cost.grown_types = growth.types;
     cost.fixed += expanded + kRuntimeBytes;
     cost.per_chunk_token += inbox_row;
   }

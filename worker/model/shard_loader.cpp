@@ -139,7 +139,7 @@ class ShardLoader::Walk {
                        : shape_.model.tied_embeddings ? "embed_tokens.weight"
                                                       : "lm_head.weight";
     StoredMatrix head = as_draft_head(file_.matrix(name, shape_.model.vocab_rows, hidden_));
-    mtp.head.table = load({WeightRole::kTable, {{std::move(head), ids}}, {{0, hidden_}}});
+    mtp.head.table = matrix({WeightRole::kTable, {{std::move(head), ids}}, {{0, hidden_}}});
     mtp.head.vocabulary = {.count = static_cast<int>(ids.size()), .ids = upload(ids)};
     return mtp;
   }
@@ -189,30 +189,6 @@ class ShardLoader::Walk {
   [[nodiscard]] bool loading() const { return on_progress_ != nullptr; }
 
   const kernels::Weights* matrix(const MatrixShare& share) {
-    if (!loading()) {
-      for (const MatrixPart& part : share.parts) note_growth(part, share.runs);
-    }
-    return load(share);
-  }
-
-  /// Takes the size of a weight from a sample, so that the padding of small matrices does not count.
-  void note_growth(const MatrixPart& part, const std::vector<kernels::ColumnRun>& runs) {
-    constexpr int kSampleRows = 64;
-    constexpr int kSampleColumns = 16'384;
-    constexpr double kLeastGrowth = 1.04;  // FP8, Q6_K and the rows' scales stay below this.
-    const StoredMatrix& stored = part.stored;
-    const kernels::WeightSource sample{
-        WeightRole::kProjection, {kSampleRows, {stored.type}}, {{0, kSampleColumns}}, nullptr};
-    const double loaded = static_cast<double>(backend_.weight_bytes(sample)) / kSampleRows / kSampleColumns;
-    const double in_file = static_cast<double>(stored.file_bytes()) / stored.rows / stored.columns;
-    if (loaded < kLeastGrowth * in_file) return;
-    double values = 0;
-    for (const kernels::ColumnRun& run : runs) values += static_cast<double>(part.rows.size() * run.count);
-    sizes_.growth += static_cast<std::size_t>((loaded - in_file) * values);
-    sizes_.grown_types.insert(stored.type_name());
-  }
-
-  const kernels::Weights* load(const MatrixShare& share) {
     const kernels::WeightSource source = loading() ? share.source(loader_.file_) : share.outline();
     sizes_.matrices += backend_.weight_bytes(source);
     sizes_.scratch = std::max(sizes_.scratch, backend_.weight_scratch_bytes(source));
@@ -263,12 +239,6 @@ ShardLoader::ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelF
   Walk walk(*this, nullptr);
   walk.run();
   sizes_ = walk.sizes();
-}
-
-std::string ShardLoader::grown_types() const {
-  std::string names;
-  for (const std::string& name : sizes_.grown_types) names += (names.empty() ? "" : ", ") + name;
-  return names;
 }
 
 Shard ShardLoader::load(const std::function<void(double)>& on_progress) const {

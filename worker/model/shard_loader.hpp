@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <set>
-#include <string>
 #include <vector>
 
 #include "common/model/model_file.hpp"
@@ -23,9 +21,6 @@ class ShardLoader {
   [[nodiscard]] const ShardShape& shape() const { return shape_; }
   [[nodiscard]] std::size_t weight_bytes() const { return sizes_.matrices + sizes_.vectors; }
   [[nodiscard]] std::size_t scratch_bytes() const { return sizes_.scratch; }
-  /// Of weight_bytes(), what the backend's encodings add to the file's bytes, and the types that they add it to.
-  [[nodiscard]] std::size_t weight_growth() const { return sizes_.growth; }
-  [[nodiscard]] std::string grown_types() const;
 
   [[nodiscard]] Shard load(const std::function<void(double fraction)>& on_progress) const;
 
@@ -36,8 +31,6 @@ class ShardLoader {
     std::size_t matrices = 0;
     std::size_t vectors = 0;
     std::size_t scratch = 0;
-    std::size_t growth = 0;
-    std::set<std::string> grown_types;
   };
 
   kernels::Backend& backend_;
