@@ -18,7 +18,7 @@ auto with_encoding(BlockType type, Visitor visit) {
   if (!coding) return visit(HalfEncoding{});
   if (coding->kind == CodeKind::kE2M1) return visit(Fp4Encoding{});
   if (coding->kind == CodeKind::kE4M3) return visit(Fp8Encoding{});
-  if (coding->kind == CodeKind::kTable) return visit(GroupedEncoding<TableLevels>{});
+  if (coding->kind == CodeKind::kTable) return visit(TableEncoding{});
   if (coding->bits == 2) return visit(GroupedEncoding<IntegerLevels<2>>{});
   if (coding->bits == 4) return visit(GroupedEncoding<IntegerLevels<4>>{});
   if (coding->bits == 5) return visit(GroupedEncoding<IntegerLevels<5>>{});

@@ -3,6 +3,6 @@
 
 namespace tandem::kernels::cuda {
 
-template void launch_encoded<GroupedEncoding<TableLevels>>(const Context&, const Product&, int);
+template void launch_encoded<TableEncoding>(const Context&, const Product&, int);
 
 }  // namespace tandem::kernels::cuda

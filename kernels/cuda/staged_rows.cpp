@@ -22,7 +22,12 @@ float gain_for(std::span<const CodeGroup> groups, CodeKind kind) {
   for (const CodeGroup& group : groups) largest = std::max({largest, std::abs(group.scale), std::abs(group.offset)});
   if (largest < 0x1p-100F || largest > 0x1p100F) return 1;
   if (kind == CodeKind::kE4M3) return 128 / largest;
-  return std::ldexp(1.0F, (kind == CodeKind::kE2M1 ? 15 : 7) - std::ilogb(largest));
+  return std::ldexp(1.0F, (kind == CodeKind::kE2M1 ? 15 : kind == CodeKind::kTable ? 14 : 7) - std::ilogb(largest));
+}
+
+/// How many times too small the levels are as their encoding decodes them.
+float shortfall(CodeKind kind) {
+  return kind == CodeKind::kTable ? 0x1p24F : kind == CodeKind::kE2M1 ? 0x1p14F : kind == CodeKind::kE4M3 ? 0x1p8F : 1;
 }
 
 /// Returns what the decoded weights must be multiplied by.
@@ -34,8 +39,7 @@ float write_slabs(std::span<const CodeGroup> groups, CodeKind kind, CodedSlab* o
     slab.scales[g % kSlabGroups] = to_half(groups[g].scale * gain);
     slab.offsets[g % kSlabGroups] = to_half(groups[g].offset * gain);
   }
-  // Small floats are decoded by moving their bits, which leaves FP16's larger exponent bias on them.
-  return (kind == CodeKind::kE2M1 ? 0x1p14F : kind == CodeKind::kE4M3 ? 0x1p8F : 1) / gain;
+  return shortfall(kind) / gain;
 }
 
 }  // namespace

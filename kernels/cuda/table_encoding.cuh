@@ -15,11 +15,12 @@ struct TableLevels {
 
   __device__ __forceinline__ void load(const Stored& stored) { load_vectors(vectors, stored); }
 
-  __device__ __forceinline__ half2 level(int unit, int piece, int pair, const Alphabet& alphabet) const {
+  /// The levels plus 128, as the bits of subnormal numbers, which count in 2^-24.
+  __device__ __forceinline__ half2 biased_level(int unit, int piece, int pair, const Alphabet& alphabet) const {
     const std::uint32_t indices = word(vectors[unit], piece) >> (pair / 2 * 16);
     const std::uint32_t negative = look_up(alphabet.magnitudes[0], alphabet.magnitudes[1], indices);
     const std::uint32_t positive = look_up(alphabet.magnitudes[2], alphabet.magnitudes[3], indices ^ 0x8888U);
-    return biased_bytes_to_half2(0x80808080U + positive - negative, pair % 2);
+    return as_half2(__byte_perm(0x80808080U + positive - negative, 0, pair % 2 == 0 ? 0x4140 : 0x4342));
   }
 
   template <typename Code>
@@ -38,6 +39,20 @@ struct TableLevels {
     std::uint32_t bytes;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
     return bytes;
+  }
+};
+
+/// Decodes to 2^-24 times the weights. The bias is a power of two, so its product with a scale is exact, and one
+/// fused multiply-add both removes it and scales.
+struct TableEncoding : GroupedEncoding<TableLevels> {
+  __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet& alphabet) const {
+    const half2 two = as_half2(alphabet.extended ? word(factors[piece / 2], unit / 2) : word(factors[0], unit / 2));
+    const half2 scale = unit % 2 == 0 ? __low2half2(two) : __high2half2(two);
+    const half2 offset = __hmul2(scale, __float2half2_rn(-0x1p-17F));
+    const auto pair = [&](int index) {
+      return as_bits(__hfma2(levels.biased_level(unit, piece, index, alphabet), scale, offset));
+    };
+    return {pair(0), pair(1), pair(2), pair(3)};
   }
 };
 

@@ -1,9 +1,7 @@
 """Every GGUF block type decodes as the `gguf` package says, and rotated or scaled files run as the model they store."""
 
-import os
 import random
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,11 +9,11 @@ import pytest
 import ternary_blocks
 from agreement import check_prompt_logprobs, check_sampled_logprobs
 from random_model import ORDINARY_TOKENS, make_config
-from server import serve
+from server import PROGRAMS, serve
 
 gguf = pytest.importorskip("gguf")
 
-PROGRAM = Path(os.environ.get("TANDEM_BUILD_DIR", Path(__file__).parents[2] / "build")) / "bin/decode_blocks"
+PROGRAM = PROGRAMS / "decode_blocks"
 TYPES = [
     *("F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"),
     *("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S", "IQ4_NL", "IQ4_XS"),
@@ -77,3 +75,5 @@ def test_agrees_with_transformers(tmp_path, kind, ranks):
             pytest.skip("There is one GPU. Set TANDEM_FLAGS='--devices 0,0' to run two ranks on it.")
         check_prompt_logprobs(server, model, PROMPT)
         check_sampled_logprobs(server, model, PROMPT[:20])
+        grows = kind != "nvfp4" and server.get("/status")["kernels"] != "cpu"
+        assert ("PQ2_0, PTQ1_0" in server.log()) == grows

@@ -42,6 +42,21 @@ MemoryPlan plan(const MemoryOptions& options, int free_mib, const PlacementOptio
   return plan_memory(options, kModelContext, choose_placement(where, cards(2)), {cost, cost});
 }
 
+TEST_CASE("the plan says where weights grow, and only then") {
+  const auto text = [](std::uint64_t growth) {
+    const proto::Footprint cost{
+        .free = 16000 * kMib, .per_page = kMib, .weight_growth = growth, .grown_types = "IQ2_S"};
+    std::string all;
+    for (const std::string& line :
+         describe(plan_memory({}, kModelContext, choose_placement({}, cards(2)), {cost, cost}))) {
+      all += line;
+    }
+    return all;
+  };
+  CHECK(text(2048 * kMib).find("IQ2_S take 2.00 GiB more") != std::string::npos);
+  CHECK(text(0).find("IQ2_S") == std::string::npos);
+}
+
 /// Returns whether the message held any flag.
 bool follow_advice(const std::string& message, MemoryOptions& options) {
   std::istringstream words(message);
