@@ -1,5 +1,5 @@
-// The encodings (encodings.cuh) of the types that have a Coding. They are packed from CodedSlabs, so none of them knows
-// a file's layout. Each decodes to a multiple of the weights, which the row's FP32 scale then corrects.
+// What the encodings (encodings.cuh) of the types that have a Coding share, and those of integers. They are packed from
+// CodedSlabs, so none knows a file's layout. Each decodes to a multiple of the weights, which the row's scale corrects.
 #pragma once
 
 #include "kernels/cuda/encodings.cuh"
@@ -107,13 +107,9 @@ struct GroupedEncoding {
       return unit % 2 == 0 ? __low2half2(as_half2(two)) : __high2half2(as_half2(two));
     };
     const half2 scale = of_unit(alphabet.extended ? word(factors[group], unit / 2) : word(factors[0], unit / 2));
+    const half2 offset = of_unit(word(factors[kGroups + group], unit / 2));
     const auto pair = [&](int index) {
-      const half2 level = levels.level(unit, piece, index, alphabet);
-      if constexpr (Levels::kOffsets) {
-        return as_bits(__hfma2(level, scale, of_unit(word(factors[kGroups + group], unit / 2))));
-      } else {
-        return as_bits(__hmul2(level, scale));
-      }
+      return as_bits(__hfma2(levels.level(unit, piece, index, alphabet), scale, offset));
     };
     return {pair(0), pair(1), pair(2), pair(3)};
   }
