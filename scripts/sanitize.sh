@@ -7,7 +7,7 @@ set -euo pipefail
 source "$(dirname "$(realpath "$0")")/lib/build.sh"
 
 (($# > 0)) || set -- address thread
-export UBSAN_OPTIONS=print_stacktrace=1
+export UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS="suppressions='$root/tests/thread_sanitizer.supp'"
 
 for sanitizer; do
   use_sanitizer "$sanitizer"

@@ -9,8 +9,8 @@
 
 // The CPU backend spends much of its time here. Each inner loop has a fixed length and unit stride, so that the
 // compiler vectorizes it, once for AVX2 and once for any x86-64. `unroll 1` keeps a short loop whole, or else the loop
-// around it would be vectorized, by shuffles.
-#if defined(__x86_64__) && !defined(__clang__)
+// around it would be vectorized, by shuffles. ThreadSanitizer crashes in the code that picks a clone.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define TANDEM_VECTORIZED __attribute__((target_clones("avx2", "default"), flatten))
 #else
 #define TANDEM_VECTORIZED
