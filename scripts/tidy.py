@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on those of the given files that a build compiles, and through them on the headers.
 
+In a unity build, a file is checked together with the rest of its library.
+
 A file that passed is not checked again until it, a header it includes, its flags, the checks or clang-tidy change.
 Run it in the checkout's root.
 """
@@ -9,6 +11,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -23,6 +26,13 @@ class Compilation:
     source: Path
     directory: Path
     command: list[str]
+
+    def members(self) -> set[Path]:
+        """The source, or the files that it unites."""
+        if self.source.parent.name != "Unity":
+            return {self.source}
+        names = re.findall(r'^#include "(.+)"', self.source.read_text(), re.MULTILINE)
+        return {Path(name).resolve() for name in names}
 
     def inputs(self) -> list[Path] | None:
         """The source and all that it includes. None if it cannot be preprocessed."""
@@ -59,7 +69,7 @@ class Checker:
         inputs = compilation.inputs()
         if inputs is None:
             return None
-        inputs += [path for folder in compilation.source.parents if (path := folder / ".clang-tidy").exists()]
+        inputs.append(Path(".clang-tidy"))
         lines = [tidy_version(), *self.flags, *compilation.command, *(f"{path} {digest_file(path)}" for path in inputs)]
         text = "\n".join(lines).replace(str(Path.cwd()), ".")
         return self.passed / hashlib.sha256(text.encode()).hexdigest()
@@ -68,7 +78,15 @@ class Checker:
         record = self.record(compilation)
         if record is not None and record.exists():
             return True
-        command = ["clang-tidy", "-p", str(self.build), "--quiet", *self.flags, str(compilation.source)]
+        command = [
+            "clang-tidy",
+            "-p",
+            str(self.build),
+            "--config-file=.clang-tidy",
+            "--quiet",
+            *self.flags,
+            str(compilation.source),
+        ]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if result.returncode != 0:
             print(result.stdout, end="", flush=True)
@@ -91,7 +109,7 @@ def main() -> int:
     options.passed.mkdir(parents=True, exist_ok=True)
     checker = Checker(options.build, options.passed, [f"--extra-arg={flag}" for flag in options.extra_arg])
     wanted = {file.resolve() for file in options.files}
-    compilations = {each.source: each for each in read_compilations(options.build) if each.source in wanted}
+    compilations = {each.source: each for each in read_compilations(options.build) if each.members() & wanted}
     with ThreadPoolExecutor(options.jobs) as pool:
         results = list(pool.map(checker.check, compilations.values()))
     return 0 if all(results) else 1

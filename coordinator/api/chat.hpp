@@ -12,6 +12,9 @@
 
 namespace tandem::api {
 
+/// Between two texts that become one.
+inline constexpr std::string_view kParagraph = "\n\n";
+
 struct Chat {
   Conversation conversation;
   TemplateOptions options;

@@ -11,7 +11,6 @@
 namespace tandem::api {
 namespace {
 
-constexpr std::string_view kParagraph = "\n\n";
 /// Clients drop thinking that is unsigned. Nothing checks it when it comes back.
 constexpr const char* kSignature = "dGFuZGVt";
 
@@ -68,7 +67,7 @@ void add_tools(const Field& body, Chat& chat) {
   choose_tools(chat, choice);
 }
 
-Chat read_chat(const Field& body, const ServedModel& model) {
+Chat read_messages_body(const Field& body, const ServedModel& model) {
   TemplateOptions defaults = model.defaults.template_options;
   defaults.enable_thinking = false;  // In this protocol, a request that wants thinking asks for it.
   Chat chat = begin_chat(body, defaults);
@@ -86,7 +85,7 @@ Chat read_chat(const Field& body, const ServedModel& model) {
 }
 
 /// Clients add up the three input counts.
-Json usage(const engine::Finish& finish) {
+Json message_usage(const engine::Finish& finish) {
   return {{"input_tokens", finish.read_tokens()},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", finish.cache.cached_tokens},
@@ -105,7 +104,7 @@ class MessagesReply final : public BlockReply {
                        {"stop_sequence", cause() == StopCause::kStopString ? Json(finish.stop_string) : Json()}};
     if (streamed()) {
       const bool cut_call = !blocks().empty() && !blocks().back().complete;
-      Json last = {{"delta", stop}, {"usage", usage(finish)}};
+      Json last = {{"delta", stop}, {"usage", message_usage(finish)}};
       report_window(finish, last);
       return (cut_call ? end_block(blocks().size() - 1, blocks().back()) : "") + named_event("message_delta", last) +
              named_event("message_stop");
@@ -171,7 +170,7 @@ class MessagesReply final : public BlockReply {
             {"content", Json::array()},
             {"stop_reason", nullptr},
             {"stop_sequence", nullptr},
-            {"usage", usage(finish)}};
+            {"usage", message_usage(finish)}};
   }
 
   [[nodiscard]] const char* stop_reason() const {
@@ -187,13 +186,13 @@ class MessagesReply final : public BlockReply {
 }  // namespace
 
 void messages(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
-  Turn turn = prepare_turn(read_chat(body, model), body, model, {.stop = "stop_sequences"});
+  Turn turn = prepare_turn(read_messages_body(body, model), body, model, {.stop = "stop_sequences"});
   auto reply = std::make_unique<MessagesReply>(body, model, std::move(turn.parser), turn.job.request.prompt.size());
   generate(model, std::move(turn.job), std::move(reply), responder);
 }
 
 Json count_message_tokens(const Field& body, const ServedModel& model) {
-  return {{"input_tokens", encode_prompt(render(read_chat(body, model), model), model).tokens.size()}};
+  return {{"input_tokens", encode_prompt(render(read_messages_body(body, model), model), model).tokens.size()}};
 }
 
 }  // namespace tandem::api

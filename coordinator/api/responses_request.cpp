@@ -13,7 +13,6 @@ namespace tandem::api {
 namespace {
 
 constexpr const char* kToolSearch = "tool_search";
-constexpr std::string_view kParagraph = "\n\n";
 constexpr std::size_t kDefaultPage = 20;
 
 std::shared_ptr<const StoredResponse> find_stored(const ServedModel& model, std::string_view id) {
@@ -70,7 +69,7 @@ Message& assistant_turn(std::vector<Message>& messages) {
   return messages.back();
 }
 
-void add_message(const Field& item, bool last, std::vector<Message>& messages) {
+void add_message_item(const Field& item, bool last, std::vector<Message>& messages) {
   const Role role = read_role(item["role"]);
   std::string text = read_content(item["content"], attachment_rule(role, last), "\n");
   if (role == Role::kAssistant) {
@@ -87,7 +86,7 @@ void add_item(const Field& item, bool last, ResponsesRequest& request) {
   std::vector<Message>& messages = request.chat.conversation.messages;
   const std::string type = item["type"].string().value_or("message");
   if (type == "message") {
-    add_message(item, last, messages);
+    add_message_item(item, last, messages);
   } else if (type == "reasoning") {
     std::optional<std::string>& reasoning = assistant_turn(messages).reasoning;
     reasoning = reasoning.value_or("") + read_reasoning(item);
@@ -106,7 +105,7 @@ void add_item(const Field& item, bool last, ResponsesRequest& request) {
   }
 }
 
-void refuse_unsupported(const Field& body) {
+void refuse_unsupported_options(const Field& body) {
   if (body["background"].boolean() == true) body["background"].refuse("is not supported; use \"stream\": true");
   for (const char* name : {"conversation", "prompt"}) {
     if (body[name].present()) body[name].refuse("is not supported; use input and previous_response_id");
@@ -187,7 +186,7 @@ Json list_items(const Json& all, const std::string& query) {
 }  // namespace
 
 ResponsesRequest read_responses_request(const Field& body, const ServedModel& model) {
-  refuse_unsupported(body);
+  refuse_unsupported_options(body);
   ResponsesRequest request{.chat = begin_chat(body, model.defaults.template_options)};
   Conversation& conversation = request.chat.conversation;
   if (const auto text = body["instructions"].string()) conversation.messages.push_back({Role::kSystem, *text});

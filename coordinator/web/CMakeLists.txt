@@ -16,3 +16,4 @@ add_custom_command(OUTPUT embedded.cpp DEPENDS ${paths} ${script} VERBATIM COMME
 
 tandem_library(tandem_web SOURCES *.cpp LINKS tandem_client tandem_http)
 target_sources(tandem_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
+set_target_properties(tandem_web PROPERTIES UNITY_BUILD OFF) # One of its files is generated.

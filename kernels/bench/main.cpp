@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kLongestContext = 262'144;
 
-const std::map<std::string, MatrixShape (Geometry::*)() const> kProducts{
+const std::map<std::string, MatrixShape (Geometry::*)() const> kProductShapes{
     {"gate-up", &Geometry::gate_up},      {"down", &Geometry::down},           {"gdn-in", &Geometry::gdn_in},
     {"attn-in", &Geometry::attention_in}, {"mixer-out", &Geometry::mixer_out}, {"head", &Geometry::head}};
 
@@ -33,7 +33,7 @@ struct Flags {
 
 void add_op_flags(CLI::App& command, Flags& flags) {
   std::vector<std::string> ops{"add-norm", "gdn", "attention", "sample"};
-  for (const auto& [name, shape] : kProducts) ops.push_back(name);
+  for (const auto& [name, shape] : kProductShapes) ops.push_back(name);
   std::vector<std::string> types;
   for (const BlockType type : kBlockTypes) types.emplace_back(block_info(type).name);
 
@@ -57,7 +57,7 @@ void add_op_flags(CLI::App& command, Flags& flags) {
 }
 
 void refuse_unused_flags(const CLI::App& command, const std::string& op) {
-  const bool product = kProducts.contains(op);
+  const bool product = kProductShapes.contains(op);
   const std::pair<const char*, bool> uses[] = {{"--type", product},
                                                {"--shape", product},
                                                {"--kv-dtype", op == "attention"},
@@ -70,7 +70,7 @@ void refuse_unused_flags(const CLI::App& command, const std::string& op) {
 }
 
 MatrixShape product_shape(const Flags& flags) {
-  const MatrixShape shape = (Geometry{flags.ranks}.*kProducts.at(flags.op))();
+  const MatrixShape shape = (Geometry{flags.ranks}.*kProductShapes.at(flags.op))();
   if (flags.shape.empty()) return shape;
   if (flags.shape[0] % 16 != 0 || flags.shape[1] % kColumnMultiple != 0) {
     throw Error(fmt::format("--shape needs a multiple of 16 outputs and of {} columns", kColumnMultiple));

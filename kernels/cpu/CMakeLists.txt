@@ -5,3 +5,4 @@ tandem_library(tandem_kernels_cpu SOURCES *.cpp LINKS tandem_common)
 target_compile_options(tandem_kernels_cpu PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -Wno-psabi)
 set_source_files_properties(products.cpp PROPERTIES COMPILE_OPTIONS
                             "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>")
+set_target_properties(tandem_kernels_cpu PROPERTIES UNITY_BUILD OFF) # Its files share few headers.

@@ -1,4 +1,5 @@
 option(TANDEM_WARNINGS_AS_ERRORS "Treat warnings in the libraries and programs as errors" ON)
+option(TANDEM_UNITY "Compile each library as one file: a faster first build, and slower later ones" OFF)
 
 function(tandem_enable_warnings target)
   set(cxx -Wall -Wextra)
@@ -10,6 +11,19 @@ function(tandem_enable_warnings target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${cxx}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda}>")
 endfunction()
 
+# Compiles a target's C++ files as one, which parses their headers and instantiates their templates once. A file with
+# options of its own stays apart.
+function(tandem_unite target)
+  if(NOT TANDEM_UNITY)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 UNITY_BUILD_RELOCATABLE ON)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  get_target_property(kernels ${target} SOURCES)
+  list(FILTER kernels INCLUDE REGEX "\\.cu$")
+  set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
 # tandem_library(NAME SOURCES glob... [LINKS target...]): a static library of the matching files.
 function(tandem_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
@@ -18,6 +32,7 @@ function(tandem_library name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARG_LINKS})
   tandem_enable_warnings(${name})
+  tandem_unite(${name})
 endfunction()
 
 # tandem_test(NAME SOURCES glob... LINKS target...): a doctest program of the matching files.
@@ -27,6 +42,7 @@ function(tandem_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE tandem_test_main ${ARG_LINKS})
+  tandem_unite(${name})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
   cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE folder)

@@ -69,7 +69,7 @@ use_build_tools() {
 configure() {
   local cuda settings
   cuda=$(cuda_setting)
-  local flags=(-G Ninja "-DTANDEM_CUDA=$cuda" "${build_type_flags[@]}")
+  local flags=(-G Ninja "-DTANDEM_CUDA=$cuda" "-DTANDEM_UNITY=${TANDEM_UNITY:-ON}" "${build_type_flags[@]}")
   local cuda_flags=("-DTANDEM_CUDA_ARCHITECTURES=${TANDEM_CUDA_ARCHITECTURES:-}")
   if has ccache; then
     flags+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)

@@ -3,7 +3,6 @@
 namespace tandem::engine {
 namespace {
 
-const Speculation kDrafting{.draft_vocabulary = {0}, .lookup = true};
 const cluster::MemoryPlan kPlan{.max_context = 640,
                                 .pages = 14,
                                 .slots = 3,

@@ -11,6 +11,8 @@
 
 namespace tandem::engine {
 
+inline const Speculation kDrafting{.draft_vocabulary = {0}, .lookup = true};
+
 struct Outcome {
   std::vector<int> scored;
   std::vector<int> tokens;

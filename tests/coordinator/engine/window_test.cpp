@@ -5,7 +5,6 @@
 namespace tandem::engine {
 namespace {
 
-const Speculation kDrafting{.draft_vocabulary = {0}, .lookup = true};
 constexpr int kPoolTokens = 16 * kPageTokens;
 
 cluster::MemoryPlan windowed_plan(int archive_pages = 200) {
