@@ -17,8 +17,10 @@ namespace {
 constexpr int kQuestionTokens = 256;
 /// A term this far before the end counts half: in a long message, the question tends to come last.
 constexpr float kHalfWeightDistance = 32;
-/// Of reciprocal rank fusion. It is small, so that a page that only one rating finds still comes early.
-constexpr float kRankOffset = 8;
+/// For terms before the question. At full weight, what the last turns asked about outranks what this one does.
+constexpr float kEarlierWeight = 0.1F;
+/// Of the keys' reciprocal ranks against the wording's. The best page by either rating alone comes among the first.
+constexpr float kKeysWeight = 0.5F;
 
 struct Term {
   float weight = 0;
@@ -41,11 +43,12 @@ std::vector<int> best_first(std::span<const float> ratings) {
 
 }  // namespace
 
-std::vector<float> rate_by_wording(std::span<const int> keys, int first, int count) {
+std::vector<float> rate_by_wording(std::span<const int> keys, int question, int first, int count) {
   const int length = static_cast<int>(keys.size());
   std::unordered_map<std::uint64_t, Term> terms;
   for (int i = std::max(1, length - kQuestionTokens); i < length; ++i) {
-    const float weight = 1 / (1 + static_cast<float>(length - i) / kHalfWeightDistance);
+    const float weight =
+        (i < question ? kEarlierWeight : 1) / (1 + static_cast<float>(length - i) / kHalfWeightDistance);
     for (const std::uint64_t term : terms_at(keys, i)) terms[term].weight = weight;
   }
   for (int i = std::max(1, first * kPageTokens); i < (first + count) * kPageTokens; ++i) {
@@ -68,9 +71,9 @@ std::vector<float> rate_by_wording(std::span<const int> keys, int first, int cou
 
 std::vector<int> choose_pages(std::span<const float> by_wording, std::span<const float> by_keys, int budget) {
   std::vector<float> fused(by_wording.size());
-  for (const std::span<const float> ratings : {by_wording, by_keys}) {
-    float rank = kRankOffset;
-    for (const int page : best_first(ratings)) fused[page] += 1 / rank++;
+  for (const auto& [ratings, weight] : {std::pair{by_wording, 1.0F}, {by_keys, kKeysWeight}}) {
+    float rank = 1;
+    for (const int page : best_first(ratings)) fused[page] += weight / rank++;
   }
   std::set<int> chosen;
   for (const int best : best_first(fused)) {

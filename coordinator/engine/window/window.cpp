@@ -116,7 +116,7 @@ void Window::finish_probe(Sequence& sequence, std::span<const float> ratings) {
   std::vector<float> by_keys(ratings.size());
   std::ranges::transform(ratings, by_keys.begin(), [](float rating) { return std::isfinite(rating) ? rating : 0; });
   const std::vector<float> by_wording =
-      rate_by_wording(sequence.transcript.keys(), fixed_pages_, static_cast<int>(ratings.size()));
+      rate_by_wording(sequence.transcript.keys(), sequence.prefilled, fixed_pages_, static_cast<int>(ratings.size()));
   retrieved_ = choose_pages(by_wording, by_keys, retrieval_budget());
   for (int& page : retrieved_) page += fixed_pages_;
   sequence.transcript.note_window(static_cast<int>(retrieved_.size()) * kPageTokens);

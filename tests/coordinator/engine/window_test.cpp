@@ -102,7 +102,10 @@ TEST_CASE("the page with the question's rare words is retrieved, with its neighb
   const std::array name{100, 101};
   std::ranges::copy(name, keys.begin() + 17 * kPageTokens + 5);
   std::ranges::copy(name, keys.end() - 10);
-  const std::vector<float> by_wording = rate_by_wording(keys, 1, 40);
+  const std::array earlier_answer{110, 111, 112, 113, 114};
+  std::ranges::copy(earlier_answer, keys.begin() + 8 * kPageTokens + 5);
+  std::ranges::copy(earlier_answer, keys.end() - 30);
+  const std::vector<float> by_wording = rate_by_wording(keys, 50 * kPageTokens - 20, 1, 40);
   std::vector<float> by_keys(40);
   by_keys[30] = 1;
   by_keys[16] = 0.5;
