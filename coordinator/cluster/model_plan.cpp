@@ -14,7 +14,7 @@
 namespace tandem::cluster {
 namespace {
 
-// What only a GPU rank needs, rounded up from an H100's figures.
+// What only a GPU rank needs, as estimates.
 constexpr std::uint64_t kContextBytes = 544 * kMib;
 constexpr std::uint64_t kRuntimeBytes = 64 * kMib;  ///< Mailboxes, and the scratch of attention in a round.
 

@@ -1,5 +1,6 @@
 """The server's log-probabilities are those of transformers, for geometries that only random weights can supply."""
 
+import functools
 import random
 
 import pytest
@@ -57,10 +58,10 @@ def test_greedy_tokens_are_the_most_likely(server, model):
 
 
 def test_yarn_past_the_trained_positions(tmp_path):
-    shape = {"query_group": 2, "value_group": 1, "tied": False}
-    save_folder(make_model(**shape, max_position_embeddings=128), tmp_path)
+    make = functools.partial(make_model, query_group=2, value_group=1, tied=False)
+    save_folder(make(max_position_embeddings=128), tmp_path)
     yarn = make_config().rope_parameters | {"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 128}
-    stretched = make_model(**shape, max_position_embeddings=384, rope_parameters=yarn)
+    stretched = make(max_position_embeddings=384, rope_parameters=yarn)
     flags = "--rope", "yarn", "--yarn-factor", 3, "--max-context", 384, "--kv-dtype", "f16", "--prefill-chunk", 64
     with serve(tmp_path, *flags) as server:
         check_prompt_logprobs(server, stretched, PROMPT)
