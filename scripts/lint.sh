@@ -31,7 +31,8 @@ use_build_tools
   cmake --build "$build_dir" --target build.ninja # Brings compile_commands.json up to date.
 )
 # GCC has already judged the warnings. Clang must be told where the pinned GCC keeps its C library.
-tidy_flags=(--extra-arg=-w)
+# Under Clang, doctest would name its cases by their lines, which clash in a unity build.
+tidy_flags=(--extra-arg=-w --extra-arg=-DDOCTEST_COUNTER=__COUNTER__)
 [[ -z $prefix ]] || tidy_flags+=("--extra-arg=--sysroot=$prefix/x86_64-conda-linux-gnu/sysroot")
 
 use_environment lint
