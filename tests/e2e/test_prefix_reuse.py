@@ -124,7 +124,7 @@ def test_a_kill_during_a_write_loses_only_that_entry(model, tmp_path):
             if any(folder.glob("*.tmp")):
                 break
             os.kill(pid, signal.SIGCONT)
-        os.kill(pid, signal.SIGKILL)
+        os.killpg(server.process.pid, signal.SIGKILL)  # Workers that were restarted would tidy up.
     assert any(folder.glob("*.tmp"))
     with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server:
         assert not any(tmp_path.glob("*/*.tmp"))
