@@ -11,6 +11,7 @@
 #include "kernels/attention.hpp"
 #include "kernels/gdn.hpp"
 #include "kernels/linear.hpp"
+#include "kernels/memory.hpp"
 #include "kernels/norm.hpp"
 #include "kernels/page_ranking.hpp"
 #include "kernels/sampling.hpp"
@@ -18,9 +19,6 @@
 namespace tandem::kernels {
 
 class VisionOps;
-
-/// Memory of a backend, 256-byte aligned.
-using Memory = std::unique_ptr<std::byte[], void (*)(std::byte*)>;
 
 /// `rows` runs of `width` bytes, whose starts lie a pitch apart. Either side is the backend's memory or the host's.
 struct StridedCopy {
