@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "common/limits.hpp"
-#include "common/model/blocks.hpp"
-#include "common/model/input_map.hpp"
+#include "common/quant/blocks.hpp"
+#include "common/quant/input_map.hpp"
 #include "kernels/views.hpp"
 
 namespace tandem::kernels {

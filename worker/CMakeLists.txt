@@ -1,5 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp cache/*.cpp model/*.cpp vision/*.cpp device/*.cpp doctor/*.cpp metrics/*.cpp)
-list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.cpp)
+set(sources worker.cpp */*.cpp)
 if(TANDEM_CUDA)
   list(APPEND sources device/cuda/*.cpp)
 endif()

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "common/error.hpp"
+#include "common/formats/open.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
 #include "common/model/synthetic_model.hpp"
@@ -17,7 +18,7 @@
 #include "worker/cache/fingerprint.hpp"
 #include "worker/cache/mover.hpp"
 #include "worker/model/shard_loader.hpp"
-#include "worker/runner.hpp"
+#include "worker/step/runner.hpp"
 #include "worker/vision/tower.hpp"
 
 namespace tandem::worker {

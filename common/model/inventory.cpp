@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/model/gpu_bytes.hpp"
 #include "common/model/quantized_model.hpp"
+#include "common/quant/gpu_bytes.hpp"
 
 namespace tandem {
 

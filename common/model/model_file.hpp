@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "common/model/config.hpp"
-#include "common/model/stored_matrix.hpp"
+#include "common/quant/stored_matrix.hpp"
 
 namespace tandem {
 
@@ -46,9 +44,5 @@ class ModelFile {
   /// A small tensor, flattened. Zero-centred norms come without their 1, and `A_log` as a logarithm.
   [[nodiscard]] virtual std::vector<float> values(const std::string& name, int count) const = 0;
 };
-
-/// Opens a GGUF file, a .ninfer file or a safetensors folder. `mtp_path`, if not empty, is a GGUF file that supplies
-/// the MTP layer.
-std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path, const std::filesystem::path& mtp_path = {});
 
 }  // namespace tandem

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "common/limits.hpp"
-#include "common/model/quantize.hpp"
 #include "common/model/rows.hpp"
+#include "common/quant/quantize.hpp"
 
 namespace tandem {
 namespace {

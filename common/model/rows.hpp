@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "common/model/stored_matrix.hpp"
+#include "common/quant/stored_matrix.hpp"
 
 namespace tandem {
 

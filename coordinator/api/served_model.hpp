@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/api/response_store.hpp"
+#include "coordinator/api/responses/store.hpp"
 #include "coordinator/api/sampling_defaults.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/activity.hpp"

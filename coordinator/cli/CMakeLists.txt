@@ -1,6 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-tandem_library(tandem_cli SOURCES ${sources}
+tandem_library(tandem_cli SOURCES */*.cpp
                LINKS tandem_api tandem_bench tandem_cluster tandem_engine tandem_hub tandem_perplexity CLI11::CLI11)
 target_link_libraries(tandem_cli PUBLIC tandem_client tandem_web ${EDIT_LIBRARY})
 target_include_directories(tandem_cli SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})

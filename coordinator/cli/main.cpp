@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "common/log.hpp"
-#include "coordinator/cli/command_line.hpp"
+#include "coordinator/cli/flags/command_line.hpp"
 
 int main(int argc, char** argv) {
   using namespace tandem;

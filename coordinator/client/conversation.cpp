@@ -1,6 +1,6 @@
 #include "coordinator/client/conversation.hpp"
 
-#include <spdlog/fmt/fmt.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <thread>

@@ -1,1 +1,1 @@
-tandem_library(tandem_cluster SOURCES *.cpp LINKS tandem_proto)
+tandem_library(tandem_cluster SOURCES *.cpp LINKS tandem_plan tandem_proto)

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/cluster/memory_plan.hpp"
-#include "coordinator/cluster/placement.hpp"
+#include "coordinator/plan/memory_plan.hpp"
+#include "coordinator/plan/placement.hpp"
 #include "proto/messages.hpp"
 
 namespace tandem::cluster {

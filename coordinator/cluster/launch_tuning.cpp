@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "common/model/mapped_file.hpp"
+#include "common/os/mapped_file.hpp"
 
 namespace tandem::cluster {
 namespace {

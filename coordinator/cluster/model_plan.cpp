@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "common/error.hpp"
+#include "common/formats/open.hpp"
 #include "common/half.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"

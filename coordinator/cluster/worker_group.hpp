@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/os/process.hpp"
 #include "coordinator/cluster/cluster.hpp"
-#include "coordinator/cluster/process.hpp"
 #include "proto/channel.hpp"
 
 namespace tandem::cluster {

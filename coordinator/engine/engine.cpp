@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "coordinator/engine/meters.hpp"
-#include "coordinator/engine/scheduler.hpp"
+#include "coordinator/engine/schedule/scheduler.hpp"
 #include "coordinator/engine/validation.hpp"
 
 namespace tandem::engine {

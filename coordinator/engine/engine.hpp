@@ -8,8 +8,8 @@
 
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/activity.hpp"
+#include "coordinator/engine/draft/speculation.hpp"
 #include "coordinator/engine/request.hpp"
-#include "coordinator/engine/speculation.hpp"
 #include "coordinator/engine/vocabulary.hpp"
 
 namespace tandem::engine {

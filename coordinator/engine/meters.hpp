@@ -4,7 +4,7 @@
 #include <chrono>
 #include <memory>
 
-#include "coordinator/engine/scheduler.hpp"
+#include "coordinator/engine/schedule/scheduler.hpp"
 
 namespace tandem::engine {
 

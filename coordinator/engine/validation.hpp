@@ -1,8 +1,8 @@
 #pragma once
 
-#include "coordinator/cluster/memory_plan.hpp"
 #include "coordinator/engine/request.hpp"
 #include "coordinator/engine/vocabulary.hpp"
+#include "coordinator/plan/memory_plan.hpp"
 
 namespace tandem::engine {
 

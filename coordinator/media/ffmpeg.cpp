@@ -63,10 +63,10 @@ FfmpegRun::FfmpegRun(const std::string& program, std::string_view file, std::vec
                    {"-v", "error", "-protocol_whitelist", "file", "-format_whitelist", kContainers, "-max_pixels",
                     std::to_string(kMaxSourcePixels), "-i", fmt::format("file:/proc/self/fd/{}", input_.get())});
   arguments.insert(arguments.end(), after.begin(), after.end());
-  process_.emplace(path, cluster::Process::Options{.arguments = std::move(arguments),
-                                                   .inherited_descriptor = input_.get(),
-                                                   .capture_output = true,
-                                                   .error_descriptor = errors_.get()});
+  process_.emplace(path, Process::Options{.arguments = std::move(arguments),
+                                          .inherited_descriptor = input_.get(),
+                                          .capture_output = true,
+                                          .error_descriptor = errors_.get()});
 }
 
 std::optional<std::string> FfmpegRun::read_line() {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/cluster/process.hpp"
+#include "common/os/process.hpp"
 #include "coordinator/media/settings.hpp"
 
 namespace tandem::media {
@@ -29,9 +29,9 @@ class FfmpegRun {
   /// Returns false at the end of the output.
   bool refill();
 
-  cluster::Descriptor input_;
-  cluster::Descriptor errors_;
-  std::optional<cluster::Process> process_;
+  Descriptor input_;
+  Descriptor errors_;
+  std::optional<Process> process_;
   Clock::time_point deadline_;
   std::vector<char> buffer_;
   std::string_view unread_;

@@ -14,7 +14,7 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
-#include "common/model/mapped_file.hpp"
+#include "common/os/mapped_file.hpp"
 
 namespace tandem::perplexity {
 namespace {

@@ -1,6 +1,6 @@
 #include "coordinator/text/python_text.hpp"
 
-#include <spdlog/fmt/fmt.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <nlohmann/json.hpp>

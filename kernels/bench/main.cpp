@@ -1,5 +1,5 @@
 // tandem-bench-ops: times the CUDA backend's ops at the shapes of the 27B model. It needs no model file.
-#include <spdlog/fmt/fmt.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>

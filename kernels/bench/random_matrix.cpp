@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "common/model/random_blocks.hpp"
+#include "common/quant/random_blocks.hpp"
 
 namespace tandem::kernels::bench {
 namespace {

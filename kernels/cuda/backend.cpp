@@ -1,7 +1,8 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <format>
 #include <limits>
 
 #include "kernels/backend.hpp"
@@ -108,7 +109,7 @@ class CudaBackend final : public Backend {
     std::vector<std::string> names;
     names.reserve(kConfigurations.size());
     for (const LaunchConfiguration& option : kConfigurations) {
-      names.push_back(std::format("{} blocks per SM, {} MiB prefetch", option.blocks_per_sm, option.prefetch_mib));
+      names.push_back(fmt::format("{} blocks per SM, {} MiB prefetch", option.blocks_per_sm, option.prefetch_mib));
     }
     return names;
   }

@@ -1,8 +1,9 @@
 #include "kernels/cuda/cublas.hpp"
 
 #include <cublas_v2.h>
+#include <fmt/format.h>
 
-#include "kernels/cuda/shared_library.hpp"
+#include "common/os/shared_library.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -24,7 +25,7 @@ struct Cublas::Library {
   void require(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     const auto describe = file.function<decltype(cublasGetStatusString)>("cublasGetStatusString");
-    throw Error(std::format("cuBLAS failed: {}{}", describe(status),
+    throw Error(fmt::format("cuBLAS failed: {}{}", describe(status),
                             status == CUBLAS_STATUS_ARCH_MISMATCH ? "; Volta needs cuBLAS 12" : ""));
   }
 };

@@ -1,7 +1,7 @@
 // Which encoding holds each type.
 #pragma once
 
-#include "common/model/codes.hpp"
+#include "common/quant/codes.hpp"
 #include "kernels/cuda/float_encodings.cuh"
 #include "kernels/cuda/table_encoding.cuh"
 

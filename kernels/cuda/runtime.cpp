@@ -1,9 +1,10 @@
 #include "kernels/cuda/runtime.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <format>
 
 #include "common/error.hpp"
 
@@ -11,7 +12,7 @@ namespace tandem::kernels::cuda {
 
 void check(cudaError_t status, std::source_location where) {
   if (status == cudaSuccess) return;
-  throw Error(std::format("CUDA failed at {}:{}: {}", std::filesystem::path(where.file_name()).filename().string(),
+  throw Error(fmt::format("CUDA failed at {}:{}: {}", std::filesystem::path(where.file_name()).filename().string(),
                           where.line(), cudaGetErrorString(status)));
 }
 
@@ -20,7 +21,7 @@ Memory device_memory(std::size_t bytes) {
   const cudaError_t status = cudaMalloc(&data, std::max<std::size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
-    throw Error(std::format("the GPU has no room for {} MiB more; stop other programs on it, or lower --kv-capacity",
+    throw Error(fmt::format("the GPU has no room for {} MiB more; stop other programs on it, or lower --kv-capacity",
                             bytes >> 20U));
   }
   check(status);

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <vector>
 
-#include "common/model/codes.hpp"
 #include "common/parallel.hpp"
+#include "common/quant/codes.hpp"
 #include "kernels/cuda/packed_weights.hpp"
 
 namespace tandem::kernels::cuda {

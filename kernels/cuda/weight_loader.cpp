@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/model/codes.hpp"
+#include "common/quant/codes.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/staged_rows.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "common/error.hpp"
-#include "common/model/gpu_bytes.hpp"
+#include "common/quant/gpu_bytes.hpp"
 #include "tests/kernels/support/device.hpp"
 #include "tests/kernels/support/weights.hpp"
 

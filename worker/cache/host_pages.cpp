@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "kernels/cpu/memory.hpp"
-#include "worker/slots.hpp"
+#include "worker/step/slots.hpp"
 
 namespace tandem::worker {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "worker/slots.hpp"
+#include "worker/step/slots.hpp"
 
 namespace tandem::worker {
 namespace {

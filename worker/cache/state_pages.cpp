@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "worker/slots.hpp"
+#include "worker/step/slots.hpp"
 
 namespace tandem::worker {
 namespace {

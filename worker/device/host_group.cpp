@@ -1,5 +1,6 @@
 #include "worker/device/host_group.hpp"
 
+#include <fmt/format.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -11,7 +12,6 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
-#include <format>
 #include <string_view>
 #include <system_error>
 
@@ -108,7 +108,7 @@ SharedMemory HostGroup::grow_file(std::size_t bytes) {
                       ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, offset)
                       : MAP_FAILED;
   if (mapping == MAP_FAILED) {
-    throw Error(std::format("cannot share {} MiB of host memory between the ranks: {}", bytes >> 20U,
+    throw Error(fmt::format("cannot share {} MiB of host memory between the ranks: {}", bytes >> 20U,
                             std::generic_category().message(errno)));
   }
   return {static_cast<std::byte*>(mapping), [bytes](std::byte* data) { munmap(data, bytes); }};

@@ -1,6 +1,8 @@
 #include "worker/device/nvml.hpp"
 
-#include "kernels/cuda/shared_library.hpp"
+#include <fmt/format.h>
+
+#include "common/os/shared_library.hpp"
 
 namespace tandem::worker::nvml {
 namespace {
@@ -26,11 +28,11 @@ struct Utilization {
   unsigned memory = 0;
 };
 
-const kernels::cuda::SharedLibrary& library() {
+const SharedLibrary& library() {
   static const auto started = [] {
-    const kernels::cuda::SharedLibrary file({"libnvidia-ml.so.1"}, "it comes with the NVIDIA driver");
+    const SharedLibrary file({"libnvidia-ml.so.1"}, "it comes with the NVIDIA driver");
     if (const int status = file.function<int()>("nvmlInit_v2")(); status != kSuccess) {
-      throw Error(std::format("NVML does not start: {}", file.function<const char*(int)>("nvmlErrorString")(status)));
+      throw Error(fmt::format("NVML does not start: {}", file.function<const char*(int)>("nvmlErrorString")(status)));
     }
     return file;
   }();
@@ -40,7 +42,7 @@ const kernels::cuda::SharedLibrary& library() {
 /// Calls a function that writes its answer through its last parameter.
 template <typename Answer, typename... Arguments>
 std::optional<Answer> ask(const char* function, Arguments... arguments) {
-  const kernels::cuda::SharedLibrary& file = library();
+  const SharedLibrary& file = library();
   Answer answer{};
   try {
     if (file.function<int(Arguments..., Answer*)>(function)(arguments..., &answer) == kSuccess) return answer;

@@ -10,8 +10,8 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/os/shared_library.hpp"
 #include "kernels/cuda/devices.hpp"
-#include "kernels/cuda/shared_library.hpp"
 #include "worker/device/device.hpp"
 #include "worker/doctor/fat_binary.hpp"
 #include "worker/doctor/findings.hpp"
@@ -103,7 +103,7 @@ Route try_route(const std::string& name, const std::vector<Card>& cards) {
 }
 
 Code open_library(Code code, std::initializer_list<const char*> names, const char* any_function) {
-  const kernels::cuda::SharedLibrary library(names, "it is missing");
+  const SharedLibrary library(names, "it is missing");
   Dl_info found{};
   dladdr(reinterpret_cast<void*>(library.function<void()>(any_function)), &found);
   code.origin = std::filesystem::canonical(found.dli_fname);

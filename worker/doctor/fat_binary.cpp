@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "common/limits.hpp"
-#include "common/model/mapped_file.hpp"
+#include "common/os/mapped_file.hpp"
 
 namespace tandem::worker::doctor {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "common/model/stored_matrix.hpp"
+#include "common/quant/stored_matrix.hpp"
 #include "kernels/linear.hpp"
 
 namespace tandem::worker {

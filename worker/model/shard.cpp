@@ -1,7 +1,8 @@
 #include "worker/model/shard.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <format>
 
 #include "common/error.hpp"
 #include "common/yarn.hpp"
@@ -12,7 +13,7 @@ namespace {
 /// A rank's share of `total`, which must be a multiple of `multiple`.
 int share(int total, int ranks, int multiple, const char* what) {
   if (total % (ranks * multiple) != 0) {
-    throw Error(std::format("the model's {} ({}) cannot be cut into {} multiples of {}{}", what, total, ranks, multiple,
+    throw Error(fmt::format("the model's {} ({}) cannot be cut into {} multiples of {}{}", what, total, ranks, multiple,
                             ranks > 1 ? "; use a smaller --tp" : ""));
   }
   return total / ranks;
@@ -37,11 +38,11 @@ ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp,
       attention_layers(static_cast<int>(config.layers.size()) - gdn_layers + (mtp ? 1 : 0)) {
   model.max_positions = yarn_positions(config.max_positions, yarn_factor);
   if (config.hidden_size % kernels::kColumnMultiple != 0 || config.hidden_size > kernels::kMaxNormWidth) {
-    throw Error(std::format("the model's hidden size is {}, but the kernels need a multiple of {} up to {}",
+    throw Error(fmt::format("the model's hidden size is {}, but the kernels need a multiple of {} up to {}",
                             config.hidden_size, kernels::kColumnMultiple, kernels::kMaxNormWidth));
   }
   if (constexpr int kMostRows = kernels::kSummarySlice * kernels::kMaxSummarySlices; table_rows > kMostRows) {
-    throw Error(std::format("a rank can sample from {} tokens, not {}; use a larger --tp", kMostRows, table_rows));
+    throw Error(fmt::format("a rank can sample from {} tokens, not {}; use a larger --tp", kMostRows, table_rows));
   }
   if (mtp) share(2 * config.hidden_size, ranks, kernels::kColumnMultiple, "MTP input size");
 }

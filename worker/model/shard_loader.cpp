@@ -1,13 +1,14 @@
 #include "worker/model/shard_loader.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <format>
 #include <numeric>
 #include <span>
 #include <string>
 
 #include "common/error.hpp"
-#include "worker/model/draft_head.hpp"
+#include "worker/draft/draft_head.hpp"
 #include "worker/model/matrix_share.hpp"
 
 namespace tandem::worker {
@@ -24,7 +25,7 @@ class ShardLoader::Walk {
     const ModelConfig& model = shape_.model;
     shard_.embedding = embedding();
     for (std::size_t i = 0; i < model.layers.size(); ++i) {
-      shard_.decoder.layers.push_back(layer(std::format("layers.{}.", i), model.layers[i]));
+      shard_.decoder.layers.push_back(layer(fmt::format("layers.{}.", i), model.layers[i]));
     }
     shard_.decoder.final_norm = whole("norm.weight", hidden_);
     shard_.head.table =
@@ -229,7 +230,7 @@ ShardLoader::ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelF
       shape_(file_->config(), rank, ranks, !draft_vocabulary_.empty(), yarn_factor) {
   if (vocab_size < 1 || vocab_size > shape_.model.vocab_rows) {
     throw Error(
-        std::format("the tokenizer has {} tokens, but the model's tables have {} rows; they do not belong together",
+        fmt::format("the tokenizer has {} tokens, but the model's tables have {} rows; they do not belong together",
                     vocab_size, shape_.model.vocab_rows));
   }
   if (shape_.mtp && (std::ssize(draft_vocabulary_) < ranks || !std::ranges::is_sorted(draft_vocabulary_) ||

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "common/limits.hpp"
-#include "coordinator/engine/prefix/radix_tree.hpp"
+#include "coordinator/engine/cache/radix_tree.hpp"
 
 namespace tandem::engine {
 namespace {

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "coordinator/cluster/memory_plan.hpp"
-#include "coordinator/engine/page_allocator.hpp"
+#include "coordinator/engine/cache/page_allocator.hpp"
 #include "coordinator/engine/request.hpp"
+#include "coordinator/plan/memory_plan.hpp"
 
 namespace tandem::engine {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "coordinator/cluster/cluster.hpp"
-#include "coordinator/engine/sequence.hpp"
+#include "coordinator/engine/schedule/sequence.hpp"
 #include "coordinator/engine/window/archive.hpp"
 
 namespace tandem::engine {

@@ -1,10 +1,11 @@
 // tandem-bench-grammar MODEL: the time to compile typical shapes for a model's vocabulary, and to mask a token.
 
-#include <spdlog/fmt/fmt.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>
 
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
 #include "coordinator/grammar/compiler.hpp"
 

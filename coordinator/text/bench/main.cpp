@@ -1,6 +1,6 @@
 // tandem-bench-tokenizer MODEL [TEXT_FILE...]: one thread's speed on the files, and on the worst inputs known.
 
-#include <spdlog/fmt/fmt.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/error.hpp"
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
 #include "coordinator/text/tokenizer.hpp"
 

@@ -1,4 +1,4 @@
-#include "common/model/blocks.hpp"
+#include "common/quant/blocks.hpp"
 
 #include <doctest/doctest.h>
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/error.hpp"
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
 
 namespace tandem {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/error.hpp"
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
 #include "common/model/rows.hpp"
 #include "tests/fuzz/fuzz.hpp"

@@ -1,7 +1,7 @@
 #include <map>
 
-#include "common/model/blocks.hpp"
-#include "common/model/gguf_names.hpp"
+#include "common/formats/gguf/names.hpp"
+#include "common/quant/blocks.hpp"
 #include "tests/common/model/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

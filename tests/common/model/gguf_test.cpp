@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 
+#include "common/formats/open.hpp"
 #include "common/limits.hpp"
 #include "tests/common/model/files.hpp"
 #include "tests/common/model/gguf_writer.hpp"

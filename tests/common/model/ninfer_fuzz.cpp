@@ -1,5 +1,6 @@
 // An input's sections are the magic with its version, the directory, and the start of the payload.
-#include <format>
+#include <fmt/format.h>
+
 #include <tuple>
 
 #include "common/limits.hpp"
@@ -53,11 +54,11 @@ const std::vector<std::tuple<std::string, std::string, int, int>> kTensors = {
 
 std::string objects(std::string_view id_key) {
   std::string list =
-      std::format(R"("objects":[{{"{}":"frontend/tokenizer.json","kind":"resource","offset":0,"bytes":{}}})", id_key,
+      fmt::format(R"("objects":[{{"{}":"frontend/tokenizer.json","kind":"resource","offset":0,"bytes":{}}})", id_key,
                   kSampleTokenizer.size());
   for (const auto& [id, format, rows, columns] : kTensors) {
     const auto [layout, bytes] = layout_of(format, rows, columns);
-    list += std::format(
+    list += fmt::format(
         R"(,{{"{}":"{}","kind":"tensor","shape":[{},{}],"format":"{}","layout":"{}","offset":{},"bytes":{}}})", id_key,
         id, rows, columns, format, layout, format == "int32" ? kIntegersAt : kDescriptorsAt, bytes);
   }
@@ -67,7 +68,7 @@ std::string objects(std::string_view id_key) {
 std::string bindings() {
   std::string list = R"("proposal/token_ids":{"parts":[{"object":"ids","range":[128,256]}]})";
   const auto bind = [&](const std::string& name, const std::string& id, int begin, int end) {
-    list += std::format(R"(,"{}":{{"parts":[{{"object":"{}","range":[{},{}]}}]}})", name, id, begin, end);
+    list += fmt::format(R"(,"{}":{{"parts":[{{"object":"{}","range":[{},{}]}}]}})", name, id, begin, end);
   };
   for (const auto& [id, format, rows, columns] : kTensors) {
     // The fused tensors of older versions have two equal halves here.
@@ -94,7 +95,7 @@ std::string sample(char version, const std::string& directory) {
   for (int value = 255; value >= 0; --value) payload += raw(value);
   payload.resize(kDescriptorsAt);
   for (std::uint64_t row = 0; row < 128; ++row) payload += raw(2 * 210 * row + row / 64);
-  return std::format("{1}{2}{0}{{{3}}}{0}{4}", kSectionBreak, "NINFER\0"s, version, directory, payload);
+  return fmt::format("{1}{2}{0}{{{3}}}{0}{4}", kSectionBreak, "NINFER\0"s, version, directory, payload);
 }
 
 std::string padded(std::string header) {
@@ -103,7 +104,7 @@ std::string padded(std::string header) {
 }
 
 std::vector<std::string> make_samples() {
-  const std::string newest = std::format(
+  const std::string newest = fmt::format(
       R"("components":{{"text":{{"config":{{{}}},"resources":{{"tokenizer.json":"frontend/tokenizer.json"}}}}}},{},)"
       R"("bindings":{{{}}},"uses":[{{"parameter":"text/layers/1/mlp/down","auxiliaries":{{"input_columns":{{"object":"order"}}}}}}],)"
       R"("files":[{{"path":null,"payload_bytes":{}}},{{"path":"part","payload_bytes":{}}}])",
@@ -129,7 +130,7 @@ void test_one_input(std::string_view input) {
   const std::string id(has_parts ? 16 : 0, 'x');
   const std::string payload = filler(sections[2]);
   const std::string header =
-      std::format("{}{}{}{}", sections[0], raw<std::uint64_t>(sections[1].size()), id, sections[1]);
+      fmt::format("{}{}{}{}", sections[0], raw<std::uint64_t>(sections[1].size()), id, sections[1]);
   if (has_parts) write_file("part", padded("NINPRT\0\3"s + raw<std::uint64_t>(1) + id) + payload.substr(kEntryPayload));
   read_model(write_file("model.ninfer", padded(header) + payload.substr(0, has_parts ? kEntryPayload : kFillerBytes)));
 }

@@ -5,8 +5,9 @@
 #include <string>
 
 #include "common/error.hpp"
+#include "common/formats/ninfer/formats.hpp"
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
-#include "common/model/ninfer/formats.hpp"
 #include "common/model/rows.hpp"
 
 namespace {

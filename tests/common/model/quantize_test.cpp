@@ -1,4 +1,4 @@
-#include "common/model/quantize.hpp"
+#include "common/quant/quantize.hpp"
 
 #include <doctest/doctest.h>
 

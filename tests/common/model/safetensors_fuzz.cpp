@@ -1,7 +1,8 @@
 // An input's sections are config.json, the shard's header, tokenizer.json, the index, and the start of the weights.
-#include <format>
 
+#include <fmt/format.h>
 #include "tests/common/model/fuzzing.hpp"
+
 #include "tests/fuzz/fuzz.hpp"
 
 namespace tandem::fuzz {
@@ -11,7 +12,7 @@ constexpr int kSchemes = 7;
 
 std::string tensor(const std::string& name, std::string_view dtype, int rows, int columns) {
   const int bytes = dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
-  return std::format(R"("{}":{{"dtype":"{}","shape":[{},{}],"data_offsets":[0,{}]}},)", name, dtype, rows, columns,
+  return fmt::format(R"("{}":{{"dtype":"{}","shape":[{},{}],"data_offsets":[0,{}]}},)", name, dtype, rows, columns,
                      rows * columns * bytes);
 }
 
@@ -50,7 +51,7 @@ std::string sample(int turn) {
   for (const MatrixShape& shape : sample_matrices()) header += module(shape, turn++ % kSchemes);
   std::string groups;  // Valid as g_idx for 128 columns and for 256.
   for (int column = 0; column < 256; ++column) groups += raw(column / 128 * 2 + column % 2);
-  return std::format(R"({{{1},"quantization_config":{{"quant_method":"gptq"}}}}{0}{2}"__metadata__":{{}}}}{0}{3}{0})"
+  return fmt::format(R"({{{1},"quantization_config":{{"quant_method":"gptq"}}}}{0}{2}"__metadata__":{{}}}}{0}{3}{0})"
                      R"({{"weight_map":{{"x":"model.safetensors"}}}}{0}{4})",
                      kSectionBreak, kSampleConfig, header, kSampleTokenizer, groups);
 }

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "common/formats/open.hpp"
 #include "tests/common/model/files.hpp"
 
 namespace tandem {

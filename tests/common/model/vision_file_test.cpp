@@ -1,5 +1,6 @@
 #include "common/model/vision_file.hpp"
 
+#include "common/formats/open.hpp"
 #include "common/model/synthetic_model.hpp"
 #include "tests/common/model/gguf_writer.hpp"
 

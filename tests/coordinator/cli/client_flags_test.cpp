@@ -1,4 +1,4 @@
-#include "coordinator/cli/stats_log.hpp"
+#include "coordinator/cli/commands/stats_log.hpp"
 #include "tests/coordinator/cli/parsing.hpp"
 
 namespace tandem::cli {

@@ -2,8 +2,8 @@
 
 #include <doctest/doctest.h>
 
-#include "coordinator/cli/command_line.hpp"
-#include "coordinator/cli/options.hpp"
+#include "coordinator/cli/flags/command_line.hpp"
+#include "coordinator/cli/flags/options.hpp"
 
 namespace tandem::cli {
 

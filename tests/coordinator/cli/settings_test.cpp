@@ -7,7 +7,7 @@
 #include <fstream>
 #include <set>
 
-#include "coordinator/cli/talk_options.hpp"
+#include "coordinator/cli/flags/talk_options.hpp"
 #include "tests/coordinator/cli/parsing.hpp"
 
 namespace tandem::cli {

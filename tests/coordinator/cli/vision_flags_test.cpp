@@ -1,4 +1,4 @@
-#include "coordinator/cli/vision_flags.hpp"
+#include "coordinator/cli/flags/vision_flags.hpp"
 
 #include "tests/coordinator/cli/parsing.hpp"
 

@@ -5,8 +5,8 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
-#include "coordinator/cluster/memory_plan.hpp"
-#include "coordinator/cluster/placement.hpp"
+#include "coordinator/plan/memory_plan.hpp"
+#include "coordinator/plan/placement.hpp"
 
 namespace tandem::cluster {
 namespace {

@@ -4,10 +4,10 @@
 #include <functional>
 #include <numeric>
 
-#include "coordinator/engine/draft_tuner.hpp"
-#include "coordinator/engine/draft_vocabulary.hpp"
-#include "coordinator/engine/lookup.hpp"
-#include "coordinator/engine/speculation.hpp"
+#include "coordinator/engine/draft/draft_tuner.hpp"
+#include "coordinator/engine/draft/draft_vocabulary.hpp"
+#include "coordinator/engine/draft/lookup.hpp"
+#include "coordinator/engine/draft/speculation.hpp"
 
 namespace tandem::engine {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/engine/picture_layout.hpp"
+#include "coordinator/engine/schedule/picture_layout.hpp"
 
 #include <doctest/doctest.h>
 

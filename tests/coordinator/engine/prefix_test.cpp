@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "coordinator/engine/prefix/cuts.hpp"
+#include "coordinator/engine/cache/cuts.hpp"
 #include "tests/coordinator/engine/simulation.hpp"
 
 namespace tandem::engine {

@@ -1,4 +1,4 @@
-#include "coordinator/engine/scheduler.hpp"
+#include "coordinator/engine/schedule/scheduler.hpp"
 
 #include <doctest/doctest.h>
 

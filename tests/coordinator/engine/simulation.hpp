@@ -6,7 +6,7 @@
 #include <functional>
 #include <random>
 
-#include "coordinator/engine/scheduler.hpp"
+#include "coordinator/engine/schedule/scheduler.hpp"
 #include "tests/coordinator/engine/scripted_worker.hpp"
 
 namespace tandem::engine {

@@ -1,7 +1,7 @@
 #include "tests/coordinator/hub/mock_hub.hpp"
 
+#include <fmt/format.h>
 #include <netinet/in.h>
-#include <spdlog/fmt/fmt.h>
 #include <sys/socket.h>
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "common/model/mapped_file.hpp"
+#include "common/os/mapped_file.hpp"
 #include "coordinator/perplexity/report.hpp"
 #include "tests/common/model/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"

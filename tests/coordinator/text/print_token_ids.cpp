@@ -4,6 +4,7 @@
 #include <iostream>
 #include <string>
 
+#include "common/formats/open.hpp"
 #include "common/model/model_file.hpp"
 #include "coordinator/text/tokenizer.hpp"
 

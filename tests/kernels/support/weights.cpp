@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-#include "common/model/random_blocks.hpp"
+#include "common/quant/random_blocks.hpp"
 #include "tests/kernels/support/cases.hpp"
 #include "tests/kernels/support/data.hpp"
 

@@ -1,9 +1,9 @@
 #include <doctest/doctest.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <format>
 #include <iostream>
 
 #include "common/error.hpp"
@@ -92,9 +92,9 @@ class Sum {
     const std::vector<float> residual = residual_.read();
     const std::vector<Half> out = out_.read();
     collective.check();
-    const std::string shape = std::format("{} rows of {}", rows_, width_);
+    const std::string shape = fmt::format("{} rows of {}", rows_, width_);
     for (int row = 0; row < rows_; ++row) {
-      expect(row_matches(row, residual, out), std::format("the oracle's values in row {} of {}", row, shape));
+      expect(row_matches(row, residual, out), fmt::format("the oracle's values in row {} of {}", row, shape));
     }
     expect_same_on_all_ranks(rank_, residual, "the residual of " + shape);
     expect_same_on_all_ranks(rank_, out, "the output of " + shape);
@@ -152,7 +152,7 @@ void check_gathers(const Rank& rank, Collective& collective) {
     const Buffer<float> mine(rank.device.backend(), {first, first + count});
     const Buffer<float> all(rank.device.backend(), std::vector<float>(expected.size()));
     collective.all_gather(mine.data(), all.data(), bytes);
-    expect(all.read() == expected, std::format("every rank's {} bytes in order", bytes));
+    expect(all.read() == expected, fmt::format("every rank's {} bytes in order", bytes));
     collective.check();
   }
 }

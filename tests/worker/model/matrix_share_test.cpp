@@ -7,9 +7,9 @@
 #include <numeric>
 #include <random>
 
-#include "common/model/random_blocks.hpp"
+#include "common/quant/random_blocks.hpp"
 #include "kernels/backend.hpp"
-#include "worker/model/draft_head.hpp"
+#include "worker/draft/draft_head.hpp"
 
 namespace tandem::worker {
 namespace {

@@ -11,7 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "common/model/mapped_file.hpp"
+#include "common/formats/open.hpp"
+#include "common/os/mapped_file.hpp"
 #include "kernels/cuda/devices.hpp"
 #include "worker/vision/tower.hpp"
 

@@ -1,6 +1,7 @@
 #include "worker/device/cuda/choice.hpp"
 
-#include <format>
+#include <fmt/format.h>
+
 #include <set>
 
 #include "common/error.hpp"
@@ -54,7 +55,7 @@ class Chooser {
 
   Connection choose() {
     Candidate choice = options_.kind == "auto" ? best() : forced();
-    if (!choice.works()) throw Error(std::format("the GPUs cannot exchange data ({}); {}", findings_, advice()));
+    if (!choice.works()) throw Error(fmt::format("the GPUs cannot exchange data ({}); {}", findings_, advice()));
     return {.collective = std::move(choice.collective), .name = choice.name, .probe = findings_, .times = choice.times};
   }
 
@@ -84,7 +85,7 @@ class Chooser {
 
   [[nodiscard]] std::string advice() const {
     if (options_.kind == "auto") return "check the driver with nvidia-smi, or run one rank with --tp 1";
-    return std::format("drop --collective {} to use another route{}", options_.kind,
+    return fmt::format("drop --collective {} to use another route{}", options_.kind,
                        options_.kind == "nccl" ? ", or set NCCL_DEBUG=WARN to see the cause" : "");
   }
 
@@ -131,7 +132,7 @@ class Chooser {
     try {
       fill(candidate);
       const ProbeTimes& times = candidate.times;
-      findings_ += std::format("{:.0f} us, {:.0f} us for {} rows", times.small_us, times.bulk_us, times.bulk_rows);
+      findings_ += fmt::format("{:.0f} us, {:.0f} us for {} rows", times.small_us, times.bulk_us, times.bulk_rows);
     } catch (const Error& error) {
       cudaGetLastError();  // Or the next launch would report it again.
       findings_ += error.what();

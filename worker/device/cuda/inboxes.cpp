@@ -1,8 +1,7 @@
 #include "worker/device/cuda/inboxes.hpp"
 
+#include <fmt/format.h>
 #include <sys/mman.h>
-
-#include <format>
 
 #include "common/error.hpp"
 #include "kernels/cuda/runtime.hpp"
@@ -21,7 +20,7 @@ void require_peer_access(int device, int peer) {
   if (device == peer) return;
   int possible = 0;
   check(cudaDeviceCanAccessPeer(&possible, device, peer));
-  if (possible == 0) throw Error(std::format("GPU {} has no peer-to-peer access to GPU {}", device, peer));
+  if (possible == 0) throw Error(fmt::format("GPU {} has no peer-to-peer access to GPU {}", device, peer));
 }
 
 }  // namespace

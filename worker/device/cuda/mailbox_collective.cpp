@@ -1,6 +1,7 @@
 #include "worker/device/cuda/mailbox_collective.hpp"
 
-#include <format>
+#include <fmt/format.h>
+
 #include <utility>
 
 #include "common/error.hpp"
@@ -79,7 +80,7 @@ void MailboxCollective::add_norm(const kernels::AddNorm& op) {
 
 void MailboxCollective::add_norm_in_bulk(const kernels::AddNorm& op) {
   if (static_cast<std::size_t>(op.rows) * op.norm.width > bulk_values_) {
-    throw Error(std::format("the inboxes have no room for {} rows", op.rows));
+    throw Error(fmt::format("the inboxes have no room for {} rows", op.rows));
   }
   cuda::RankRows outgoing{};
   cuda::RankRows incoming{};
@@ -100,7 +101,7 @@ void MailboxCollective::all_gather(const void* mine, void* all, std::size_t byte
 
 void MailboxCollective::check() {
   if (*static_cast<volatile int*>(mailbox_.timed_out) == 0) return;
-  throw Error(std::format("another rank's data did not arrive within {:g} s",
+  throw Error(fmt::format("another rank's data did not arrive within {:g} s",
                           static_cast<double>(mailbox_.patience_ns) / std::nano::den));
 }
 

@@ -1,13 +1,13 @@
 #include "worker/device/cuda/nccl_collective.hpp"
 
+#include <fmt/format.h>
 #include <nccl.h>
 
 #include <cstdlib>
-#include <format>
 #include <optional>
 
+#include "common/os/shared_library.hpp"
 #include "kernels/cuda/exchange.hpp"
-#include "kernels/cuda/shared_library.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 namespace cuda = kernels::cuda;
 
 struct Library {
-  cuda::SharedLibrary file{{"libnccl.so.2"}, "install NCCL for CUDA 12 and put its folder on LD_LIBRARY_PATH"};
+  SharedLibrary file{{"libnccl.so.2"}, "install NCCL for CUDA 12 and put its folder on LD_LIBRARY_PATH"};
   decltype(&ncclGetUniqueId) make_id = file.function<decltype(ncclGetUniqueId)>("ncclGetUniqueId");
   decltype(&ncclCommInitRank) join = file.function<decltype(ncclCommInitRank)>("ncclCommInitRank");
   decltype(&ncclAllGather) all_gather = file.function<decltype(ncclAllGather)>("ncclAllGather");
@@ -23,7 +23,7 @@ struct Library {
   decltype(&ncclGetErrorString) describe = file.function<decltype(ncclGetErrorString)>("ncclGetErrorString");
 
   void require(ncclResult_t status) const {
-    if (status != ncclSuccess) throw Error(std::format("NCCL failed: {}", describe(status)));
+    if (status != ncclSuccess) throw Error(fmt::format("NCCL failed: {}", describe(status)));
   }
 };
 
@@ -39,7 +39,7 @@ void configure(const NcclHints& hints, int rank) {
   set_default("NCCL_GRAPH_REGISTER", "0");
   if (!hints.peer_to_peer_works) set_default("NCCL_P2P_DISABLE", "1");
   // NCCL refuses two ranks on one card, unless it takes them for two machines.
-  if (hints.ranks_share_a_card) setenv("NCCL_HOSTID", std::format("tandem-rank-{}", rank).c_str(), 1);
+  if (hints.ranks_share_a_card) setenv("NCCL_HOSTID", fmt::format("tandem-rank-{}", rank).c_str(), 1);
 }
 
 /// The communicator lasts until the process ends: destroying it waits for the peers and for every graph that uses it.
@@ -62,7 +62,7 @@ class NcclCollective final : public Collective {
 
   void add_norm(const kernels::AddNorm& op) override {
     const std::size_t values = static_cast<std::size_t>(op.rows) * op.norm.width;
-    if (values > max_values_) throw Error(std::format("the buffer for NCCL has no room for {} rows", op.rows));
+    if (values > max_values_) throw Error(fmt::format("the buffer for NCCL has no room for {} rows", op.rows));
     cuda::RankRows updates{};
     for (int rank = 0; rank < ranks_; ++rank) updates[rank] = reinterpret_cast<Half*>(updates_.get()) + rank * values;
     cuda::send_update(context_, op, {updates[rank_]});

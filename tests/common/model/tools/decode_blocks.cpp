@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/model/blocks.hpp"
+#include "common/quant/blocks.hpp"
 
 int main(int argc, char** argv) {
   using namespace tandem;

@@ -1,0 +1,146 @@
+#include "common/formats/checks.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+
+#include "common/error.hpp"
+#include "common/os/mapped_file.hpp"
+
+namespace tandem {
+namespace {
+
+constexpr const char* kSupported = "Tandem runs the dense Qwen3.5, 3.6 and 3.8 models.";
+
+}  // namespace
+
+void throw_other_architecture(const std::filesystem::path& model, const std::string& architecture) {
+  throw Error(model.string() + " holds a model of architecture '" + architecture + "'. " + kSupported);
+}
+
+void throw_scaled_rope(const std::filesystem::path& model, const std::string& setting) {
+  throw Error(model.string() + " asks for RoPE scaling (" + setting +
+              "), which Tandem does not take from a file. Use the model as it was released, with --rope yarn.");
+}
+
+void check_geometry(const std::filesystem::path& model, const ModelConfig& config, const FixedSizes& sizes) {
+  const auto expect = [&](const std::string& what, int stated, int supported) {
+    if (stated == supported) return;
+    throw Error(model.string() + " has " + what + " of " + std::to_string(stated) + ", not " +
+                std::to_string(supported) + ". " + kSupported);
+  };
+  expect("an attention head size", sizes.head_dim, kHeadDim);
+  expect("a rotary size", sizes.rotary_dim, kRotaryDim);
+  expect("a DeltaNet key size", sizes.gdn_key_dim, kGdnHeadDim);
+  expect("a DeltaNet value size", sizes.gdn_value_dim, kGdnHeadDim);
+  expect("a convolution width", sizes.conv_taps, kConvTaps);
+
+  // The upper limits keep the row counts that are derived from these inside an int.
+  const auto expect_up_to = [&](const std::string& what, int stated, int limit) {
+    if (stated <= 0 || stated > limit) throw_damaged(model, "its " + what + " is " + std::to_string(stated));
+  };
+  expect_up_to("hidden size", config.hidden_size, 1 << 20);
+  expect_up_to("MLP size", config.mlp_size, 1 << 20);
+  expect_up_to("vocabulary size", config.vocab_rows, 1 << 24);
+  expect_up_to("context length", config.max_positions, 1 << 30);
+  expect_up_to("layer count", static_cast<int>(config.layers.size()), 1 << 12);
+  for (const int heads : {config.query_heads, config.kv_heads, config.gdn_key_heads, config.gdn_value_heads}) {
+    expect_up_to("head count", heads, 1 << 12);
+  }
+  if (config.query_heads % config.kv_heads != 0 || config.gdn_value_heads % config.gdn_key_heads != 0) {
+    throw_damaged(model, "its heads do not form equal groups");
+  }
+  const bool positive = config.rms_epsilon > 0 && config.rope_theta > 0;
+  if (!positive) throw_damaged(model, "its norm epsilon or RoPE base is not positive");
+}
+
+void complete_text_assets(const std::filesystem::path& model, const ModelConfig& config, TextAssets& assets) {
+  if (assets.tokens.empty() || std::ssize(assets.tokens) > config.vocab_rows) {
+    throw_damaged(model, "it has " + std::to_string(assets.tokens.size()) + " tokens for " +
+                             std::to_string(config.vocab_rows) + " embedding rows");
+  }
+  std::vector<int>& stops = assets.stop_tokens;
+  // A config that was written without an end token carries a default, which may lie beyond this vocabulary.
+  std::erase_if(stops, [&](int id) { return id < 0 || id >= std::ssize(assets.tokens); });
+  for (const AddedToken& token : assets.added) {
+    const std::string& spelling = assets.tokens[token.id];
+    if (spelling == "<|im_end|>" || spelling == "<|endoftext|>") stops.push_back(token.id);
+  }
+  std::sort(stops.begin(), stops.end());
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+}
+
+void throw_unknown_type(const std::filesystem::path& model, const std::string& tensor, const std::string& type) {
+  throw Error(model.string() + " stores tensor " + tensor + " as " + type +
+              ", which Tandem does not read. Use another quantization of the model.");
+}
+
+void check_shape(const std::filesystem::path& model, const std::string& tensor, std::pair<int, int> stored,
+                 std::pair<int, int> wanted) {
+  if (stored == wanted) return;
+  const auto text = [](auto shape) { return std::to_string(shape.first) + " x " + std::to_string(shape.second); };
+  throw Error(model.string() + " does not fit the model's geometry: tensor " + tensor + " is " + text(stored) +
+              ", not " + text(wanted) + ".");
+}
+
+void check_count(const std::filesystem::path& model, const std::string& tensor, std::uint64_t stored,
+                 std::uint64_t wanted) {
+  if (stored == wanted) return;
+  throw Error(model.string() + " does not fit the model's geometry: tensor " + tensor + " has " +
+              std::to_string(stored) + " values, not " + std::to_string(wanted) + ".");
+}
+
+std::pair<int, int> rows_and_columns(const std::filesystem::path& model, const std::string& tensor,
+                                     const std::vector<std::uint64_t>& shape) {
+  constexpr std::uint64_t kLimit = std::numeric_limits<int>::max();
+  std::uint64_t rows = 1;
+  std::uint64_t columns = 1;
+  for (const std::uint64_t size : shape) {
+    rows *= columns;
+    columns = size;
+    if (rows > kLimit || columns > kLimit) throw_damaged(model, "tensor " + tensor + " has an impossible shape");
+  }
+  return {static_cast<int>(rows), static_cast<int>(columns)};
+}
+
+std::filesystem::path sibling_file(const std::filesystem::path& folder, const std::string& name,
+                                   const std::filesystem::path& model) {
+  constexpr std::string_view kForbidden("/\\\0", 3);
+  if (name.empty() || name == "." || name == ".." || name.find_first_of(kForbidden) != std::string::npos) {
+    throw_damaged(model, "it names a file elsewhere, '" + name + "'");
+  }
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / name, ignored)) {
+    throw Error((folder / name).string() + " is missing. Put all files of the model in one folder.");
+  }
+  return folder / name;
+}
+
+bool is_listed(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool has_extension(const std::filesystem::path& path, std::string_view extension) {
+  return std::ranges::equal(path.extension().native(), extension, {}, [](unsigned char c) { return std::tolower(c); });
+}
+
+std::vector<std::filesystem::path> files_with_extension(const std::filesystem::path& folder,
+                                                        std::string_view extension) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code cause;
+  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder, cause)) {
+    if (has_extension(path, extension) && !path.filename().native().starts_with('.')) paths.push_back(path);
+  }
+  if (cause) throw Error("Cannot read " + folder.string() + ": " + cause.message() + ".");
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::pair<std::string, std::string> split_merge(const std::filesystem::path& model, const std::string& merge) {
+  const std::size_t space = merge.find(' ');
+  if (space == std::string::npos) throw_damaged(model, "its merge '" + merge + "' is not a pair");
+  return {merge.substr(0, space), merge.substr(space + 1)};
+}
+
+}  // namespace tandem

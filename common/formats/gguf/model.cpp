@@ -1,0 +1,213 @@
+#include "common/formats/gguf/model.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "common/error.hpp"
+#include "common/formats/checks.hpp"
+#include "common/formats/gguf/container.hpp"
+#include "common/formats/gguf/names.hpp"
+#include "common/formats/gguf/rotation.hpp"
+
+namespace tandem {
+namespace {
+
+enum class TokenType : std::uint8_t { kControl = 3, kUserDefined = 4, kUnused = 5 };
+
+bool operator==(int stored, TokenType type) { return stored == static_cast<int>(type); }
+
+std::string block_prefix(int block) { return "blk." + std::to_string(block) + "."; }
+
+void check_architecture(const GgufFile& file) {
+  if (file.integer_or("split.no", 0) > 0) {
+    throw Error(file.path().string() + " is a later part of a split file. Keep the parts' names, as in " +
+                "NAME-00002-of-00002.gguf.");
+  }
+  const std::string architecture = file.text("general.architecture");
+  if (architecture == "clip") {
+    throw Error(file.path().string() + " is a vision projector (an --mmproj file), not a language model. " +
+                "Give the model's own GGUF file.");
+  }
+  if (architecture != "qwen35") throw_other_architecture(file.path(), architecture);
+  const std::string scaling = "qwen35.rope.scaling.type";
+  if (file.has(scaling) && file.text(scaling) != "none") throw_scaled_rope(file.path(), file.text(scaling));
+}
+
+int layer_count(const GgufFile& file) {
+  const int blocks = file.integer("qwen35.block_count");
+  const int mtp_blocks = file.integer_or("qwen35.nextn_predict_layers", 0);
+  if (mtp_blocks < 0 || blocks <= mtp_blocks) throw_damaged(file.path(), "it has no layers");
+  return blocks - mtp_blocks;
+}
+
+/// The tensors tell each layer's kind, whichever keys the converter wrote for it.
+std::vector<LayerKind> layer_kinds(const GgufFile& file, const StoredTensors& tensors) {
+  const int count = layer_count(file);
+  std::vector<LayerKind> layers;
+  for (int i = 0; i < count; ++i) {
+    if (tensors.contains(block_prefix(i) + "attn_qkv.weight")) {
+      layers.push_back(LayerKind::kGdn);
+    } else if (tensors.contains(block_prefix(i) + "attn_q.weight")) {
+      layers.push_back(LayerKind::kAttention);
+    } else if (i == 0 && tensors.contains(gguf_name("mtp.fc.weight", count).name)) {
+      throw Error(file.path().string() + " holds only the MTP layer. Give the model's own GGUF file.");
+    } else {
+      throw_damaged(file.path(), "layer " + std::to_string(i) + " is missing");
+    }
+  }
+  return layers;
+}
+
+ModelConfig read_config(const GgufFile& file, const StoredTensors& tensors) {
+  const auto size = [&](const std::string& key) { return file.integer("qwen35." + key); };
+  ModelConfig config;
+  config.layers = layer_kinds(file, tensors);
+  config.hidden_size = size("embedding_length");
+  config.mlp_size = size("feed_forward_length");
+  config.vocab_rows = tensors.rows("token_embd.weight");
+  config.query_heads = size("attention.head_count");
+  config.kv_heads = size("attention.head_count_kv");
+  config.gdn_key_heads = size("ssm.group_count");
+  config.gdn_value_heads = size("ssm.time_step_rank");
+  config.max_positions = size("context_length");
+  config.rms_epsilon = file.real("qwen35.attention.layer_norm_rms_epsilon");
+  config.rope_theta = file.real("qwen35.rope.freq_base");
+  config.tied_embeddings = !tensors.contains("output.weight");
+  config.has_mtp = tensors.contains(gguf_name("mtp.fc.weight", layer_count(file)).name);
+  check_geometry(file.path(), config,
+                 {.head_dim = size("attention.key_length"),
+                  .rotary_dim = size("rope.dimension_count"),
+                  .gdn_key_dim = size("ssm.state_size"),
+                  .gdn_value_dim = config.gdn_value_heads > 0 ? size("ssm.inner_size") / config.gdn_value_heads : 0,
+                  .conv_taps = size("ssm.conv_kernel")});
+  return config;
+}
+
+/// Such a file also has copies of the embedding and the head; the model's own serve instead. Returns its rotation.
+GgufRotation add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, StoredTensors& tensors) {
+  const GgufFile file(first_gguf_part(path));
+  check_architecture(file);
+  const int layers = layer_count(model);
+  if (file.integer_or("qwen35.nextn_predict_layers", 0) == 0 || layer_count(file) != layers ||
+      file.integer("qwen35.embedding_length") != model.integer("qwen35.embedding_length")) {
+    throw Error(path.string() + " has no MTP layer for " + model.path().string() +
+                ". Use the mtp-*.gguf file of the same model.");
+  }
+  file.add_tensors(tensors, block_prefix(layers));
+  return GgufRotation(file);
+}
+
+class GgufModel final : public ModelFile {
+ public:
+  GgufModel(const std::filesystem::path& path, const std::filesystem::path& mtp_path) : file_(path), tensors_(path) {
+    check_architecture(file_);
+    file_.add_tensors(tensors_);
+    if (!mtp_path.empty()) mtp_rotation_ = add_mtp_layer(mtp_path, file_, tensors_);
+    config_ = read_config(file_, tensors_);
+  }
+
+  [[nodiscard]] const ModelConfig& config() const override { return config_; }
+
+  [[nodiscard]] std::string name() const override {
+    const std::string stated = file_.has("general.name") ? file_.text("general.name") : "";
+    return stated.empty() ? file_.path().stem().string() : stated;
+  }
+
+  [[nodiscard]] TextAssets text_assets() const override {
+    TextAssets assets;
+    assets.tokens = file_.texts("tokenizer.ggml.tokens");
+    std::vector<int> types = file_.integers("tokenizer.ggml.token_type");
+    if (types.size() != assets.tokens.size())
+      throw_damaged(file_.path(), "its tokens and their types differ in number");
+    while (!types.empty() && types.back() == TokenType::kUnused) types.pop_back();
+    assets.tokens.resize(types.size());
+    for (int id = 0; id < std::ssize(types); ++id) {
+      const bool control = types[id] == TokenType::kControl;
+      if (control || types[id] == TokenType::kUserDefined) assets.added.push_back({id, control});
+    }
+    for (const std::string& merge : file_.texts("tokenizer.ggml.merges")) {
+      assets.merges.push_back(split_merge(file_.path(), merge));
+    }
+    for (const char* key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id"}) {
+      if (file_.has(key)) assets.stop_tokens.push_back(file_.integer(key));
+    }
+    if (file_.has("tokenizer.chat_template")) assets.chat_template = file_.text("tokenizer.chat_template");
+    complete_text_assets(file_.path(), config_, assets);
+    return assets;
+  }
+
+  [[nodiscard]] StoredMatrix matrix(const std::string& name, int rows, int columns) const override {
+    const GgufName stored = stored_name(name);
+    StoredMatrix matrix = tensors_.matrix(stored.name, rows, columns);
+    const GgufRotation& rotation = name.starts_with("mtp.") ? mtp_rotation_ : rotation_;
+    matrix.input = rotation.input_of(stored.name, columns);
+    // NVFP4 has a scale for the whole tensor.
+    const std::string scale = stored.name.substr(0, stored.name.rfind('.')) + ".scale";
+    if (tensors_.contains(scale)) matrix.row_scales.assign(rows, tensors_.values(scale, 1).front());
+    if (rotation.is_untiled(stored.name) && stored.tiling == Tiling::kColumns) return matrix;
+    if (stored.tiling == Tiling::kColumns) {
+      matrix.column_heads.resize(config_.gdn_value_heads);
+      for (int head = 0; head < config_.gdn_value_heads; ++head) matrix.column_heads[stored_head(head)] = head;
+    } else if (stored.tiling != Tiling::kNone) {
+      matrix.row_order = stored_order(stored, rows);
+    }
+    return matrix;
+  }
+
+  [[nodiscard]] std::vector<float> values(const std::string& name, int count) const override {
+    const GgufName stored = stored_name(name);
+    std::vector<float> values = tensors_.values(stored.name, count);
+    for (float& value : values) {
+      if (stored.change == ValueChange::kPlusOne) value -= 1;
+      if (stored.change == ValueChange::kNegativeExp) value = std::log(-value);
+    }
+    if (stored.tiling == Tiling::kNone) return values;
+    std::vector<float> untiled;
+    untiled.reserve(count);
+    for (const int index : stored_order(stored, count)) untiled.push_back(values[index]);
+    return untiled;
+  }
+
+ private:
+  [[nodiscard]] GgufName stored_name(const std::string& name) const {
+    GgufName stored = gguf_name(name, static_cast<int>(config_.layers.size()));
+    if (config_.gdn_value_heads == config_.gdn_key_heads) stored.tiling = Tiling::kNone;
+    return stored;
+  }
+
+  [[nodiscard]] int stored_head(int head) const {
+    const int group = config_.gdn_value_heads / config_.gdn_key_heads;
+    return head % group * config_.gdn_key_heads + head / group;
+  }
+
+  /// Where each of a tiled tensor's `count` rows or values is stored. All heads have equally many.
+  [[nodiscard]] std::vector<int> stored_order(const GgufName& stored, int count) const {
+    const int leading_heads = stored.tiling == Tiling::kRowsAfterQk ? 2 * config_.gdn_key_heads : 0;
+    const int heads = leading_heads + config_.gdn_value_heads;
+    if (stored.tiling == Tiling::kColumns || count % heads != 0) {
+      throw Error("Tensor " + stored.name + " cannot be read as " + std::to_string(count) + " entries by head.");
+    }
+    const int per_head = count / heads;
+    const int start = leading_heads * per_head;
+    std::vector<int> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    for (int i = 0; i < count - start; ++i) {
+      order[start + i] = start + stored_head(i / per_head) * per_head + i % per_head;
+    }
+    return order;
+  }
+
+  GgufFile file_;
+  StoredTensors tensors_;
+  GgufRotation rotation_{file_};
+  GgufRotation mtp_rotation_ = rotation_;
+  ModelConfig config_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelFile> open_gguf_model(const std::filesystem::path& path, const std::filesystem::path& mtp_path) {
+  return std::make_unique<GgufModel>(first_gguf_part(path), mtp_path);
+}
+
+}  // namespace tandem

@@ -1,0 +1,151 @@
+// OpenAI's Chat Completions.
+#include <utility>
+
+#include "common/limits.hpp"
+#include "coordinator/api/chat/chat.hpp"
+#include "coordinator/api/chat/pictures.hpp"
+#include "coordinator/api/openai/openai.hpp"
+#include "coordinator/api/routes.hpp"
+
+namespace tandem::api {
+namespace {
+
+Message read_message(const Field& field, bool last) {
+  const Role role = read_role(field["role"]);
+  Message message{.role = role, .content = read_content(field["content"], attachment_rule(role, last))};
+  message.call_id = read_call_id(field["tool_call_id"]);
+  if (role != Role::kAssistant) return message;
+  for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
+    if (field[name].json().is_string()) message.reasoning = field[name].string();
+  }
+  for (const Field& call : field["tool_calls"].items()) {
+    const Field function = call["function"];
+    message.tool_calls.push_back(
+        {function["name"].string().value_or(""), read_arguments(function["arguments"]), read_call_id(call["id"])});
+  }
+  return message;
+}
+
+Chat read_chat(const Field& body, const ServedModel& model) {
+  Chat chat = begin_chat(body, model.defaults.template_options);
+  const std::optional<bool> continues = body["continue_final_message"].boolean();
+  chat.continues = continues.value_or(true);
+  chat.options.add_generation_prompt = body["add_generation_prompt"].boolean().value_or(true) || continues == true;
+  const std::vector<Field> messages = body["messages"].items();
+  if (messages.empty()) body["messages"].refuse("must be an array of at least one message");
+  for (const Field& message : messages) {
+    chat.conversation.messages.push_back(read_message(message, &message == &messages.back()));
+  }
+  chat.demands.format = read_output_format(body["response_format"]);
+  if (!read_tool_choice(body["tool_choice"]).offers_tools) return chat;
+  for (const Field& tool : body["tools"].items()) {
+    if (tool["type"].string().value_or("function") != "function") tool["type"].refuse("must be \"function\"");
+    read_tool_name(tool["function"]);
+    add_tool(chat, tool, tool.json());
+  }
+  choose_tools(chat, body["tool_choice"]);
+  return chat;
+}
+
+class ChatChoice final : public Choice {
+ public:
+  ChatChoice(OutputParser parser, const Tokenizer& tokenizer, bool streamed, bool with_logprobs)
+      : parser_(std::move(parser)), tokenizer_(tokenizer), streamed_(streamed), with_logprobs_(with_logprobs) {}
+
+  void add_output(const engine::Output& output) override {
+    parser_.push(output.text);
+    if (!with_logprobs_) return;
+    for (const engine::Sample& sample : output.tokens) {
+      Json top = Json::array();
+      for (const auto& [token, logprob] : sample.top) top.push_back(describe(token, logprob));
+      logprobs_.push_back(describe(sample.token, sample.logprob));
+      logprobs_.back()["top_logprobs"] = std::move(top);
+    }
+  }
+
+  const char* end(const engine::Finish& finish) override {
+    const StopCause cause = end_turn(parser_, finish);
+    if (cause == StopCause::kToolCalls) return "tool_calls";
+    return cause == StopCause::kLength ? "length" : "stop";
+  }
+
+  [[nodiscard]] bool has_news() const override { return first_ || parser_.has_events() || !logprobs_.empty(); }
+
+  Json take_members() override {
+    return {{streamed_ ? "delta" : "message", take_message()},
+            {"logprobs", with_logprobs_ ? Json{{"content", std::exchange(logprobs_, Json::array())}} : Json()}};
+  }
+
+ private:
+  Json take_message() {
+    std::string reasoning;
+    std::string content;
+    Json calls = Json::array();
+    for (const BlockEvent& event : parser_.take_events()) {
+      const Block& block = parser_.blocks()[event.block];
+      if (block.kind != Block::Kind::kCall) {
+        (block.kind == Block::Kind::kText ? content : reasoning) += event.delta;
+      } else if (streamed_ || block.complete) {
+        add_to_calls(event, block, calls);
+      }
+    }
+    Json message = Json::object();
+    if (first_) message["role"] = "assistant";
+    if (!reasoning.empty()) message["reasoning_content"] = std::move(reasoning);
+    if (first_ || !content.empty()) message["content"] = content.empty() && !calls.empty() ? Json() : Json(content);
+    if (!calls.empty()) message["tool_calls"] = std::move(calls);
+    first_ = false;
+    return message;
+  }
+
+  void add_to_calls(const BlockEvent& event, const Block& block, Json& calls) {
+    if (event.step == BlockEvent::Step::kEnd) return;
+    if (event.step == BlockEvent::Step::kBegin) {
+      ++calls_begun_;
+      calls.push_back({{"id", block_id("call", id_, event.block)},
+                       {"type", "function"},
+                       {"function", {{"name", block.name}, {"arguments", ""}}}});
+    } else if (calls.empty()) {
+      calls.push_back(Json::object());
+    }
+    if (streamed_) calls.back()["index"] = calls_begun_ - 1;
+    calls.back()["function"]["arguments"] = event.delta;  // Deltas that wait together are joined into one event.
+  }
+
+  [[nodiscard]] Json describe(int token, float logprob) const {
+    const std::string_view bytes = tokenizer_.token_bytes(token);
+    return {{"token", token_label(tokenizer_, token)},
+            {"logprob", finite_logprob(logprob)},
+            {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
+  }
+
+  OutputParser parser_;
+  const Tokenizer& tokenizer_;
+  bool streamed_;
+  bool with_logprobs_;
+  std::string id_ = random_id("choice_");
+  bool first_ = true;
+  int calls_begun_ = 0;
+  Json logprobs_ = Json::array();
+};
+
+}  // namespace
+
+void chat_completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
+  Turn turn = prepare_turn(read_chat(body, model), body, model);
+  const bool with_logprobs = body["logprobs"].boolean().value_or(false);
+  const int top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  if (top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
+  turn.job.request.top_logprobs = top_logprobs;
+  const OpenAiReply::Names names{"chatcmpl-", "chat.completion", "chat.completion.chunk", "delta"};
+  auto reply = std::make_unique<OpenAiReply>(body, model.id, names, 1, [&](std::size_t /*prompt*/) {
+    return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
+  });
+  generate(model, std::move(turn.job), std::move(reply), responder);
+}
+
+Json apply_template(const Field& body, const ServedModel& model) {
+  return {{"prompt", spell_prompt(render(read_chat(body, model), model), model)}};
+}
+
+}  // namespace tandem::api

@@ -1,0 +1,248 @@
+// The replies of OpenAI's Responses.
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+#include "coordinator/api/chat/block_reply.hpp"
+#include "coordinator/api/errors.hpp"
+#include "coordinator/api/responses/request.hpp"
+#include "coordinator/api/routes.hpp"
+
+namespace tandem::api {
+namespace {
+
+/// How the one part of a message or of reasoning is named.
+struct PartNames {
+  const char* list;
+  const char* index;
+  const char* type;
+  const char* part_event;
+  const char* text_event;
+};
+
+constexpr PartNames kOutputText{"content", "content_index", "output_text", "content_part", "output_text"};
+constexpr PartNames kReasoningText{"content", "content_index", "reasoning_text", "content_part", "reasoning_text"};
+constexpr PartNames kSummaryText{"summary", "summary_index", "summary_text", "reasoning_summary_part",
+                                 "reasoning_summary_text"};
+
+Json usage(const engine::Finish& finish, int reasoning_tokens) {
+  return {{"input_tokens", finish.prompt_tokens},
+          {"input_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}}},
+          {"output_tokens", finish.completion_tokens},
+          {"output_tokens_details", {{"reasoning_tokens", std::min(reasoning_tokens, finish.completion_tokens)}}},
+          {"total_tokens", finish.prompt_tokens + finish.completion_tokens}};
+}
+
+/// A response that has just begun. It repeats the request's settings.
+Json new_response(const Field& body, const std::string& id, const std::string& model_id) {
+  Json response = {{"id", id},
+                   {"object", "response"},
+                   {"created_at", std::time(nullptr)},
+                   {"status", "in_progress"},
+                   {"model", model_id},
+                   {"output", Json::array()},
+                   {"tools", Json::array()},
+                   {"tool_choice", "auto"},
+                   {"parallel_tool_calls", true},
+                   {"store", body["store"].boolean().value_or(true)}};
+  for (const char* name : {"error", "incomplete_details", "usage"}) response[name] = nullptr;
+  for (const char* name : {"tools", "tool_choice", "parallel_tool_calls", "instructions", "previous_response_id",
+                           "max_output_tokens", "temperature", "top_p", "reasoning", "metadata", "text"}) {
+    if (body[name].present() || !response.contains(name)) response[name] = body[name].json();
+  }
+  return response;
+}
+
+/// The model may have named the parameter otherwise.
+std::string custom_input(const std::string& arguments) {
+  const Json object = parse_object(arguments);
+  if (object.empty()) return "";
+  const Json& input = object.contains("input") ? object["input"] : object.front();
+  return input.is_string() ? input.get<std::string>() : to_text(input);
+}
+
+class ResponsesReply final : public BlockReply {
+ public:
+  ResponsesReply(const Field& body, const ServedModel& model, OutputParser parser, const ResponsesRequest& request)
+      : BlockReply(body, "resp_", std::move(parser)),
+        tokenizer_(model.tokenizer),
+        tools_(request.tools),
+        response_(new_response(body, id(), model.id)),
+        summarizes_(body["reasoning"]["summary"].string().value_or("none") != "none") {
+    for (const Field& name : body["include"].items()) seals_ = seals_ || name.json() == "reasoning.encrypted_content";
+    if (response_["store"] == false) return;
+    store_ = model.responses;
+    input_items_ = to_text(request.items);
+  }
+
+  /// Codex counts only data, and OpenAI's SDK refuses the other names for it.
+  [[nodiscard]] std::string heartbeat() const override { return named_event("keepalive"); }
+
+  std::string finish(const engine::Finish& finish) override {
+    const bool cut = cause() == StopCause::kLength;
+    const char* status = cut ? "incomplete" : "completed";
+    response_["status"] = status;
+    if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    int reasoning_tokens = 0;
+    for (std::size_t index = 0; index < blocks().size(); ++index) {
+      const Block& block = blocks()[index];
+      if (block.complete) response_["output"].push_back(item(index, block));
+      if (block.kind == Block::Kind::kReasoning)
+        reasoning_tokens = static_cast<int>(tokenizer_.encode(block.text).size());
+    }
+    response_["usage"] = usage(finish, reasoning_tokens);
+    report_window(finish, response_);
+    if (store_) store_->put({id(), std::move(input_items_), to_text(response_)});
+    return streamed() ? response_event(status) : to_text(response_);
+  }
+
+  std::string fail(const Problem& problem) override {
+    if (!streamed()) return error_response(problem).body;
+    return fail_stream(problem.code.empty() ? "server_error" : problem.code, problem.message);
+  }
+
+  std::string fail_stream(const std::string& code, const std::string& message) {
+    const std::string earlier = take_events();
+    response_["status"] = "failed";
+    response_["error"] = {{"code", code}, {"message", message}};
+    return earlier + response_event("failed");
+  }
+
+ private:
+  // Events are numbered as they are made, so each has a statement of its own.
+
+  std::string open_stream() override {
+    const std::string created = response_event("created");
+    return created + response_event("in_progress");
+  }
+
+  std::string begin_block(std::size_t index, const Block& block) override {
+    const Block empty{.kind = block.kind, .name = block.name};
+    const std::string added = event("output_item.added", {{"output_index", index}, {"item", item(index, empty)}});
+    if (block.kind == Block::Kind::kCall) return added;
+    return added + part_event(index, block, std::string(names(block).part_event) + ".added", "part", part(empty));
+  }
+
+  std::string fill_block(std::size_t index, const Block& block, const std::string& delta) override {
+    if (block.kind != Block::Kind::kCall) {
+      return part_event(index, block, std::string(names(block).text_event) + ".delta", "delta", delta);
+    }
+    if (tool(block).kind != ClientTool::Kind::kFunction) return "";
+    return item_event(index, block, "function_call_arguments.delta", {{"delta", delta}});
+  }
+
+  std::string end_block(std::size_t index, const Block& block) override {
+    std::string events;
+    if (block.kind != Block::Kind::kCall) {
+      events += part_event(index, block, std::string(names(block).text_event) + ".done", "text", block.text);
+      events += part_event(index, block, std::string(names(block).part_event) + ".done", "part", part(block));
+    } else if (const ClientTool called = tool(block); called.kind == ClientTool::Kind::kFunction) {
+      events +=
+          item_event(index, block, "function_call_arguments.done", {{"name", called.name}, {"arguments", block.text}});
+    } else if (called.kind == ClientTool::Kind::kCustom) {
+      const std::string input = custom_input(block.text);
+      events += item_event(index, block, "custom_tool_call_input.delta", {{"delta", input}});
+      events += item_event(index, block, "custom_tool_call_input.done", {{"input", input}});
+    }
+    return events + event("output_item.done", {{"output_index", index}, {"item", item(index, block)}});
+  }
+
+  std::string event(const std::string& type, Json members) {
+    members["sequence_number"] = sequence_++;
+    return named_event("response." + type, members);
+  }
+
+  std::string response_event(const std::string& type) { return event(type, {{"response", response_}}); }
+
+  std::string item_event(std::size_t index, const Block& block, const std::string& type, Json members) {
+    members["item_id"] = item_id(index, block);
+    members["output_index"] = index;
+    return event(type, std::move(members));
+  }
+
+  std::string part_event(std::size_t index, const Block& block, const std::string& type, const char* key, Json value) {
+    Json members = {{names(block).index, 0}, {key, std::move(value)}};
+    if (type.starts_with("output_text")) members["logprobs"] = Json::array();
+    return item_event(index, block, type, std::move(members));
+  }
+
+  [[nodiscard]] const PartNames& names(const Block& block) const {
+    if (block.kind == Block::Kind::kText) return kOutputText;
+    return summarizes_ ? kSummaryText : kReasoningText;
+  }
+
+  [[nodiscard]] ClientTool tool(const Block& call) const {
+    const auto found = tools_.find(call.name);
+    return found == tools_.end() ? ClientTool{.name = call.name} : found->second;
+  }
+
+  [[nodiscard]] std::string item_id(std::size_t index, const Block& block) const {
+    if (block.kind == Block::Kind::kCall) return block_id("fc", id(), index);
+    return block_id(block.kind == Block::Kind::kText ? "msg" : "rs", id(), index);
+  }
+
+  [[nodiscard]] Json part(const Block& block) const {
+    Json part = {{"type", names(block).type}, {"text", block.text}};
+    if (block.kind == Block::Kind::kText) part["annotations"] = Json::array();
+    return part;
+  }
+
+  [[nodiscard]] Json item(std::size_t index, const Block& block) const {
+    Json item = block.kind == Block::Kind::kCall ? call_item(index, block) : text_item(block);
+    item["id"] = item_id(index, block);
+    item["status"] = block.complete ? "completed" : "in_progress";
+    return item;
+  }
+
+  [[nodiscard]] Json text_item(const Block& block) const {
+    const bool reasons = block.kind == Block::Kind::kReasoning;
+    Json item = reasons ? Json{{"type", "reasoning"}, {"summary", Json::array()}}
+                        : Json{{"type", "message"}, {"role", "assistant"}};
+    item[names(block).list] = block.complete ? Json::array({part(block)}) : Json::array();
+    if (reasons && seals_ && block.complete) item["encrypted_content"] = std::string(kReasoningPrefix) + block.text;
+    return item;
+  }
+
+  [[nodiscard]] Json call_item(std::size_t index, const Block& block) const {
+    const ClientTool called = tool(block);
+    Json item;
+    if (called.kind == ClientTool::Kind::kSearch) {
+      item = {{"type", "tool_search_call"}, {"execution", "client"}, {"arguments", parse_object(block.text)}};
+    } else if (called.kind == ClientTool::Kind::kCustom) {
+      item = {{"type", "custom_tool_call"}, {"name", called.name}, {"input", custom_input(block.text)}};
+    } else {
+      item = {{"type", "function_call"}, {"name", called.name}, {"arguments", block.text}};
+    }
+    if (!called.space.empty()) item["namespace"] = called.space;
+    item["call_id"] = block_id("call", id(), index);
+    return item;
+  }
+
+  const Tokenizer& tokenizer_;
+  std::map<std::string, ClientTool> tools_;
+  Json response_;
+  bool summarizes_;     ///< The reasoning goes where a summary would.
+  bool seals_ = false;  ///< It also goes into `encrypted_content`.
+  std::shared_ptr<ResponseStore> store_;
+  std::string input_items_;
+  int sequence_ = 0;
+};
+
+}  // namespace
+
+void responses(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
+  ResponsesRequest request = read_responses_request(body, model);
+  Turn turn = prepare_turn(std::move(request.chat), body, model, {.max_tokens = "max_output_tokens"});
+  const auto reply = std::make_shared<ResponsesReply>(body, model, std::move(turn.parser), request);
+  try {
+    generate(model, std::move(turn.job), reply, responder);
+  } catch (const engine::Refusal& refusal) {
+    if (!reply->streamed() || refusal.reason() != engine::Refusal::Reason::kContextTooLong) throw;
+    // Codex compacts its history only if it learns of the overflow inside a stream.
+    responder->begin_stream();
+    responder->write(reply->fail_stream(kOverflowCode, refusal.what()));
+    responder->end_stream();
+  }
+}
+
+}  // namespace tandem::api

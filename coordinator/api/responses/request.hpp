@@ -1,0 +1,34 @@
+// Reading a request of OpenAI's Responses, and the stored responses that it may follow.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "coordinator/api/chat/chat.hpp"
+
+namespace tandem::api {
+
+/// `encrypted_content` is this and the reasoning in the clear, which lets a client replay it without the store.
+inline constexpr std::string_view kReasoningPrefix = "tandem:";
+
+/// The model knows only functions with flat names. This is what the client called one.
+struct ClientTool {
+  enum class Kind : std::uint8_t { kFunction, kCustom, kSearch };
+
+  Kind kind = Kind::kFunction;
+  std::string name;
+  std::string space{};
+};
+
+struct ResponsesRequest {
+  Chat chat;
+  std::map<std::string, ClientTool> tools{};  ///< By the name that the model sees.
+  Json items = Json::array();                 ///< The stored history, then the request's input.
+};
+
+/// Throws BadRequest and NotFound.
+ResponsesRequest read_responses_request(const Field& body, const ServedModel& model);
+
+}  // namespace tandem::api

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "coordinator/cli/flags/options.hpp"
+
+namespace tandem::cli {
+
+struct InspectOptions : ModelOptions {
+  std::vector<int> cards;  ///< Their sizes in GiB. Empty plans for this machine.
+};
+
+void add_inspect_flags(Flags& flags, InspectOptions& options);
+
+/// Prints the report and returns the exit code. Call it on the main thread, like serve().
+int run_inspect(InspectOptions options);
+
+}  // namespace tandem::cli

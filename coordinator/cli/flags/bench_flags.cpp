@@ -1,0 +1,32 @@
+#include "common/limits.hpp"
+#include "coordinator/cli/flags/options.hpp"
+
+namespace tandem::cli {
+namespace {
+
+constexpr int kMaxRounds = 4096;
+
+}  // namespace
+
+void add_bench_flags(Flags& flags, BenchOptions& options) {
+  flags.positional("MODEL", options.model, "As for serve [random weights in the shape of a 4-bit 27B]");
+  flags.group("Benchmark");
+  bench::Plan& plan = options.plan;
+  plan.sampling = api::kPlainPreset;
+  flags.list("--depths", plan.depths, 1, kMaxTokens, "Prompt lengths [512,4096,32768]");
+  flags.list("--concurrency", plan.concurrencies, 1, kMaxSlots, "Streams that decode together [1,4,8]");
+  flags.whole("--rounds", plan.rounds, 1, kMaxRounds, "Rounds to time at each depth and concurrency [32]");
+  flags.whole("--layers", options.layers, kFewestSyntheticLayers, kLayersOf27b, "Layers of the synthetic model [64]")
+      .excludes("MODEL");
+  flags.toggle("--greedy", [&plan] { plan.sampling.temperature = 0; }, "Take the best token");
+  flags.toggle("--json", options.json, "Print JSON instead of a table");
+
+  flags.group("Speculation");
+  flags.choice("--spec", options.speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
+  flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxMtpDrafts, "MTP drafts a round, up to 7 [4]");
+  flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer").needs("MODEL");
+  add_hardware_flags(flags, options);
+  add_memory_flags(flags, options);
+}
+
+}  // namespace tandem::cli

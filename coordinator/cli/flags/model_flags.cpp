@@ -1,0 +1,111 @@
+// Flags that say how a model is loaded and run.
+#include "common/limits.hpp"
+#include "common/yarn.hpp"
+#include "coordinator/cli/flags/options.hpp"
+
+namespace tandem::cli {
+namespace {
+
+constexpr int kDefaultDiskMib = 32768;
+
+void add_rope_flags(Flags& flags, float& yarn_factor) {
+  const auto choose = [&yarn_factor](const std::string& rope) {
+    if (rope != "native" && rope != "yarn") throw BadFlag("must be native or yarn");
+    yarn_factor = rope == "yarn" ? kMaxYarnFactor : 1;
+  };
+  const auto stretch = [&yarn_factor](const std::string& factor) {
+    if (yarn_factor == 1) throw BadFlag("needs --rope yarn");
+    yarn_factor = static_cast<float>(to_real(factor, 1, kMaxYarnFactor));
+  };
+  flags.custom("--rope", "native|yarn", choose, "yarn stretches the model's context, for every request [native]");
+  flags.custom("--yarn-factor", "X", stretch, "By how much, up to 4 [4]");
+}
+
+}  // namespace
+
+void add_hardware_flags(Flags& flags, ModelOptions& options) {
+  flags.group("Hardware");
+  cluster::ClusterOptions& cluster = options.cluster;
+  cluster::PlacementOptions& placement = options.placement;
+  cluster.model.collective = "auto";
+  flags.choice("--backend", placement.backend, {"auto", "cuda", "cpu"}, "Where to compute [auto]");
+  flags.automatic("--tp", placement.ranks, kMaxRanks, "Ranks that share the model [one a device, or 2]");
+  flags.list("--devices", placement.devices, 0, kMaxInt, "The GPU of each rank; 0,0 puts two ranks on one");
+  flags.choice("--collective", cluster.model.collective, {"auto", "mailbox", "nccl", "host"},
+               "How GPU ranks exchange sums [auto]");
+  flags.choice("--kernels", cluster.kernels, {"auto", "native", "volta"},
+               "Tensor-core instruction; volta forces the V100's on any card [auto]");
+  flags.toggle("--no-cuda-graph", [&cluster] { cluster.cuda_graphs = false; }, "Launch each kernel by itself");
+  flags.whole("--step-timeout-ms", cluster.step_timeout, 1, kMaxInt,
+              "A step that takes longer counts as a hung worker [from the step's size]");
+  flags.then([&placement] {
+    if (placement.backend == "cpu" && !placement.devices.empty()) {
+      throw BadFlag("--devices names GPUs, but --backend is cpu");
+    }
+  });
+}
+
+void add_memory_flags(Flags& flags, ModelOptions& options) {
+  flags.group("Memory");
+  cluster::MemoryOptions& memory = options.cluster.memory;
+  std::string& kv_dtype = options.cluster.model.kv_dtype;
+  kv_dtype = "int8";
+  flags.automatic("--max-context", memory.max_context, kMaxTokens, "Tokens in a prompt and its reply [what fits]");
+  flags.automatic("--kv-capacity", memory.kv_capacity, kMaxTokens, "Tokens of all requests together [what fits]");
+  flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8", "rk8v4", "rk4v4"},
+               "How keys and values are stored; bf16 means f16 [int8]");
+  add_rope_flags(flags, options.cluster.model.yarn_factor);
+  flags.custom(
+      "--quantize", "4|6|8",
+      [&bits = options.cluster.model.quantize_bits](const std::string& text) {
+        if (text != "4" && text != "6" && text != "8") throw BadFlag("must be 4, 6 or 8");
+        bits = std::stoi(text);
+      },
+      "Round BF16, F16 and F32 matrices to this many bits while they load [off]");
+  flags.automatic("--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
+  flags.automatic("--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
+  flags.automatic("--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");
+  flags.then([&kv_dtype] {
+    if (kv_dtype == "bf16") kv_dtype = "f16";
+  });
+}
+
+void add_cache_flags(Flags& flags, ModelOptions& options) {
+  flags.group("Prefix cache");
+  cluster::ClusterOptions& cluster = options.cluster;
+  cluster.model.prefix_reuse = true;
+  cluster.memory.disk_mib = kDefaultDiskMib;
+  flags.whole("--host-kv-mib", cluster.memory.host_mib, 0, kMaxInt,
+              "Host memory for idle conversations [a quarter of what is free]");
+  flags.text("--cache-dir", "DIR", cluster.cache_dir, "Keep conversations in this folder too [off]");
+  flags.whole("--cache-dir-mib", cluster.memory.disk_mib, 1, kMaxInt, "The most that this model keeps there [32768]")
+      .needs("--cache-dir");
+  flags
+      .toggle(
+          "--no-prefix-reuse", [&cluster] { cluster.model.prefix_reuse = false; }, "Read every prompt from its start")
+      .excludes("--host-kv-mib")
+      .excludes("--cache-dir");
+  flags
+      .toggle(
+          "--kvmem", [&cluster] { cluster.memory.kvmem = true; },
+          "Let a context exceed --kv-capacity, by keeping it in host memory; approximate")
+      .excludes("--no-prefix-reuse");
+  flags
+      .whole("--kvmem-retrieve", cluster.memory.retrieve_tokens, 0, kMaxTokens,
+             "Older tokens brought into view for a question [a third of the window]")
+      .needs("--kvmem");
+  flags.then([&cluster] {
+    if (cluster.cache_dir.empty()) cluster.memory.disk_mib = 0;
+  });
+}
+
+void add_speculation_flags(Flags& flags, ModelOptions& options) {
+  flags.group("Speculation");
+  engine::SpeculationOptions& speculation = options.speculation;
+  flags.choice("--spec", speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
+  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxMtpDrafts, "MTP drafts a round, up to 7 [auto]");
+  flags.toggle("--no-lookup", [&speculation] { speculation.lookup = false; }, "Copy no drafts from the context");
+  flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer");
+}
+
+}  // namespace tandem::cli

@@ -1,0 +1,75 @@
+// How the ranks' memory is divided among weights, scratch, sequence slots and KV pages.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/plan/placement.hpp"
+#include "proto/messages.hpp"
+
+namespace tandem::cluster {
+
+inline constexpr std::uint64_t kMib = 1 << 20;
+
+/// What is unset is chosen to fit.
+struct MemoryOptions {
+  std::optional<int> max_context;        ///< --max-context
+  std::optional<int> kv_capacity;        ///< --kv-capacity, in tokens.
+  std::optional<int> slots;              ///< --max-concurrency
+  std::optional<int> prefill_chunk;      ///< --prefill-chunk
+  std::optional<int> rank_mib;           ///< --device-memory-mib. Unset leaves a rank all that is free.
+  std::optional<int> host_mib{};         ///< --host-kv-mib
+  int disk_mib = 0;                      ///< --cache-dir-mib, or 0 without --cache-dir.
+  bool kvmem = false;                    ///< --kvmem
+  std::optional<int> retrieve_tokens{};  ///< --kvmem-retrieve
+};
+
+/// Bytes.
+struct RankMemory {
+  std::string device_name;
+  std::uint64_t free = 0;  ///< Before loading; ranks on one device share it.
+  std::uint64_t weights = 0;
+  std::uint64_t scratch = 0;  ///< Fixed buffers and those of a prefill chunk.
+  std::uint64_t slots = 0;
+  std::uint64_t kv = 0;
+  std::uint64_t used = 0;           ///< Measured after loading, with the CUDA context.
+  std::uint64_t weight_growth = 0;  ///< As in proto::Footprint.
+  std::string grown_types{};
+};
+
+/// What a sequence that outgrows the pool gets under --kvmem. Without that flag all is 0.
+struct WindowPlan {
+  int pages = 0;            ///< On the GPU. It is more than half of the pool, so there is one window at a time.
+  int recent_pages = 0;     ///< The fewest of them that hold the sequence's end.
+  int retrieved_pages = 0;  ///< The most that retrieval fills.
+  int chunk = 0;            ///< In tokens; it leaves most of the recent pages to what came before it.
+  int archive_pages = 0;    ///< In host memory, numbered on from the prefix cache's.
+};
+
+struct MemoryPlan {
+  int max_context = 0;  ///< Prompt and reply together. Without a window, one such sequence fits in the pages.
+  int pages = 0;        ///< The KV capacity is pages * kPageTokens.
+  int slots = 0;
+  int prefill_chunk = 0;
+  std::vector<RankMemory> ranks;
+
+  // The prefix cache. All are 0 without it.
+  int state_pages = 0;  ///< What a checkpoint's state takes. The workers have that many beyond `pages`.
+  int host_pages = 0;
+  int disk_pages = 0;
+  std::uint64_t page_bytes = 0;  ///< Over all ranks.
+
+  WindowPlan window{};
+};
+
+/// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.
+MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
+                       const std::vector<proto::Footprint>& footprints);
+
+/// Lines for the log.
+std::vector<std::string> describe(const MemoryPlan& plan);
+std::string describe_use(const MemoryPlan& plan);
+
+}  // namespace tandem::cluster

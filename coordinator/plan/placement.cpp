@@ -1,0 +1,99 @@
+#include "coordinator/plan/placement.hpp"
+
+#include <fmt/ranges.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/error.hpp"
+#include "common/limits.hpp"
+#include "common/os/process.hpp"
+
+namespace tandem::cluster {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, index, name, total_bytes, free_bytes, compute_capability)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceList, devices, problem)
+
+namespace {
+
+constexpr int kDefaultRanks = 2;
+constexpr std::chrono::minutes kListingPatience{2};
+
+DeviceList list_devices(const std::filesystem::path& worker_program) {
+  Process lister(worker_program, {.arguments = {"--list-devices"}, .capture_output = true});
+  const std::optional<std::string> output = lister.read_output(kListingPatience);
+  if (!output) return {.devices = {}, .problem = "the CUDA driver did not answer"};
+  try {
+    return nlohmann::json::parse(*output).get<DeviceList>();
+  } catch (const nlohmann::json::exception&) {
+    return {.devices = {}, .problem = "tandem-worker --list-devices printed no list and " + lister.reap()};
+  }
+}
+
+std::string problem_in_brackets(const DeviceList& found) {
+  return found.problem.empty() ? "" : " (" + found.problem + ")";
+}
+
+Device named_device(int index, const DeviceList& found) {
+  const auto device = std::ranges::find(found.devices, index, &Device::index);
+  if (device != found.devices.end()) return *device;
+  std::vector<int> usable(found.devices.size());
+  std::ranges::transform(found.devices, usable.begin(), &Device::index);
+  throw Error(fmt::format("--devices names GPU {}, which is not usable{}; choose from {}", index,
+                          problem_in_brackets(found), fmt::join(usable, ", ")));
+}
+
+Placement on_cards(int ranks, const std::vector<int>& named, const DeviceList& found) {
+  Placement placement;
+  if (named.empty()) placement.devices = found.devices;
+  for (const int index : named) placement.devices.push_back(named_device(index, found));
+
+  const int available = static_cast<int>(placement.devices.size());
+  placement.ranks = ranks;
+  // Head counts divide by powers of two, so three cards run two ranks.
+  while (placement.ranks > available) placement.ranks = ceil_div(placement.ranks, 2);
+  placement.devices.resize(placement.ranks);
+  if (placement.ranks < ranks) {
+    placement.notice =
+        fmt::format("Running {} rank{} instead of {}: ", placement.ranks, placement.ranks == 1 ? "" : "s", ranks);
+    placement.notice += named.empty() ? fmt::format("only {} usable GPU{} found{}", available,
+                                                    available == 1 ? " was" : "s were", problem_in_brackets(found))
+                                      : fmt::format("--devices names only {}", available);
+  }
+  return placement;
+}
+
+}  // namespace
+
+std::filesystem::path default_worker_program() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "tandem-worker";
+}
+
+Placement choose_placement(const PlacementOptions& options, const DeviceList& found) {
+  const bool named = !options.devices.empty();
+  const int ranks = options.ranks.value_or(named ? static_cast<int>(options.devices.size()) : kDefaultRanks);
+  if (ranks < 1 || ranks > kMaxRanks) {
+    throw Error(fmt::format("{} ranks cannot run; give --tp from 1 to {}", ranks, kMaxRanks));
+  }
+  if (options.backend == "cpu") {
+    if (named) throw Error("--devices names GPUs, but --backend is cpu; drop one of the two");
+    return {.ranks = ranks, .devices = {}, .notice = {}};
+  }
+  if (!found.devices.empty()) return on_cards(ranks, options.devices, found);
+
+  const std::string cause = "usable GPU was found" + problem_in_brackets(found);
+  if (named || options.backend == "cuda") {
+    throw Error(fmt::format("no {}; drop {} to run on the CPU", cause, named ? "--devices" : "--backend cuda"));
+  }
+  return {.ranks = ranks, .devices = {}, .notice = fmt::format("No {}; running on the CPU, which is slow", cause)};
+}
+
+Placement find_placement(const PlacementOptions& options, const std::filesystem::path& worker_program) {
+  const DeviceList found = options.backend == "cpu" ? DeviceList{} : list_devices(worker_program);
+  Placement placement = choose_placement(options, found);
+  if (!placement.notice.empty()) spdlog::warn("{}", placement.notice);
+  return placement;
+}
+
+}  // namespace tandem::cluster

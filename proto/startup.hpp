@@ -1,0 +1,80 @@
+// Start-up: Hello; Measure and Footprint; Load, any number of Progress, and Ready.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/pages.hpp"
+
+namespace tandem::proto {
+
+struct Hello {
+  int rank = 0;
+  std::string metrics_url;
+};
+
+/// Asks what a model would cost. Nothing is loaded yet.
+struct Measure {
+  std::string model_path;
+  std::string mtp_path;    ///< A separate file with the MTP layer, or empty.
+  std::string kv_dtype;    ///< "f16", "int8", "rk8v4" or "rk4v4".
+  std::string collective;  ///< "auto", "mailbox", "nccl" or "host".
+  int vocab_size = 0;      ///< Ids from here on are padding and are never sampled.
+  /// The tokens that the MTP layer may draft, ascending. Empty leaves that layer unloaded.
+  std::vector<int> draft_vocabulary;
+  /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
+  bool speculative = false;
+  int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
+  bool prefix_reuse = false;  ///< Whether checkpoints will be taken.
+  int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
+  int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
+  std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
+  float yarn_factor = 1;      ///< 1 is the RoPE that the model was trained with.
+};
+
+/// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.
+struct Footprint {
+  std::string device_name;
+  std::uint64_t free = 0;  ///< On the device, or the host for a CPU rank, with every rank's context created.
+  std::uint64_t used = 0;  ///< By this rank already, such as for its CUDA context.
+  std::uint64_t weights = 0;
+  std::uint64_t fixed = 0;
+  std::uint64_t per_chunk_token = 0;
+  std::uint64_t per_slot = 0;
+  std::uint64_t per_page = 0;
+  int state_pages = 0;  ///< Pages that hold one checkpoint's state, or 0 without reuse. `fixed` includes that many.
+  std::uint64_t host_free = 0;
+  std::uint64_t weight_growth = 0;  ///< Of `weights`, what repacking adds to the file's bytes.
+  std::string grown_types{};        ///< Those that grow, such as "IQ2_S, Q3_K".
+};
+
+struct Load {
+  int max_context = 0;
+  int pages = 0;
+  int slots = 0;
+  int prefill_chunk = 0;
+  bool cuda_graphs = true;
+  int host_pages = 0;       ///< Room for pages in host memory.
+  std::string cache_dir{};  ///< Empty for no disk tier.
+};
+
+struct Progress {
+  double fraction = 0;  ///< Of this rank's weights.
+};
+
+struct Ready {
+  std::string collective;                          ///< "none", "shared-memory", "mailbox", "nccl" or "host".
+  std::string probe;                               ///< What the start-up probe found, for the log.
+  std::string kernels;                             ///< "cpu", "volta" or "native".
+  std::uint64_t used = 0;                          ///< Bytes of the device that this rank now holds, as measured.
+  std::vector<std::string> launch_configurations;  ///< Their names. The first is in use; the CPU has none.
+  std::vector<DiskEntry> disk_entries{};           ///< What this rank found in the cache folder.
+};
+
+/// Chooses among Ready::launch_configurations. They round differently, so it comes before any request.
+struct Configure {
+  int launch_configuration = 0;
+};
+
+}  // namespace tandem::proto

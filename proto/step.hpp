@@ -1,0 +1,105 @@
+// The commands that run the model, and the StepResult that answers every command after start-up.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/picture.hpp"
+#include "common/sampling.hpp"
+
+namespace tandem::proto {
+
+struct TokenBias {
+  int token = 0;
+  float bias = 0;  ///< Added to the token's logit, after the penalties.
+};
+
+/// Starts a sequence in `slot`, with no pages and zero state.
+struct Open {
+  int slot = 0;
+  SamplingSettings sampling;
+  int top_logprobs = 0;  ///< Alternatives to report with each Sample.
+  std::vector<TokenBias> bias{};
+  std::vector<int> generated{};  ///< For the penalties: the reply so far, of a sequence that starts again.
+};
+
+/// Bit `id % 8` of byte `id / 8` is set for each token that may be drawn, in whole 32-bit words. Empty allows all.
+using TokenMask = std::vector<std::uint8_t>;
+
+/// A picture whose cells stand in for some of a chunk's tokens.
+struct ChunkPicture {
+  int first_row = 0;  ///< Of its first cell; negative if that was in an earlier chunk.
+  Picture picture;    ///< Without its pixels if it is the last one that the workers encoded.
+};
+
+/// Reads a chunk of one sequence's prompt.
+struct Prefill {
+  int slot = 0;
+  int position = 0;  ///< Of the first token: the tokens that the slot has read so far.
+  std::vector<int> tokens;
+  /// Appended to the slot's pages, which then cover the chunk and the token that follows it, if one does.
+  std::vector<int> new_pages;
+  int next_token = -1;  ///< The prompt's token after this chunk, or -1 at the prompt's end.
+  bool score = false;   ///< Report a Sample for the prompt token that follows each token of the chunk.
+  bool sample = false;  ///< At the prompt's end, draw the first generated token; it comes after any scores.
+  TokenMask mask{};     ///< For that token.
+  int rope_offset = 0;  ///< A token's rotary position less its index, which differ after a picture.
+  /// With pictures, in place of the offset: three rotary positions for each token, and for the one that follows.
+  std::vector<int> rope_positions{};
+  std::vector<ChunkPicture> pictures{};
+  /// Host pages that a Shuttle stored, to be rated by how much their mean keys resemble the chunk's mean query.
+  std::vector<int> pages_to_rate{};
+};
+
+struct RoundEntry {
+  int slot = 0;
+  /// Rows of this slot's last round to commit: its anchor and the drafts that were kept. 0 after any other step.
+  int keep = 0;
+  int position = 0;         ///< Of the anchor: the tokens that the slot holds once `keep` is applied.
+  int anchor = 0;           ///< The latest generated token.
+  int mtp_drafts = 0;       ///< Tokens for the MTP layer to draft, or else
+  std::vector<int> drafts;  ///< the coordinator's own.
+  /// Appended to the slot's pages, which then cover the anchor, the drafts and one more token.
+  std::vector<int> new_pages;
+  TokenMask mask{};  ///< For the token after the anchor. The coordinator drops a later sample that is not allowed.
+  int rope_offset = 0;
+};
+
+/// Commits, drafts, then samples a token after the anchor and after each draft. Plain decoding has no drafts.
+struct Round {
+  std::vector<RoundEntry> entries;
+};
+
+/// Shows that an idle worker and its device still answer.
+struct Ping {};
+
+struct TokenLogprob {
+  int token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+/// A token with its log-probability under the raw model, before any sampling setting.
+struct Sample {
+  int token = 0;  ///< -1 if the logits were not finite.
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  ///< Most likely first.
+
+  bool operator==(const Sample&) const = default;
+};
+
+struct SequenceResult {
+  std::vector<int> drafts;      ///< As they ran, of either kind.
+  std::vector<Sample> samples;  ///< In a round, one more than the drafts.
+};
+
+struct StepResult {
+  std::vector<SequenceResult> sequences;  ///< One for a Prefill, one for each entry of a Round, otherwise none.
+  std::uint64_t digest = 0;               ///< Of the tokens above. Ranks that disagree are a fault.
+  bool transferring = false;              ///< The latest transfer is still under way.
+  std::vector<int> failed_moves{};        ///< Indices into it, once it is over. Only the disk can fail.
+  std::vector<float> page_ratings{};      ///< For Prefill::pages_to_rate: sums of cosines over the rank's heads.
+};
+
+}  // namespace tandem::proto

@@ -1,0 +1,171 @@
+#include "worker/step/runner.hpp"
+
+#include <cstddef>
+#include <cstring>
+#include <utility>
+
+namespace tandem::worker {
+
+static_assert(sizeof(StepRows) <= kernels::Backend::kMaxResultBytes);
+
+Runner::Runner(Device& device, std::unique_ptr<Collective> collective, const ShardShape& shape, Shard shard,
+               const Capacity& capacity, int vocab_size, const proto::Load& load, Tower* tower)
+    : device_(device),
+      backend_(device.backend()),
+      collective_(std::move(collective)),
+      shape_(shape),
+      shard_(std::move(shard)),
+      graphs_(load.cuda_graphs),
+      memory_(backend_.allocate(Buffers(shape, backend_, capacity, nullptr).bytes)),
+      buffers_(shape, backend_, capacity, memory_.get()),
+      model_(backend_, *collective_, shape_, shard_, buffers_, vocab_size),
+      slots_(backend_, shape_, buffers_, vocab_size),
+      host_pages_(backend_, shape_, buffers_, load.host_pages),
+      tower_(tower) {}
+
+proto::StepResult Runner::run(const proto::Configure& command) {
+  const int index = command.launch_configuration;
+  require(index >= 0 && index < std::ssize(backend_.launch_configurations()), "a launch configuration must exist");
+  device_.forget_recordings();
+  backend_.use_launch_configuration(index);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Ping& /*command*/) {
+  backend_.synchronize();
+  return {};
+}
+
+// ---- Slots ----
+
+proto::StepResult Runner::run(const proto::Open& command) {
+  slots_.open(command);
+  return {};
+}
+
+void Runner::commit(int slot_index, int keep) {
+  clear_step();
+  plan_commit(0, slot_index, keep);
+  if (keep == 0) return;
+  upload_step();
+  queue_commit_counts();
+  model_.commit({buffers_.step->sequences.data(), 1, 1});
+}
+
+proto::StepResult Runner::run(const proto::SwapOut& command) {
+  commit(command.slot, command.keep);
+  slots_.swap_out(command.slot, command.ticket);
+  collective_->check();
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::SwapIn& command) {
+  slots_.swap_in(command);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Discard& command) {
+  slots_.discard(command.ticket);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Repage& command) {
+  slots_.repage(command.slot, command.pages, command.skipped_pages);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Shuttle& command) {
+  host_pages_.run(command);
+  return {};
+}
+
+// ---- Checkpoints ----
+
+PagePool Runner::pool_in(proto::Tier tier) const {
+  require(tier == proto::Tier::kGpu || tier == proto::Tier::kHost, "a state is on the GPU or in host memory");
+  return tier == proto::Tier::kGpu ? page_pool() : host_pool();
+}
+
+SlotState Runner::state_of(int slot_index) {
+  const Slot& slot = slots_[slot_index];
+  Half* hidden = buffers_.hidden_states.from_row(mtp_state_row(slot_index, slot.mtp_row)).data;
+  const PagePool pool = page_pool();
+  const int last_page = slot.length / kPageTokens - slot.skipped_pages;
+  return {.recurrent = buffers_.recurrent_memory(slot_index),
+          .hidden = std::as_writable_bytes(std::span(hidden, shape_.model.hidden_size)),
+          .partial_page = slot.length % kPageTokens == 0 ? nullptr : pool.at(slot.pages[last_page]),
+          .layer_pitch = pool.pitch};
+}
+
+proto::StepResult Runner::run(const proto::Checkpoint& command) {
+  commit(command.slot, command.keep);
+  require(command.length > 0 && command.length == slots_[command.slot].length, "a checkpoint ends with its sequence");
+  save_state(backend_, pool_in(command.state_tier), state_of(command.slot), command.state_pages);
+  return {};
+}
+
+proto::StepResult Runner::run(const proto::Resume& command) {
+  const int slot_index = command.open.slot;
+  require(command.length > 0 && command.length < shape_.model.max_positions,
+          "a checkpoint holds tokens, and leaves room");
+  slots_.require_tokens({&command.next_token, 1});
+  slots_.open(command.open);
+  slots_[slot_index].length = command.length;
+  slots_.repage(slot_index, command.pages, command.skipped_pages);
+  slots_.set_rope_offset(slot_index, command.rope_offset, command.length);
+  restore_state(backend_, pool_in(command.state_tier), state_of(slot_index), command.state_pages);
+  if (!shape_.mtp) return {};
+
+  clear_step();
+  step_.mtp_sequences[0] = slots_.rows_at(slot_index, command.length, 1);
+  upload_step();
+  backend_.upload(buffers_.prompt_tokens, &command.next_token, sizeof(int));
+  model_.forward_mtp(buffers_.prompt_tokens, buffers_.hidden_states.from_row(mtp_state_row(slot_index, 0)),
+                     {buffers_.step->mtp_sequences.data(), 1, 1});
+  return {};
+}
+
+// ---- The step's input and results ----
+
+kernels::RowRequest Runner::request_for(int slot_index, int position) {
+  const Slot& slot = slots_[slot_index];
+  kernels::RowRequest request{.settings = slot.sampling,
+                              .active = true,
+                              .slot = slot_index,
+                              .position = position,
+                              .top_logprobs = slot.top_logprobs};
+  request.biased = !slot.bias.empty();
+  return request;
+}
+
+proto::Sample Runner::to_sample(const kernels::RowSample& row, int top_logprobs) {
+  if (row.token < 0) return {-1, 0, {}};
+  proto::Sample sample{row.token, row.logprob, {}};
+  for (int i = 0; i < top_logprobs && row.top_tokens[i] != kernels::kNoToken; ++i) {
+    sample.top.push_back({row.top_tokens[i], row.top_logprobs[i]});
+  }
+  return sample;
+}
+
+int Runner::mtp_state_row(int slot_index, int row) const { return slot_index * buffers_.capacity.sequence_rows + row; }
+
+void Runner::clear_step() {
+  step_ = {};
+  step_.counted.fill(-1);
+  step_.saved_states.fill(-1);
+}
+
+void Runner::upload_step() { backend_.upload(buffers_.step, &step_, offsetof(Step, rows.samples)); }
+
+void Runner::begin_results(int rows) {
+  backend_.begin_download(&buffers_.step->rows, offsetof(StepRows, samples) + rows * sizeof(kernels::RowSample));
+}
+
+const StepRows& Runner::finish_results() {
+  const std::span<const std::byte> bytes = backend_.finish_download();
+  collective_->check();
+  std::memcpy(&step_.rows, bytes.data(), bytes.size());
+  return step_.rows;
+}
+
+}  // namespace tandem::worker

@@ -1,0 +1,153 @@
+#include "worker/step/slots.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+
+#include "common/error.hpp"
+
+namespace tandem::worker {
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw Error(std::string("the coordinator sent a command that breaks a rule: ") + rule);
+}
+
+Slots::Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, int vocab_size)
+    : backend_(backend), shape_(shape), buffers_(buffers), vocab_size_(vocab_size), slots_(buffers.capacity.slots) {}
+
+Slot& Slots::operator[](int index) {
+  require(index >= 0 && index < std::ssize(slots_) && slots_[index].open, "the slot must be open");
+  return slots_[index];
+}
+
+Slot& Slots::reset(int index) {
+  require(index >= 0 && index < std::ssize(slots_), "the slot must exist");
+  slots_[index] = {};
+  return slots_[index];
+}
+
+void Slots::open(const proto::Open& command) {
+  require(command.top_logprobs >= 0 && command.top_logprobs <= kMaxTopLogprobs, "top_logprobs must be in range");
+  require(command.sampling.is_valid(), "sampling settings must be in range");
+  require_tokens(command.generated);
+  for (const proto::TokenBias& each : command.bias) {
+    require(each.token >= 0 && each.token < vocab_size_ && std::isfinite(each.bias), "a bias must be in range");
+  }
+  Slot& slot = reset(command.slot);
+  slot.open = true;
+  slot.sampling = command.sampling;
+  slot.top_logprobs = command.top_logprobs;
+  slot.bias = command.bias;
+  for (const std::span<std::byte> memory : buffers_.slot_memory(command.slot)) {
+    backend_.zero(memory.data(), memory.size());
+  }
+  upload_bias(command.slot);
+  if (command.generated.empty()) return;
+  std::vector<int> counts(buffers_.vocab_rows);
+  for (const int token : command.generated) ++counts[token];
+  backend_.upload(buffers_.token_counts + command.slot * counts.size(), counts.data(), std::span(counts).size_bytes());
+}
+
+void Slots::upload_bias(int index) {
+  if (slots_[index].bias.empty()) return;
+  std::vector<float> biases(buffers_.vocab_rows);
+  for (const auto& [token, bias] : slots_[index].bias) biases[token] = bias;
+  backend_.upload(buffers_.biases + index * biases.size(), biases.data(), std::span(biases).size_bytes());
+}
+
+bool Slots::upload_mask(int index, const proto::TokenMask& mask) {
+  if (mask.empty()) return false;
+  require(mask.size() == sizeof(std::uint32_t) * ceil_div(vocab_size_, 32), "a mask must cover the vocabulary");
+  backend_.upload(buffers_.masks + std::ptrdiff_t{index} * buffers_.mask_words, mask.data(), mask.size());
+  return true;
+}
+
+void Slots::require_tokens(std::span<const int> tokens) const {
+  require(std::ranges::all_of(tokens, [&](int token) { return token >= 0 && token < vocab_size_; }),
+          "tokens must be in the vocabulary");
+}
+
+void Slots::set_rope_offset(int index, int offset, int position) {
+  require(offset <= 0 && offset >= -position, "a rotary position must be from 0 to its token's index");
+  (*this)[index].rope_offset = offset;
+}
+
+kernels::SequenceRows Slots::rows_at(int index, int position, int rows) {
+  const Slot& slot = (*this)[index];
+  const int skipped = slot.skipped_pages * kPageTokens;
+  return {index, position - skipped, rows, 0, slot.rope_offset + skipped};
+}
+
+void Slots::repage(int index, std::span<const int> pages, int skipped_pages) {
+  Slot& slot = (*this)[index];
+  require(skipped_pages == 0 || (skipped_pages > 0 && skipped_pages < slot.length / kPageTokens),
+          "a window must keep a sequence's first page and its last");
+  slot.pages.clear();
+  slot.skipped_pages = skipped_pages;
+  extend(index, pages, slot.length + 1);
+}
+
+void Slots::extend(int index, std::span<const int> pages, int tokens) {
+  Slot& slot = (*this)[index];
+  const auto total = slot.skipped_pages + std::ssize(slot.pages) + std::ssize(pages);
+  require(std::ranges::all_of(pages, [&](int page) { return page >= 0 && page < buffers_.capacity.pages; }),
+          "pages must exist");
+  require(total <= ceil_div(shape_.model.max_positions, kPageTokens), "a sequence must fit the model's context");
+  require(tokens <= total * kPageTokens, "a sequence's pages must hold its tokens");
+  if (pages.empty()) return;
+  backend_.upload(buffers_.page_table(index) + slot.pages.size(), pages.data(), pages.size_bytes());
+  slot.pages.insert(slot.pages.end(), pages.begin(), pages.end());
+}
+
+template <typename Copy>
+void Slots::transfer(int index, Swapped& swapped, Copy copy) {
+  const std::vector<std::span<std::byte>> state = buffers_.slot_memory(index);
+  swapped.state.resize(state.size());
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    swapped.state[i].resize(state[i].size());
+    copy(state[i], swapped.state[i].data());
+  }
+
+  const std::vector<int>& pages = slots_[index].pages;
+  const int count = static_cast<int>(pages.size());
+  swapped.layers.resize(shape_.attention_layers);
+  for (int layer = 0; layer < shape_.attention_layers; ++layer) {
+    swapped.layers[layer].resize(buffers_.page_memory(layer, 0, count).size());
+    std::byte* host = swapped.layers[layer].data();
+    for (int first = 0; first < count;) {
+      int run = 1;
+      while (first + run < count && pages[first + run] == pages[first] + run) ++run;
+      const std::span<std::byte> memory = buffers_.page_memory(layer, pages[first], run);
+      copy(memory, host);
+      host += memory.size();
+      first += run;
+    }
+  }
+}
+
+void Slots::swap_out(int index, std::uint64_t ticket) {
+  require(!swapped_.contains(ticket), "a ticket must be new");
+  Swapped& swapped = swapped_[ticket];
+  transfer(index, swapped, [&](std::span<std::byte> memory, std::byte* host) {
+    backend_.download(host, memory.data(), memory.size());
+  });
+  swapped.slot = std::exchange((*this)[index], {});
+}
+
+void Slots::swap_in(const proto::SwapIn& command) {
+  auto entry = swapped_.extract(command.ticket);
+  require(!entry.empty() && entry.mapped().slot.pages.size() == command.pages.size(),
+          "a sequence must return with its ticket, to as many pages as it had");
+  Slot& slot = reset(command.slot);
+  slot = std::move(entry.mapped().slot);
+  slot.pages.clear();
+  extend(command.slot, command.pages, slot.length);
+  upload_bias(command.slot);
+  transfer(command.slot, entry.mapped(),
+           [&](std::span<std::byte> memory, std::byte* host) { backend_.upload(memory.data(), host, memory.size()); });
+}
+
+void Slots::discard(std::uint64_t ticket) { require(swapped_.erase(ticket) == 1, "a ticket must exist"); }
+
+}  // namespace tandem::worker
