@@ -14,6 +14,8 @@ struct Hello {
   std::string metrics_url;
 };
 
+enum class DrafterKind : std::uint8_t { kNone, kMtp };
+
 /// Asks what a model would cost. Nothing is loaded yet.
 struct Measure {
   std::string model_path;
@@ -21,8 +23,8 @@ struct Measure {
   std::string kv_dtype;    ///< "f16", "int8", "rk8v4" or "rk4v4".
   std::string collective;  ///< "auto", "mailbox", "nccl" or "host".
   int vocab_size = 0;      ///< Ids from here on are padding and are never sampled.
-  /// The tokens that the MTP layer may draft, ascending. Empty leaves that layer unloaded.
-  std::vector<int> draft_vocabulary;
+  DrafterKind drafter = DrafterKind::kNone;
+  std::vector<int> draft_vocabulary{};  ///< The tokens that the drafter may draft, ascending.
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
   int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.

@@ -84,27 +84,31 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
     tower = Tower::bytes({vision_file_->config(), rank_, ranks_, command.vision_cells}, tower_budget(device_));
   }
   file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
-  loader_ = std::make_unique<ShardLoader>(backend, file_, rank_, ranks_, command.vocab_size, command.draft_vocabulary,
-                                          command.yarn_factor);
-  const ShardShape& shape = loader_->shape();
+  drafter_ = make_drafter(command);
+  const ShardShape& shape =
+      shape_.emplace(file_->config(), rank_, ranks_, command.vocab_size, drafter_->kv_layers(), command.yarn_factor);
+  ShardLoader counter(backend, file_, shape);
+  counter.model();
+  drafter_->load(counter);
+  weight_bytes_ = counter.bytes();
   const auto bytes = [&](int chunk, int slots, int pages) {
-    return Buffers(shape, backend, capacity_for(command, chunk, slots, pages), nullptr).bytes +
+    return Runner::bytes(shape, backend, *drafter_, capacity_for(command, chunk, slots, pages)) +
            device_.collective_bytes(collective_for(command, shape, chunk));
   };
   // Some buffers have a floor, so the cost of a chunk token is taken where it is highest. The sum is an upper bound.
   constexpr int kLong = 1 << 16;
   const std::size_t base = bytes(0, 0, 0);
   const std::size_t per_page = bytes(0, 0, 1) - base;
-  const std::size_t recurrent_bytes = sizeof(kernels::GdnHeadState) * shape.gdn_layers * shape.value_heads;
-  const int state_pages = command.prefix_reuse ? count_state_pages(recurrent_bytes, per_page / shape.attention_layers,
-                                                                   shape.attention_layers)
-                                               : 0;
-  const Growth growth = find_growth(count_types(*file_, 0, shape.mtp), device_.kernels_name() == "cpu");
+  const std::array region_bytes{drafter_->checkpoint_bytes(), shape.recurrent_bytes()};
+  const int state_pages =
+      command.prefix_reuse ? count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers) : 0;
+  const Growth growth =
+      find_growth(count_types(*file_, 0, command.drafter == proto::DrafterKind::kMtp), device_.kernels_name() == "cpu");
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),
-          .weights = loader_->weight_bytes() + tower.weights,
-          .fixed = base + loader_->scratch_bytes() + state_pages * per_page + tower.buffers,
+          .weights = weight_bytes_.matrices + weight_bytes_.vectors + tower.weights,
+          .fixed = base + weight_bytes_.scratch + state_pages * per_page + tower.buffers,
           .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
           .per_slot = bytes(0, 1, 0) - base,
           .per_page = per_page,
@@ -115,8 +119,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
 }
 
 proto::Ready Worker::load(const proto::Load& command, const std::function<void(double)>& on_progress) {
-  require(loader_ != nullptr && runner_ == nullptr, "a model is loaded once, after it is measured");
-  const ShardShape& shape = loader_->shape();
+  require(shape_ && runner_ == nullptr, "a model is loaded once, after it is measured");
+  const ShardShape& shape = *shape_;
   require(command.slots >= 1 && command.slots <= kMaxSlots && command.pages >= 1 && command.prefill_chunk >= 1 &&
               command.prefill_chunk < shape.model.max_positions + kPageTokens && command.host_pages >= 0 &&
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
@@ -124,12 +128,16 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   // Connecting first shows a bad link before the long wait for the weights.
   const CollectiveOptions limits = collective_for(settings_, shape, command.prefill_chunk);
   Connection connection = device_.connect(limits);
-  Shard shard = loader_->load(on_progress);
+  device_.backend().reserve_weights(weight_bytes_.matrices);
+  ShardLoader loader(device_.backend(), file_, shape, [&](const WeightBytes& loaded) {
+    on_progress(static_cast<double>(loaded.matrices) / static_cast<double>(weight_bytes_.matrices));
+  });
+  Shard shard = loader.model();
+  drafter_->load(loader);
   if (vision_file_ != nullptr) load_tower(*connection.collective, limits);
-  runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard),
+  runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard), *drafter_,
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
-                                     settings_.vocab_size, command, tower_.get());
-  loader_.reset();
+                                     command, tower_.get());
   if (device_.kernels_name() != "cpu") {
     if (tower_ != nullptr) tower_->warm_up();
     warm_up(*runner_, command);

@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "proto/messages.hpp"
 #include "worker/device/device.hpp"
+#include "worker/draft/drafter.hpp"
 
 namespace tandem {
 class VisionFile;
@@ -13,7 +15,6 @@ class VisionFile;
 
 namespace tandem::worker {
 
-class ShardLoader;
 class Runner;
 class Mover;
 class Tower;
@@ -40,7 +41,9 @@ class Worker {
   int ranks_;
   proto::Measure settings_;
   std::shared_ptr<FingerprintedFile> file_;
-  std::unique_ptr<ShardLoader> loader_;
+  std::optional<ShardShape> shape_;
+  WeightBytes weight_bytes_;
+  std::unique_ptr<Drafter> drafter_;
   std::unique_ptr<VisionFile> vision_file_;  ///< Null without vision, as is the tower.
   std::unique_ptr<Tower> tower_;
   std::unique_ptr<Runner> runner_;

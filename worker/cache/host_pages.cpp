@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "kernels/cpu/memory.hpp"
-#include "worker/step/slots.hpp"
+#include "worker/require.hpp"
 
 namespace tandem::worker {
 
@@ -15,7 +15,7 @@ HostPages::HostPages(kernels::Backend& backend, const ShardShape& shape, const B
     : backend_(backend),
       shape_(shape),
       buffers_(buffers),
-      device_(buffers, shape.attention_layers),
+      device_(buffers, shape.kv_layers),
       memory_(kernels::cpu::map_zeroed(pages * device_.page_bytes())),
       host_(device_.on_host(memory_.get(), pages)),
       mean_keys_(kernels::cpu::map_zeroed(sizeof(float) * pages * buffers.summary_floats)) {}

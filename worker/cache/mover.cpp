@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "worker/step/slots.hpp"
+#include "worker/require.hpp"
 
 namespace tandem::worker {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "worker/step/slots.hpp"
+#include "worker/require.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -18,9 +18,10 @@ struct Piece {
 };
 
 std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::span<const int> pages) {
-  require(std::ssize(pages) == count_state_pages(state.recurrent.size(), pool.layer_bytes, pool.layers) &&
-              std::ranges::all_of(pages, [&](int page) { return pool.has(page); }) &&
-              state.hidden.size() <= pool.layer_bytes,
+  std::vector<std::size_t> sizes(state.regions.size());
+  std::ranges::transform(state.regions, sizes.begin(), std::ranges::size);
+  require(std::ssize(pages) == count_state_pages(sizes, pool.layer_bytes, pool.layers) &&
+              std::ranges::all_of(pages, [&](int page) { return pool.has(page); }),
           "a state must fit its pages");
   std::vector<Piece> pieces;
   const std::size_t layers = pool.layers;
@@ -28,7 +29,8 @@ std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::
     pieces.push_back({state.partial_page, state.layer_pitch, pool.at(pages[0]), pool.layer_bytes, layers});
   }
   std::size_t cell = layers;  // Counts the layers of all pages.
-  for (std::span<std::byte> left : {state.hidden, state.recurrent}) {
+  for (std::span<std::byte> left : state.regions) {
+    if (left.empty()) ++cell;
     while (!left.empty()) {
       const std::size_t width = std::min(left.size(), pool.layer_bytes);
       const std::size_t rows = std::min(left.size() / width, layers - cell % layers);
@@ -60,8 +62,10 @@ PagePool PagePool::on_host(std::byte* memory, int page_count) const {
   return pool;
 }
 
-int count_state_pages(std::size_t recurrent_bytes, std::size_t layer_bytes, int layers) {
-  return 1 + ceil_div(1 + static_cast<int>(ceil_div(recurrent_bytes, layer_bytes)), layers);
+int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers) {
+  std::size_t taken = 0;
+  for (const std::size_t bytes : region_bytes) taken += std::max<std::size_t>(1, ceil_div(bytes, layer_bytes));
+  return 1 + ceil_div(static_cast<int>(taken), layers);
 }
 
 void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages) {

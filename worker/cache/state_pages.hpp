@@ -1,11 +1,12 @@
 // A checkpoint's state is kept in KV pages, so one pool and one way of moving pages serve both.
 //
-// The first page is a copy of the sequence's partial last page. The layers of the others, taken in order, hold the last
-// hidden row and then the recurrent state.
+// The first page is a copy of the sequence's partial last page. The layers of the others, taken in order, hold
+// the regions of the slot's state. Each region starts a layer and takes at least one, even if it is empty.
 #pragma once
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "worker/model/buffers.hpp"
 
@@ -29,14 +30,14 @@ struct PagePool {
   int pages;
 };
 
+/// All that a sequence needs, besides its whole pages, to go on from where it is.
 struct SlotState {
-  std::span<std::byte> recurrent;
-  std::span<std::byte> hidden;
-  std::byte* partial_page = nullptr;  ///< Its first layer; null if the sequence ends on a page edge.
+  std::vector<std::span<std::byte>> regions;  ///< The drafter's, then the recurrent state.
+  std::byte* partial_page = nullptr;          ///< Its first layer; null if the sequence ends on a page edge.
   std::size_t layer_pitch = 0;
 };
 
-int count_state_pages(std::size_t recurrent_bytes, std::size_t layer_bytes, int layers);
+int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers);
 
 /// Both only queue copies. `pages` are in `pool`.
 void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages);

@@ -19,62 +19,44 @@ std::size_t scratch_bytes(const ShardShape& shape, const kernels::Backend& backe
                    sizeof(float) * shape.ranks * kMaxRoundRows * kernels::product_stride(shape.table_rows)});
 }
 
-template <typename T>
-std::span<std::byte> part_of(T* all, int index, std::size_t count) {
-  return std::as_writable_bytes(std::span(all + index * count, count));
-}
-
 }  // namespace
 
-template <typename T>
-T* Buffers::take(std::size_t count) {
-  constexpr std::size_t kAlignment = 256;
-  const std::size_t offset = bytes;
-  bytes += round_up(count * sizeof(T), kAlignment);
-  return base_ != nullptr ? reinterpret_cast<T*>(base_ + offset) : nullptr;
-}
-
-kernels::HalfRows Buffers::take_rows(int rows, int width) { return {take<Half>(std::size_t{1} * rows * width), width}; }
-
-Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const Capacity& capacity, std::byte* base)
+Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const Capacity& capacity, Arena& arena)
     : capacity(capacity),
       slot_heads(shape.gdn_layers * shape.value_heads),
       vocab_rows(shape.model.vocab_rows),
-      base_(base),
       page_bytes_(std::size_t{1} * shape.kv_heads * kernels::head_page_bytes(capacity.kv_type)),
       table_stride_(ceil_div(shape.model.max_positions, kPageTokens)) {
   const std::size_t slots = capacity.slots;
   const int hidden = shape.model.hidden_size;
-  pages_ = take<std::byte>(page_bytes_ * capacity.pages * shape.attention_layers);
-  page_tables_ = take<int>(slots * table_stride_);
-  gdn_states = take<kernels::GdnHeadState>(slots * slot_heads);
-  gdn_logs = take<kernels::GdnLogRow>(slots * slot_heads * capacity.sequence_rows);
-  token_counts = take<int>(slots * vocab_rows);
-  biases = take<float>(slots * vocab_rows);
-  mtp_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
-  hidden_states = take_rows(capacity.slots * capacity.sequence_rows, hidden);
+  pages_ = arena.take<std::byte>(page_bytes_ * capacity.pages * shape.kv_layers);
+  page_tables_ = arena.take<int>(slots * table_stride_);
+  gdn_states = arena.take<kernels::GdnHeadState>(slots * slot_heads);
+  gdn_logs = arena.take<kernels::GdnLogRow>(slots * slot_heads * capacity.sequence_rows);
+  token_counts = arena.take<int>(slots * vocab_rows);
+  biases = arena.take<float>(slots * vocab_rows);
 
-  const int rows = std::max(capacity.chunk, kMaxRoundRows);
-  step = take<Step>(1);
-  prompt_tokens = take<int>(rows + 1);
-  rope_positions = take<int>(std::size_t{3} * (rows + 1));
+  const int rows = capacity.pass_rows();
+  step = arena.take<Step>(1);
+  prompt_tokens = arena.take<int>(rows + 1);
+  rope_positions = arena.take<int>(rows + 1, kernels::kRopeAxes);
   mask_words = ceil_div(vocab_rows, 32);
-  masks = take<std::uint32_t>(slots * mask_words);
-  sampled_tokens = take<int>(kMaxRoundRows);
-  residual = take<float>(std::size_t{1} * rows * hidden);
-  normed = take_rows(rows, hidden);
-  inner = take_rows(rows, std::max({shape.mlp_size, shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
-  mtp_input = take_rows(shape.mtp ? rows : 0, 2 * hidden);
-  product = take<float>(product_floats(shape, rows));
-  scratch = take<std::byte>(scratch_bytes(shape, backend, rows));
-  cutoffs = take<float>(kMaxRoundRows);
-  slice_summaries = take<kernels::RowSummary>(std::size_t{kMaxRoundRows} * kernels::kMaxSummarySlices);
-  own_summaries = take<kernels::RowSummary>(kMaxRoundRows);
-  all_summaries = take<kernels::RowSummary>(std::size_t{kMaxRoundRows} * shape.ranks);
-  summary_floats = (shape.attention_layers - (shape.mtp ? 1 : 0)) * shape.kv_heads * kernels::kContentDims;
-  query_sums = take<float>(summary_floats);
-  summarized_pages = take<int>(kSummarizedPages);
-  mean_keys = take<float>(std::size_t{kSummarizedPages} * summary_floats);
+  masks = arena.take<std::uint32_t>(slots * mask_words);
+  sampled_tokens = arena.take<int>(kMaxRoundRows);
+  residual = arena.take<float>(rows, hidden);
+  normed = arena.take_rows(rows, hidden);
+  inner =
+      arena.take_rows(rows, std::max({shape.mlp_size, shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
+  product = arena.take<float>(product_floats(shape, rows));
+  scratch = arena.take<std::byte>(scratch_bytes(shape, backend, rows));
+  cutoffs = arena.take<float>(kMaxRoundRows);
+  slice_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows, kernels::kMaxSummarySlices);
+  own_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows);
+  all_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows, shape.ranks);
+  summary_floats = shape.attention_layers * shape.kv_heads * kernels::kContentDims;
+  query_sums = arena.take<float>(summary_floats);
+  summarized_pages = arena.take<int>(kSummarizedPages);
+  mean_keys = arena.take<float>(kSummarizedPages, summary_floats);
 }
 
 kernels::KvPages Buffers::kv_pages(int layer) const {
@@ -85,12 +67,8 @@ std::span<std::byte> Buffers::page_memory(int layer, int first, int count) const
   return {pages_ + (std::size_t{1} * layer * capacity.pages + first) * page_bytes_, count * page_bytes_};
 }
 
-std::vector<std::span<std::byte>> Buffers::slot_memory(int slot) const {
-  const std::size_t row_values = std::size_t{1} * capacity.sequence_rows * mtp_states.stride;
-  return {recurrent_memory(slot), part_of(token_counts, slot, vocab_rows), part_of(mtp_states.data, slot, row_values),
-          part_of(hidden_states.data, slot, row_values)};
+std::span<std::byte> Buffers::recurrent_memory(int slot) const {
+  return std::as_writable_bytes(std::span(gdn_states + std::ptrdiff_t{slot} * slot_heads, slot_heads));
 }
-
-std::span<std::byte> Buffers::recurrent_memory(int slot) const { return part_of(gdn_states, slot, slot_heads); }
 
 }  // namespace tandem::worker

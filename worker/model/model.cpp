@@ -7,30 +7,11 @@ using kernels::HalfRows;
 using kernels::Partials;
 
 Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape& shape, const Shard& shard,
-             const Buffers& buffers, int vocab_size)
-    : backend_(backend),
-      collective_(collective),
-      shape_(shape),
-      shard_(shard),
-      buffers_(buffers),
-      vocab_size_(vocab_size) {}
-
-HalfRows Model::forward(const Partials& embedded, const Batch& batch, bool sum_queries) {
-  return decode(shard_.decoder, embedded, {batch, 0, sum_queries});
-}
-
-HalfRows Model::forward_mtp(const int* tokens, HalfRows hidden, const Batch& batch) {
-  const Mtp& mtp = *shard_.mtp;
-  const int rows = batch.rows();
-  const HalfRows input = buffers_.mtp_input;
-  backend_.norm({hidden, norm(mtp.hidden_norm), rows, input.from_column(shape_.model.hidden_size)});
-  collective_.add_norm({embed(tokens, rows), buffers_.residual, false, norm(mtp.embedding_norm), rows, input});
-  const Partials combined = linear(mtp.combine, input.from_column(shape_.rank * input.stride / shape_.ranks), rows);
-  return decode(mtp.decoder, combined, {batch, 1});
-}
+             const Buffers& buffers)
+    : backend_(backend), collective_(collective), shape_(shape), shard_(shard), buffers_(buffers) {}
 
 /// `update` is always this rank's part of what joins the residual next; the first one starts it.
-HalfRows Model::decode(const Decoder& decoder, Partials update, const Pass& pass) {
+HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& pass) {
   const int rows = pass.batch.rows();
   const HalfRows normed = buffers_.normed;
   bool started = false;
@@ -96,7 +77,7 @@ void Model::mix(const kernels::GdnWeights& mixer, int layer, const Partials& pro
                 .out = buffers_.inner});
 }
 
-void Model::sample_with(const Head& head, const Draw& draw) {
+void Model::sample(const Head& head, const Draw& draw) {
   StepRows& step = buffers_.step->rows;
   const kernels::History history{.counts = buffers_.token_counts,
                                  .counts_stride = buffers_.vocab_rows,
@@ -108,8 +89,8 @@ void Model::sample_with(const Head& head, const Draw& draw) {
   if (draw.needs_cutoffs) {
     auto* whole = reinterpret_cast<float*>(buffers_.scratch);
     collective_.all_gather(logits.data, whole, sizeof(float) * draw.rows * logits.stride);
-    backend_.find_cutoffs(
-        {whole, logits.stride, shape_.table_rows, vocab_size_, draw.requests, draw.rows, history, buffers_.cutoffs});
+    backend_.find_cutoffs({whole, logits.stride, shape_.table_rows, shape_.vocab_size, draw.requests, draw.rows,
+                           history, buffers_.cutoffs});
   }
   backend_.summarize({logits, head.vocabulary, draw.requests, draw.rows, history, buffers_.cutoffs,
                       buffers_.slice_summaries, buffers_.own_summaries});
@@ -120,6 +101,10 @@ void Model::sample_with(const Head& head, const Draw& draw) {
 
 Partials Model::embed(const int* tokens, int rows) {
   return backend_.embed({shard_.embedding, shape_.first_token(), tokens, rows, buffers_.product});
+}
+
+void Model::embed_and_norm(const int* tokens, int rows, const float* norm_weight, HalfRows out) {
+  collective_.add_norm({embed(tokens, rows), buffers_.residual, false, norm(norm_weight), rows, out});
 }
 
 Partials Model::linear(const kernels::Weights* weights, HalfRows x, int rows, const kernels::Weights* next) {

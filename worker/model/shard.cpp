@@ -8,10 +8,8 @@
 #include "common/yarn.hpp"
 
 namespace tandem::worker {
-namespace {
 
-/// A rank's share of `total`, which must be a multiple of `multiple`.
-int share(int total, int ranks, int multiple, const char* what) {
+int split_evenly(int total, int ranks, int multiple, const char* what) {
   if (total % (ranks * multiple) != 0) {
     throw Error(fmt::format("the model's {} ({}) cannot be cut into {} multiples of {}{}", what, total, ranks, multiple,
                             ranks > 1 ? "; use a smaller --tp" : ""));
@@ -19,23 +17,23 @@ int share(int total, int ranks, int multiple, const char* what) {
   return total / ranks;
 }
 
-}  // namespace
-
-ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp, float yarn_factor)
+ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, int vocab_size, int drafter_layers,
+                       float yarn_factor)
     : model(config),
       rope(kernels::yarn_rope(config.rope_theta, config.max_positions, yarn_factor)),
       rank(rank),
       ranks(ranks),
-      mtp(mtp),
-      query_heads(share(config.query_heads, ranks, 1, "query heads")),
-      kv_heads(share(config.kv_heads, ranks, 1, "KV heads")),
-      key_heads(share(config.gdn_key_heads, ranks, 1, "Gated DeltaNet key heads")),
-      value_heads(
-          share(config.gdn_value_heads, ranks, kernels::kColumnMultiple / kGdnHeadDim, "Gated DeltaNet value heads")),
-      mlp_size(share(config.mlp_size, ranks, kernels::kColumnMultiple, "MLP size")),
-      table_rows(share(config.vocab_rows, ranks, 1, "vocabulary size")),
+      vocab_size(vocab_size),
+      query_heads(split_evenly(config.query_heads, ranks, 1, "query heads")),
+      kv_heads(split_evenly(config.kv_heads, ranks, 1, "KV heads")),
+      key_heads(split_evenly(config.gdn_key_heads, ranks, 1, "Gated DeltaNet key heads")),
+      value_heads(split_evenly(config.gdn_value_heads, ranks, kernels::kColumnMultiple / kGdnHeadDim,
+                               "Gated DeltaNet value heads")),
+      mlp_size(split_evenly(config.mlp_size, ranks, kernels::kColumnMultiple, "MLP size")),
+      table_rows(split_evenly(config.vocab_rows, ranks, 1, "vocabulary size")),
       gdn_layers(static_cast<int>(std::ranges::count(config.layers, LayerKind::kGdn))),
-      attention_layers(static_cast<int>(config.layers.size()) - gdn_layers + (mtp ? 1 : 0)) {
+      attention_layers(static_cast<int>(config.layers.size()) - gdn_layers),
+      kv_layers(attention_layers + drafter_layers) {
   model.max_positions = yarn_positions(config.max_positions, yarn_factor);
   if (config.hidden_size % kernels::kColumnMultiple != 0 || config.hidden_size > kernels::kMaxNormWidth) {
     throw Error(fmt::format("the model's hidden size is {}, but the kernels need a multiple of {} up to {}",
@@ -44,7 +42,11 @@ ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp,
   if (constexpr int kMostRows = kernels::kSummarySlice * kernels::kMaxSummarySlices; table_rows > kMostRows) {
     throw Error(fmt::format("a rank can sample from {} tokens, not {}; use a larger --tp", kMostRows, table_rows));
   }
-  if (mtp) share(2 * config.hidden_size, ranks, kernels::kColumnMultiple, "MTP input size");
+  if (vocab_size < 1 || vocab_size > config.vocab_rows) {
+    throw Error(
+        fmt::format("the tokenizer has {} tokens, but the model's tables have {} rows; they do not belong together",
+                    vocab_size, config.vocab_rows));
+  }
 }
 
 }  // namespace tandem::worker

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <variant>
 #include <vector>
 
@@ -11,15 +10,18 @@
 
 namespace tandem::worker {
 
+/// One rank's part of `total`. Throws Error, which calls it `what`, unless that is a multiple of `multiple`.
+int split_evenly(int total, int ranks, int multiple, const char* what);
+
 struct ShardShape {
   /// Throws Error if the model cannot be cut into `ranks` parts.
-  ShardShape(const ModelConfig& config, int rank, int ranks, bool mtp, float yarn_factor);
+  ShardShape(const ModelConfig& config, int rank, int ranks, int vocab_size, int drafter_layers, float yarn_factor);
 
   ModelConfig model;  ///< With the positions that YaRN gives it.
   kernels::Rope rope;
   int rank;
   int ranks;
-  bool mtp;  ///< The MTP layer is loaded.
+  int vocab_size;  ///< Ids from here on are padding.
 
   // On this rank:
   int query_heads;
@@ -30,10 +32,12 @@ struct ShardShape {
   int table_rows;
 
   int gdn_layers;
-  int attention_layers;  ///< The MTP layer is the last of them.
+  int attention_layers;
+  int kv_layers;  ///< In a page: the model's attention layers, then the drafter's.
 
   [[nodiscard]] int attention_columns() const { return 2 * (query_heads + kv_heads) * kHeadDim; }
   [[nodiscard]] int gdn_columns() const { return 2 * (key_heads + value_heads) * kGdnHeadDim + 2 * value_heads; }
+  [[nodiscard]] std::size_t recurrent_bytes() const { return sizeof(kernels::GdnHeadState) * gdn_layers * value_heads; }
   [[nodiscard]] int first_token() const { return rank * table_rows; }
 };
 
@@ -63,23 +67,17 @@ struct Head {
   kernels::VocabularyPart vocabulary;
 };
 
-struct Mtp {
-  const float* embedding_norm = nullptr;
-  const float* hidden_norm = nullptr;
-  const kernels::Weights* combine = nullptr;  ///< This rank's columns of the product with [embedding, hidden state].
-  Decoder decoder;
-  Head head;
+/// Owns the memory that the pointers of the structs above point to.
+struct WeightStore {
+  std::vector<std::unique_ptr<kernels::Weights>> matrices;
+  std::vector<kernels::Memory> vectors;
 };
 
 struct Shard {
   const kernels::Weights* embedding = nullptr;
   Decoder decoder;
   Head head;
-  std::optional<Mtp> mtp;
-
-  // What all the pointers above point to.
-  std::vector<std::unique_ptr<kernels::Weights>> matrices;
-  std::vector<kernels::Memory> vectors;
+  WeightStore store;
 };
 
 }  // namespace tandem::worker

@@ -4,41 +4,84 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "common/model/model_file.hpp"
+#include "worker/model/matrix_share.hpp"
 #include "worker/model/shard.hpp"
 
 namespace tandem::worker {
 
+/// The backend's memory that some weights take.
+struct WeightBytes {
+  std::size_t matrices = 0;
+  std::size_t vectors = 0;
+  std::size_t scratch = 0;  ///< Shared by all matrices.
+};
+
+/// One pass over a rank's tensors, the model's and then the drafter's.
 class ShardLoader {
  public:
-  /// Finds every tensor and adds up the sizes, but reads no matrix. An empty `draft_vocabulary` leaves the MTP layer
-  /// out.
-  ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelFile> file, int rank, int ranks, int vocab_size,
-              std::vector<int> draft_vocabulary, float yarn_factor);
+  using OnLoaded = std::function<void(const WeightBytes& so_far)>;
 
+  /// Without `on_loaded`, it finds every tensor and adds up the sizes, but reads no matrix and returns null pointers.
+  ShardLoader(kernels::Backend& backend, std::shared_ptr<const ModelFile> file, const ShardShape& shape,
+              OnLoaded on_loaded = {})
+      : backend_(backend), file_(std::move(file)), shape_(shape), on_loaded_(std::move(on_loaded)) {}
+
+  [[nodiscard]] const ModelFile& file() const { return *file_; }
   [[nodiscard]] const ShardShape& shape() const { return shape_; }
-  [[nodiscard]] std::size_t weight_bytes() const { return sizes_.matrices + sizes_.vectors; }
-  [[nodiscard]] std::size_t scratch_bytes() const { return sizes_.scratch; }
+  [[nodiscard]] const WeightBytes& bytes() const { return bytes_; }
 
-  [[nodiscard]] Shard load(const std::function<void(double fraction)>& on_progress) const;
+  Shard model();
+  /// An attention layer takes the next layer of the KV pages.
+  Layer layer(const std::string& prefix, LayerKind kind);
+  /// This rank's `count` columns of a matrix that writes the hidden state.
+  const kernels::Weights* column_share(const std::string& name, int count);
+  const kernels::Weights* matrix(const MatrixShare& share);
+  /// A vector that every rank has all of.
+  const float* whole(const std::string& name, int count) { return upload(file_->values(name, count)); }
+
+  template <typename T>
+  const T* upload(const std::vector<T>& values) {
+    return reinterpret_cast<const T*>(upload_bytes(std::as_bytes(std::span(values))));
+  }
+
+  /// Hands over all that was loaded since the last call.
+  WeightStore release() { return std::exchange(store_, {}); }
 
  private:
-  class Walk;
-
-  struct Sizes {
-    std::size_t matrices = 0;
-    std::size_t vectors = 0;
-    std::size_t scratch = 0;
+  /// A tensor whose rows are blocks that are each cut among the ranks; `blocks` has one rank's rows of each.
+  struct RowCut {
+    std::string name;
+    std::vector<int> blocks;
   };
+
+  const kernels::Weights* embedding();
+  void mlp(const std::string& prefix, Layer& layer);
+  void attention(const std::string& prefix, Layer& layer);
+  void gdn(const std::string& prefix, Layer& layer);
+  const kernels::Weights* gdn_output(const std::string& name, std::vector<int>& out_heads);
+  [[nodiscard]] std::vector<int> indices(const RowCut& cut) const;
+  [[nodiscard]] int total(const RowCut& cut) const;
+  [[nodiscard]] std::vector<int> own_run(int count) const { return integers_from(shape_.rank * count, count); }
+  [[nodiscard]] MatrixPart part(const RowCut& cut) const;
+  const kernels::Weights* stack(kernels::WeightRole role, const std::vector<RowCut>& cuts);
+  const float* value_share(const RowCut& cut);
+  const std::byte* upload_bytes(std::span<const std::byte> bytes);
 
   kernels::Backend& backend_;
   std::shared_ptr<const ModelFile> file_;
-  int vocab_size_;
-  std::vector<int> draft_vocabulary_;
-  ShardShape shape_;
-  Sizes sizes_;
+  const ShardShape& shape_;
+  OnLoaded on_loaded_;
+  int hidden_ = shape_.model.hidden_size;
+  WeightStore store_;
+  WeightBytes bytes_;
+  int attention_layers_ = 0;
+  int gdn_layers_ = 0;
 };
 
 }  // namespace tandem::worker

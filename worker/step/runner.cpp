@@ -9,19 +9,31 @@ namespace tandem::worker {
 static_assert(sizeof(StepRows) <= kernels::Backend::kMaxResultBytes);
 
 Runner::Runner(Device& device, std::unique_ptr<Collective> collective, const ShardShape& shape, Shard shard,
-               const Capacity& capacity, int vocab_size, const proto::Load& load, Tower* tower)
+               Drafter& drafter, const Capacity& capacity, const proto::Load& load, Tower* tower)
     : device_(device),
       backend_(device.backend()),
       collective_(std::move(collective)),
       shape_(shape),
       shard_(std::move(shard)),
-      graphs_(load.cuda_graphs),
-      memory_(backend_.allocate(Buffers(shape, backend_, capacity, nullptr).bytes)),
-      buffers_(shape, backend_, capacity, memory_.get()),
-      model_(backend_, *collective_, shape_, shard_, buffers_, vocab_size),
-      slots_(backend_, shape_, buffers_, vocab_size),
+      drafter_(drafter),
+      graphs_(device, load.cuda_graphs),
+      memory_(backend_.allocate(bytes(shape, backend_, drafter, capacity))),
+      arena_(memory_.get()),
+      buffers_(shape, backend_, capacity, arena_),
+      model_(backend_, *collective_, shape_, shard_, buffers_),
+      slots_(backend_, shape_, buffers_, drafter),
       host_pages_(backend_, shape_, buffers_, load.host_pages),
-      tower_(tower) {}
+      tower_(tower) {
+  drafter.lay_out(arena_, capacity);
+}
+
+std::size_t Runner::bytes(const ShardShape& shape, const kernels::Backend& backend, Drafter& drafter,
+                          const Capacity& capacity) {
+  Arena arena(nullptr);
+  [[maybe_unused]] const Buffers buffers(shape, backend, capacity, arena);
+  drafter.lay_out(arena, capacity);
+  return arena.bytes();
+}
 
 proto::StepResult Runner::run(const proto::Configure& command) {
   const int index = command.launch_configuration;
@@ -86,21 +98,10 @@ PagePool Runner::pool_in(proto::Tier tier) const {
   return tier == proto::Tier::kGpu ? page_pool() : host_pool();
 }
 
-SlotState Runner::state_of(int slot_index) {
-  const Slot& slot = slots_[slot_index];
-  Half* hidden = buffers_.hidden_states.from_row(mtp_state_row(slot_index, slot.mtp_row)).data;
-  const PagePool pool = page_pool();
-  const int last_page = slot.length / kPageTokens - slot.skipped_pages;
-  return {.recurrent = buffers_.recurrent_memory(slot_index),
-          .hidden = std::as_writable_bytes(std::span(hidden, shape_.model.hidden_size)),
-          .partial_page = slot.length % kPageTokens == 0 ? nullptr : pool.at(slot.pages[last_page]),
-          .layer_pitch = pool.pitch};
-}
-
 proto::StepResult Runner::run(const proto::Checkpoint& command) {
   commit(command.slot, command.keep);
   require(command.length > 0 && command.length == slots_[command.slot].length, "a checkpoint ends with its sequence");
-  save_state(backend_, pool_in(command.state_tier), state_of(command.slot), command.state_pages);
+  save_state(backend_, pool_in(command.state_tier), slots_.state(command.slot), command.state_pages);
   return {};
 }
 
@@ -113,15 +114,8 @@ proto::StepResult Runner::run(const proto::Resume& command) {
   slots_[slot_index].length = command.length;
   slots_.repage(slot_index, command.pages, command.skipped_pages);
   slots_.set_rope_offset(slot_index, command.rope_offset, command.length);
-  restore_state(backend_, pool_in(command.state_tier), state_of(slot_index), command.state_pages);
-  if (!shape_.mtp) return {};
-
-  clear_step();
-  step_.mtp_sequences[0] = slots_.rows_at(slot_index, command.length, 1);
-  upload_step();
-  backend_.upload(buffers_.prompt_tokens, &command.next_token, sizeof(int));
-  model_.forward_mtp(buffers_.prompt_tokens, buffers_.hidden_states.from_row(mtp_state_row(slot_index, 0)),
-                     {buffers_.step->mtp_sequences.data(), 1, 1});
+  restore_state(backend_, pool_in(command.state_tier), slots_.state(slot_index), command.state_pages);
+  drafter_.resume(draft_context_, slot_index, command.next_token);
   return {};
 }
 
@@ -147,12 +141,9 @@ proto::Sample Runner::to_sample(const kernels::RowSample& row, int top_logprobs)
   return sample;
 }
 
-int Runner::mtp_state_row(int slot_index, int row) const { return slot_index * buffers_.capacity.sequence_rows + row; }
-
 void Runner::clear_step() {
   step_ = {};
   step_.counted.fill(-1);
-  step_.saved_states.fill(-1);
 }
 
 void Runner::upload_step() { backend_.upload(buffers_.step, &step_, offsetof(Step, rows.samples)); }

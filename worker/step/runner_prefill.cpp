@@ -6,15 +6,10 @@
 #include "worker/vision/tower.hpp"
 
 namespace tandem::worker {
-namespace {
 
 using kernels::HalfRows;
 using kernels::kRopeAxes;
 using kernels::RowRequest;
-
-bool is_followed(const proto::Prefill& command) { return command.next_token >= 0 || command.sample; }
-
-}  // namespace
 
 proto::StepResult Runner::run(const proto::Prefill& command) {
   plan_chunk(command);
@@ -27,18 +22,19 @@ proto::StepResult Runner::run(const proto::Prefill& command) {
 
   const kernels::Partials embedded = model_.embed(buffers_.prompt_tokens, rows);
   splice_pictures(command, embedded);
-  const HalfRows hidden = model_.forward(embedded, {step.sequences.data(), 1, rows, true, rope_positions}, rates);
+  const HalfRows hidden =
+      model_.run_layers(shard_.decoder, embedded, {{step.sequences.data(), 1, rows, true, rope_positions}, 0, rates});
 
   proto::StepResult result;
   proto::SequenceResult& sequence = result.sequences.emplace_back();
   if (command.score) score(command, hidden, sequence);
   if (command.sample) {
-    model_.sample({hidden.from_row(rows - 1), 1, step.requests.data(), kernels::needs_cutoff(slot.sampling),
-                   buffers_.prompt_tokens + rows});
+    model_.sample(shard_.head, {hidden.from_row(rows - 1), 1, step.requests.data(),
+                                kernels::needs_cutoff(slot.sampling), buffers_.prompt_tokens + rows});
   }
   begin_results(1);
-  slot.mtp_row = 0;
-  if (shape_.mtp) advance_mtp(command, hidden, rope_positions);
+  slot.last_kept_row = 0;
+  drafter_.read_chunk(draft_context_, command, hidden);
   const StepRows& results = finish_results();
   if (command.sample) sequence.samples.push_back(to_sample(results.samples[0], slot.top_logprobs));
   if (rates) result.page_ratings = host_pages_.rate(command.pages_to_rate);
@@ -60,12 +56,11 @@ void Runner::plan_chunk(const proto::Prefill& command) {
   if (command.next_token >= 0) tokens.push_back(command.next_token);
   slots_.require_tokens(tokens);
   slot.length += rows;
-  slots_.extend(command.slot, command.new_pages, slot.length + (is_followed(command) ? 1 : 0));
+  slots_.extend(command.slot, command.new_pages, slot.length + (command.is_followed() ? 1 : 0));
   slots_.set_rope_offset(command.slot, command.rope_offset, command.position);
 
   clear_step();
   step_.sequences[0] = slots_.rows_at(command.slot, command.position, rows);
-  step_.mtp_sequences[0] = slots_.rows_at(command.slot, command.position + 1, rows);
   step_.requests[0] = request_for(command.slot, slot.length);
   step_.requests[0].masked = slots_.upload_mask(command.slot, command.mask);
   upload_step();
@@ -98,22 +93,6 @@ void Runner::splice_pictures(const proto::Prefill& command, const kernels::Parti
   }
 }
 
-/// It reads a picture's cells as their placeholder token, which can only cost drafts.
-void Runner::advance_mtp(const proto::Prefill& command, HalfRows hidden, const int* rope_positions) {
-  const int rows = static_cast<int>(command.tokens.size());
-  const auto keep_last_row = [&](HalfRows from, HalfRows to) {
-    backend_.copy_rows({.from = from.from_row(rows - 1),
-                        .to = to.from_row(mtp_state_row(command.slot, 0)),
-                        .rows = 1,
-                        .width = shape_.model.hidden_size});
-  };
-  keep_last_row(hidden, buffers_.hidden_states);
-  if (!is_followed(command)) return;
-  const kernels::Batch batch{buffers_.step->mtp_sequences.data(), 1, rows, true,
-                             rope_positions != nullptr ? rope_positions + kRopeAxes : nullptr};
-  keep_last_row(model_.forward_mtp(buffers_.prompt_tokens + 1, hidden, batch), buffers_.mtp_states);
-}
-
 /// The head takes a round's worth of rows at a time. The step is left as it was found.
 void Runner::score(const proto::Prefill& command, HalfRows hidden, proto::SequenceResult& result) {
   std::vector<int> targets(command.tokens.begin() + 1, command.tokens.end());
@@ -126,7 +105,8 @@ void Runner::score(const proto::Prefill& command, HalfRows hidden, proto::Sequen
           .settings = {}, .active = true, .top_logprobs = sampled.top_logprobs, .target = targets[first + row]};
     }
     upload_step();
-    model_.sample({hidden.from_row(first), rows, buffers_.step->requests.data(), false, buffers_.sampled_tokens});
+    model_.sample(shard_.head,
+                  {hidden.from_row(first), rows, buffers_.step->requests.data(), false, buffers_.sampled_tokens});
     begin_results(rows);
     for (const kernels::RowSample& sample : std::span(finish_results().samples).first(rows)) {
       result.samples.push_back(to_sample(sample, sampled.top_logprobs));

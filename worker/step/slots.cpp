@@ -2,19 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string>
 #include <utility>
 
-#include "common/error.hpp"
+#include "worker/draft/drafter.hpp"
 
 namespace tandem::worker {
 
-void require(bool condition, const char* rule) {
-  if (!condition) throw Error(std::string("the coordinator sent a command that breaks a rule: ") + rule);
-}
-
-Slots::Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, int vocab_size)
-    : backend_(backend), shape_(shape), buffers_(buffers), vocab_size_(vocab_size), slots_(buffers.capacity.slots) {}
+Slots::Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, const Drafter& drafter)
+    : backend_(backend), shape_(shape), buffers_(buffers), drafter_(drafter), slots_(buffers.capacity.slots) {}
 
 Slot& Slots::operator[](int index) {
   require(index >= 0 && index < std::ssize(slots_) && slots_[index].open, "the slot must be open");
@@ -27,21 +22,33 @@ Slot& Slots::reset(int index) {
   return slots_[index];
 }
 
+SlotState Slots::state(int index) {
+  const Slot& slot = (*this)[index];
+  const PagePool pool(buffers_, shape_.kv_layers);
+  const int last_page = slot.length / kPageTokens - slot.skipped_pages;
+  auto* drafter_region = static_cast<std::byte*>(drafter_.checkpoint_region(index, slot));
+  return {.regions = {{drafter_region, drafter_.checkpoint_bytes()}, buffers_.recurrent_memory(index)},
+          .partial_page = slot.length % kPageTokens == 0 ? nullptr : pool.at(slot.pages[last_page]),
+          .layer_pitch = pool.pitch};
+}
+
 void Slots::open(const proto::Open& command) {
   require(command.top_logprobs >= 0 && command.top_logprobs <= kMaxTopLogprobs, "top_logprobs must be in range");
   require(command.sampling.is_valid(), "sampling settings must be in range");
   require_tokens(command.generated);
   for (const proto::TokenBias& each : command.bias) {
-    require(each.token >= 0 && each.token < vocab_size_ && std::isfinite(each.bias), "a bias must be in range");
+    require(each.token >= 0 && each.token < shape_.vocab_size && std::isfinite(each.bias), "a bias must be in range");
   }
   Slot& slot = reset(command.slot);
   slot.open = true;
   slot.sampling = command.sampling;
   slot.top_logprobs = command.top_logprobs;
   slot.bias = command.bias;
-  for (const std::span<std::byte> memory : buffers_.slot_memory(command.slot)) {
-    backend_.zero(memory.data(), memory.size());
+  for (const std::span<std::byte> region : state(command.slot).regions) {
+    if (!region.empty()) backend_.zero(region.data(), region.size());
   }
+  backend_.zero(buffers_.token_counts + std::ptrdiff_t{command.slot} * buffers_.vocab_rows,
+                sizeof(int) * buffers_.vocab_rows);
   upload_bias(command.slot);
   if (command.generated.empty()) return;
   std::vector<int> counts(buffers_.vocab_rows);
@@ -58,13 +65,13 @@ void Slots::upload_bias(int index) {
 
 bool Slots::upload_mask(int index, const proto::TokenMask& mask) {
   if (mask.empty()) return false;
-  require(mask.size() == sizeof(std::uint32_t) * ceil_div(vocab_size_, 32), "a mask must cover the vocabulary");
+  require(mask.size() == sizeof(std::uint32_t) * ceil_div(shape_.vocab_size, 32), "a mask must cover the vocabulary");
   backend_.upload(buffers_.masks + std::ptrdiff_t{index} * buffers_.mask_words, mask.data(), mask.size());
   return true;
 }
 
 void Slots::require_tokens(std::span<const int> tokens) const {
-  require(std::ranges::all_of(tokens, [&](int token) { return token >= 0 && token < vocab_size_; }),
+  require(std::ranges::all_of(tokens, [&](int token) { return token >= 0 && token < shape_.vocab_size; }),
           "tokens must be in the vocabulary");
 }
 
@@ -102,7 +109,9 @@ void Slots::extend(int index, std::span<const int> pages, int tokens) {
 
 template <typename Copy>
 void Slots::transfer(int index, Swapped& swapped, Copy copy) {
-  const std::vector<std::span<std::byte>> state = buffers_.slot_memory(index);
+  std::vector<std::span<std::byte>> state = this->state(index).regions;
+  state.push_back(std::as_writable_bytes(
+      std::span(buffers_.token_counts + std::ptrdiff_t{index} * buffers_.vocab_rows, buffers_.vocab_rows)));
   swapped.state.resize(state.size());
   for (std::size_t i = 0; i < state.size(); ++i) {
     swapped.state[i].resize(state[i].size());
@@ -111,8 +120,8 @@ void Slots::transfer(int index, Swapped& swapped, Copy copy) {
 
   const std::vector<int>& pages = slots_[index].pages;
   const int count = static_cast<int>(pages.size());
-  swapped.layers.resize(shape_.attention_layers);
-  for (int layer = 0; layer < shape_.attention_layers; ++layer) {
+  swapped.layers.resize(shape_.kv_layers);
+  for (int layer = 0; layer < shape_.kv_layers; ++layer) {
     swapped.layers[layer].resize(buffers_.page_memory(layer, 0, count).size());
     std::byte* host = swapped.layers[layer].data();
     for (int first = 0; first < count;) {

@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "proto/messages.hpp"
+#include "worker/cache/state_pages.hpp"
 #include "worker/model/buffers.hpp"
+#include "worker/require.hpp"
 
 namespace tandem::worker {
 
-/// Throws Error about a command unless `condition` holds.
-void require(bool condition, const char* rule);
+class Drafter;
 
 struct Slot {
   bool open = false;
@@ -25,15 +26,18 @@ struct Slot {
   int skipped_pages = 0;  ///< Those that a window leaves out of the list.
   int rope_offset = 0;
   std::vector<int> pending;  ///< The last round's anchor and drafts.
-  int mtp_row = 0;           ///< Which of the slot's saved MTP states follows the last committed token.
+  int last_kept_row = 0;     ///< The last committed token's row in the round that read it, or 0 after any other step.
 };
 
 class Slots {
  public:
-  Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, int vocab_size);
+  Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, const Drafter& drafter);
 
   /// An open slot.
   Slot& operator[](int index);
+
+  /// The slot must have nothing left to commit.
+  [[nodiscard]] SlotState state(int index);
 
   void open(const proto::Open& command);
   /// Appends pages, which must then hold `tokens`.
@@ -56,7 +60,7 @@ class Slots {
  private:
   struct Swapped {
     Slot slot;
-    std::vector<std::vector<std::byte>> state;   ///< As Buffers::slot_memory().
+    std::vector<std::vector<std::byte>> state;   ///< The regions of state(), then the token counts.
     std::vector<std::vector<std::byte>> layers;  ///< Each one's pages in order.
   };
 
@@ -69,7 +73,7 @@ class Slots {
   kernels::Backend& backend_;
   const ShardShape& shape_;
   const Buffers& buffers_;
-  int vocab_size_;
+  const Drafter& drafter_;
   std::vector<Slot> slots_;
   std::unordered_map<std::uint64_t, Swapped> swapped_;
 };

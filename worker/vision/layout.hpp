@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "kernels/vision.hpp"
+#include "worker/model/arena.hpp"
 
 namespace tandem::worker {
 
@@ -20,26 +21,6 @@ struct TowerShape {
   int mlp_size;
   int merger_size;
   int run_patches;  ///< The most that pass through a block together.
-};
-
-/// Hands out the parts of one allocation. With a null base, only the count of bytes means anything.
-class Arena {
- public:
-  explicit Arena(std::byte* base) : base_(base) {}
-
-  template <typename T>
-  T* take(int rows, std::size_t columns) {
-    constexpr std::size_t kAlignment = 256;
-    const std::size_t offset = bytes_;
-    bytes_ += round_up(rows * columns * sizeof(T), kAlignment);
-    return base_ != nullptr ? reinterpret_cast<T*>(base_ + offset) : nullptr;
-  }
-
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
-
- private:
-  std::byte* base_;
-  std::size_t bytes_ = 0;
 };
 
 /// The bytes of one of the parts below.

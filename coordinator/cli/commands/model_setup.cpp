@@ -36,6 +36,7 @@ std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
 void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, const TextAssets& text,
                     const engine::Speculation& speculation) {
   cluster.model.vocab_size = static_cast<int>(text.tokens.size());
+  cluster.model.drafter = speculation.mtp() ? proto::DrafterKind::kMtp : proto::DrafterKind::kNone;
   cluster.model.draft_vocabulary = speculation.draft_vocabulary;
   cluster.model.speculative = speculation.any();
   cluster.model_name = file.name();

@@ -1,0 +1,183 @@
+#include "worker/draft/mtp_drafter.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/rope.hpp"
+#include "kernels/sampling_math.hpp"
+#include "worker/draft/draft_head.hpp"
+
+namespace tandem::worker {
+namespace {
+
+using kernels::Batch;
+using kernels::HalfRows;
+using kernels::RowRequest;
+using kernels::SequenceRows;
+
+/// Everything that varies within one of the drafter's graphs.
+struct MtpStep {
+  /// The making of one draft for each sequence that wants it.
+  struct Draft {
+    PerSequence<RowRequest> requests;
+    PerSequence<SequenceRows> sequences;  ///< For the layer to read the draft, if another is to follow.
+  };
+
+  PerSequence<SequenceRows> sequences;  ///< For the layer to read the samples: one index after the model's rows.
+  PerRow<int> saved_rows;               ///< Where each row's input and output are saved, or -1 for padding.
+  PerSequence<int> first_rows;          ///< The saved outputs that the first drafts come from.
+  std::array<Draft, kMaxMtpDrafts> drafts;
+};
+
+/// A draft is drawn as its sample will be, with the same noise, so the two agree whenever the logits nearly do. It need
+/// not be exact, so filters that would need the whole row make do with a short list.
+RowRequest as_draft(RowRequest request) {
+  if (kernels::needs_cutoff(request.settings)) request.settings.top_k = kernels::kMaxCandidates;
+  request.top_logprobs = 0;
+  request.store_at = request.recent_first + request.recent_count;
+  return request;
+}
+
+class MtpDrafter final : public Drafter {
+ public:
+  explicit MtpDrafter(std::vector<int> vocabulary) : vocabulary_(std::move(vocabulary)) {}
+
+  [[nodiscard]] int max_drafts() const override { return kMaxMtpDrafts; }
+  [[nodiscard]] int kv_layers() const override { return 1; }
+
+  void load(ShardLoader& loader) override {
+    const ShardShape& shape = loader.shape();
+    width_ = shape.model.hidden_size;
+    const int columns = split_evenly(2 * width_, shape.ranks, kernels::kColumnMultiple, "MTP input size");
+    first_column_ = shape.rank * columns;
+    embedding_norm_ = loader.whole("mtp.pre_fc_norm_embedding.weight", width_);
+    hidden_norm_ = loader.whole("mtp.pre_fc_norm_hidden.weight", width_);
+    combine_ = loader.column_share("mtp.fc.weight", columns);
+    decoder_ = {{loader.layer("mtp.layers.0.", LayerKind::kAttention)}, loader.whole("mtp.norm.weight", width_)};
+    head_ = load_draft_head(loader, vocabulary_);
+    weights_ = loader.release();
+  }
+
+  void lay_out(Arena& arena, const Capacity& capacity) override {
+    slot_rows_ = capacity.sequence_rows;
+    saved_inputs_ = arena.take_rows(capacity.slots * slot_rows_, width_);
+    saved_outputs_ = arena.take_rows(capacity.slots * slot_rows_, width_);
+    input_ = arena.take_rows(capacity.pass_rows(), 2 * width_);
+    step_ = arena.take<MtpStep>(1);
+  }
+
+  [[nodiscard]] std::size_t checkpoint_bytes() const override { return sizeof(Half) * width_; }
+
+  [[nodiscard]] void* checkpoint_region(int slot_index, const Slot& slot) const override {
+    return saved_inputs_.row(saved_row(slot_index, slot.last_kept_row));
+  }
+
+  void resume(const DraftContext& context, int slot_index, int next_token) override {
+    context.backend.upload(context.buffers.prompt_tokens, &next_token, sizeof(int));
+    read_rows(context, slot_index, context.slots[slot_index].length, context.buffers.prompt_tokens,
+              saved_inputs_.from_row(saved_row(slot_index, 0)), {step_->sequences.data(), 1, 1});
+  }
+
+  /// It reads a picture's cells as their placeholder token, which can only cost drafts.
+  void read_chunk(const DraftContext& context, const proto::Prefill& chunk, HalfRows hidden) override {
+    const int rows = static_cast<int>(chunk.tokens.size());
+    save_row(context, hidden.from_row(rows - 1), saved_inputs_, chunk.slot);
+    if (!chunk.is_followed()) return;
+    const int* positions = chunk.rope_positions.empty() ? nullptr : context.buffers.rope_positions + kernels::kRopeAxes;
+    read_rows(context, chunk.slot, chunk.position + 1, context.buffers.prompt_tokens + 1, hidden,
+              {step_->sequences.data(), 1, rows, true, positions});
+  }
+
+  void plan_round(const DraftContext& context, const proto::Round& round, const RoundShape& shape,
+                  const Step& step) override {
+    MtpStep plan{};
+    plan.saved_rows.fill(-1);
+    for (int i = 0; i < shape.sequences; ++i) {
+      const proto::RoundEntry& entry = round.entries[i];
+      plan.sequences[i] = context.slots.rows_at(entry.slot, entry.position + 1, entry.rows());
+      plan.first_rows[i] = saved_row(entry.slot, context.slots[entry.slot].last_kept_row);
+      for (int row = 0; row < entry.rows(); ++row) plan.saved_rows[i * shape.width + row] = saved_row(entry.slot, row);
+      for (int row = 0; row < entry.mtp_drafts; ++row) {
+        const RowRequest& request = step.requests[i * shape.width + row];
+        plan.drafts[row].requests[i] = as_draft(request);
+        plan.drafts[row].sequences[i] =
+            context.slots.rows_at(entry.slot, request.position, row + 1 < entry.mtp_drafts ? 1 : 0);
+      }
+    }
+    context.backend.upload(step_, &plan, offsetof(MtpStep, drafts) + shape.drafts * sizeof(MtpStep::Draft));
+  }
+
+  void draft(const DraftContext& context, const RoundShape& shape) override {
+    int* tokens = context.buffers.sampled_tokens;
+    HalfRows states = context.buffers.normed;
+    for (int i = 0; i < shape.drafts; ++i) {
+      if (i == 0) {
+        context.backend.copy_rows({saved_outputs_, step_->first_rows.data(), states, nullptr, shape.sequences, width_});
+      } else {
+        states = forward(context, tokens, states, {step_->drafts[i - 1].sequences.data(), shape.sequences, 1});
+      }
+      context.model.sample(head_, {states, shape.sequences, step_->drafts[i].requests.data(), false, tokens});
+    }
+  }
+
+  void read_round(const DraftContext& context, const RoundShape& shape) override {
+    context.graphs.run(GraphOwner::kDrafter, {shape.sequences, shape.width}, [&] {
+      const Batch batch{step_->sequences.data(), shape.sequences, shape.width};
+      const auto save = [&](HalfRows from, HalfRows to) {
+        context.backend.copy_rows({from, nullptr, to, step_->saved_rows.data(), batch.rows(), width_});
+      };
+      save(context.buffers.normed, saved_inputs_);
+      save(forward(context, context.buffers.sampled_tokens, context.buffers.normed, batch), saved_outputs_);
+    });
+  }
+
+ private:
+  [[nodiscard]] int saved_row(int slot_index, int row) const { return slot_index * slot_rows_ + row; }
+
+  void save_row(const DraftContext& context, HalfRows from, HalfRows to, int slot_index) const {
+    context.backend.copy_rows({.from = from, .to = to.from_row(saved_row(slot_index, 0)), .rows = 1, .width = width_});
+  }
+
+  /// Reads one sequence's tokens from `position` on, and saves the last output to draft from.
+  void read_rows(const DraftContext& context, int slot_index, int position, const int* tokens, HalfRows hidden,
+                 const Batch& batch) const {
+    const SequenceRows rows = context.slots.rows_at(slot_index, position, batch.width);
+    context.backend.upload(step_->sequences.data(), &rows, sizeof(rows));
+    save_row(context, forward(context, tokens, hidden, batch).from_row(batch.width - 1), saved_outputs_, slot_index);
+  }
+
+  [[nodiscard]] HalfRows forward(const DraftContext& context, const int* tokens, HalfRows hidden,
+                                 const Batch& batch) const {
+    Model& model = context.model;
+    const int rows = batch.rows();
+    context.backend.norm({hidden, model.norm(hidden_norm_), rows, input_.from_column(width_)});
+    model.embed_and_norm(tokens, rows, embedding_norm_, input_);
+    const kernels::Partials combined = model.linear(combine_, input_.from_column(first_column_), rows);
+    return model.run_layers(decoder_, combined, {.batch = batch, .first_key = 1});
+  }
+
+  std::vector<int> vocabulary_;
+  int width_ = 0;         ///< Of the hidden state.
+  int first_column_ = 0;  ///< Of `input_`, among those that this rank multiplies.
+  int slot_rows_ = 0;
+
+  WeightStore weights_;
+  const float* embedding_norm_ = nullptr;
+  const float* hidden_norm_ = nullptr;
+  const kernels::Weights* combine_ = nullptr;
+  Decoder decoder_;
+  Head head_;
+
+  HalfRows saved_inputs_;   ///< [slot][row of its last round]: the model's hidden state.
+  HalfRows saved_outputs_;  ///< Likewise, the layer's own.
+  HalfRows input_;          ///< Each row is a normed embedding, then a normed hidden state.
+  MtpStep* step_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_mtp_drafter(std::vector<int> vocabulary) {
+  return std::make_unique<MtpDrafter>(std::move(vocabulary));
+}
+
+}  // namespace tandem::worker
