@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "common/error.hpp"
-#include "coordinator/client/transfer.hpp"
+#include "common/http/transfer.hpp"
 
 namespace tandem::client {
 namespace {
@@ -30,7 +30,15 @@ std::string text_at(const Json& json, const char* pointer) {
 
 Json parse(std::string_view text) { return Json::parse(text, nullptr, /*allow_exceptions=*/false); }
 
-[[noreturn]] void throw_refusal(const Server& server, const Answer& answer) {
+http::Answer send(const http::Transfer& request) {
+  try {
+    return http::transfer(request);
+  } catch (const http::TransferError& error) {
+    throw Error(request.url + ": " + error.what());
+  }
+}
+
+[[noreturn]] void throw_refusal(const Server& server, const http::Answer& answer) {
   if (answer.status == 401) throw Error(server.url + " needs its API key; give --api-key or set TANDEM_API_KEY");
   const std::string message = text_at(parse(answer.body), "/error/message");
   throw Error(message.empty() ? fmt::format("{} answered with status {}", server.url, answer.status) : message);
@@ -89,7 +97,7 @@ struct Assembler {
 
 bool is_running(const Server& server) {
   try {
-    const Answer answer = transfer({.url = server.url + "/health", .timeout = kProbePatience});
+    const http::Answer answer = send({.url = server.url + "/health", .timeout = kProbePatience});
     const Json body = parse(answer.body);
     return answer.status == 503 ? body.contains("error") : text_at(body, "/status") == "ok";
   } catch (const Error&) {
@@ -99,8 +107,8 @@ bool is_running(const Server& server) {
 
 std::optional<std::string> await_model(const Server& server, const std::function<bool()>& cancelled) {
   while (!cancelled()) {
-    const Answer answer =
-        transfer({.url = server.url + "/v1/models", .api_key = server.api_key, .cancelled = cancelled});
+    const http::Answer answer =
+        send({.url = server.url + "/v1/models", .token = server.api_key, .cancelled = cancelled});
     if (answer.status == 200) return text_at(parse(answer.body), "/data/0/id");
     if (answer.status != 503 && answer.status != 0) throw_refusal(server, answer);
     std::this_thread::sleep_for(kLoadingPoll);
@@ -159,10 +167,10 @@ bool Conversation::forget_reply() {
 Reply Conversation::ask(const Server& server, const Listener& listener) {
   request_->body["stream"] = true;
   Assembler assembler{listener};
-  const Answer answer = transfer({.url = server.url + "/v1/chat/completions",
-                                  .api_key = server.api_key,
+  const http::Answer answer = send({.url = server.url + "/v1/chat/completions",
+                                  .token = server.api_key,
                                   .json = request_->body.dump(-1, ' ', false, Json::error_handler_t::replace),
-                                  .sink = [&assembler](std::string_view bytes) { assembler.take(bytes); },
+                                  .sink = [&](std::uint64_t /*offset*/, std::string_view bytes) { assembler.take(bytes); },
                                   .cancelled = listener.cancelled});
   if (answer.status != 200 && answer.status != 0) throw_refusal(server, answer);
   if (answer.status == 200 && assembler.reply.finish_reason.empty()) throw Error("the reply broke off");

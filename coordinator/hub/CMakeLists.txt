@@ -1,1 +1,1 @@
-tandem_library(tandem_hub SOURCES *.cpp LINKS tandem_common CURL::libcurl OpenSSL::Crypto)
+tandem_library(tandem_hub SOURCES *.cpp LINKS tandem_transfer OpenSSL::Crypto)

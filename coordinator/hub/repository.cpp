@@ -8,6 +8,7 @@
 #include <map>
 
 #include "common/error.hpp"
+#include "common/ascii.hpp"
 
 namespace tandem::hub {
 namespace {
@@ -204,12 +205,6 @@ void check_names(const Snapshot& snapshot) {
       throw Error("the hub gave no checksum for " + file.path + "; if the repository is gated, set HF_TOKEN");
     }
   }
-}
-
-std::string to_upper(std::string_view ascii) {
-  std::string upper(ascii);
-  for (char& letter : upper) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
-  return upper;
 }
 
 }  // namespace tandem::hub

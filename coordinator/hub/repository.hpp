@@ -43,6 +43,4 @@ bool is_model_file(std::string_view path);
 /// Throws Error if a name that the hub gave could lead out of the cache.
 void check_names(const Snapshot& snapshot);
 
-std::string to_upper(std::string_view ascii);
-
 }  // namespace tandem::hub

@@ -12,7 +12,6 @@ struct Settings {
   std::string endpoint;  ///< Without a final slash.
   std::filesystem::path cache;
   std::string token;         ///< Empty if there is none.
-  std::string certificates;  ///< A CA bundle's path; empty for the system's.
   bool offline = false;
 };
 

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <utility>
 
-#include "coordinator/hub/repository.hpp"
+#include "common/ascii.hpp"
 
 namespace tandem::hub {
 namespace {

@@ -1,8 +1,8 @@
 // Downloads what a client names, without letting the client reach into the server's own network.
 #pragma once
 
-#include <sys/socket.h>
-
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -13,8 +13,8 @@ namespace tandem::media {
 /// Whether `source` begins with http:// or https://.
 bool is_web_url(std::string_view source);
 
-/// False for loopback, private, link-local, multicast and reserved addresses, also where IPv6 wraps them.
-bool is_public_address(const sockaddr& address);
+/// Takes 4 or 16 bytes. False for loopback, private, link-local, multicast and reserved addresses, also where IPv6 wraps them.
+bool is_public_address(std::span<const std::uint8_t> address);
 
 /// The body at `url`. Throws Error if the rules forbid it or the transfer fails.
 std::string fetch(std::string url, const FetchRules& rules);

@@ -17,7 +17,6 @@ struct FetchRules {
   std::vector<std::string> private_hosts{};  ///< As URLs spell them. Only these may have an address that is not public.
   std::size_t max_bytes = 32UL << 20U;
   std::chrono::milliseconds timeout = std::chrono::seconds(10);  ///< For one URL with its redirects.
-  std::string certificates{};                                    ///< A CA bundle's path; empty for the system's.
 };
 
 struct Settings {

@@ -1,7 +1,7 @@
 #include "coordinator/web/panel.hpp"
 
 #include "common/error.hpp"
-#include "coordinator/client/transfer.hpp"
+#include "common/http/transfer.hpp"
 #include "coordinator/web/embedded.hpp"
 
 namespace tandem::web {
@@ -44,7 +44,7 @@ http::Response relay_metrics(const std::string& path, const std::vector<std::str
   for (std::size_t rank = 0; rank < urls.size(); ++rank) {
     if (path != "/ranks/" + std::to_string(rank) + "/metrics") continue;
     try {
-      const client::Answer answer = client::transfer({.url = urls[rank], .timeout = kWorkerPatience, .direct = true});
+      const http::Answer answer = http::transfer({.url = urls[rank], .direct = true, .timeout = kWorkerPatience});
       return plain(answer.status, answer.body);
     } catch (const Error& error) {
       return plain(502, std::string(error.what()) + "\n");

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include "coordinator/hub/settings.hpp"
 #include "coordinator/media/reader.hpp"
 
 namespace tandem::cli {
@@ -72,9 +71,7 @@ void add_vision_flags(Flags& flags, ServeOptions& options) {
 
 std::shared_ptr<media::Reader> make_media_reader(const ServeOptions& options) {
   if (options.cluster.model.vision_cells == 0) return nullptr;
-  media::Settings settings = options.media;
-  settings.fetch.certificates = hub::Settings::from_environment().certificates;
-  return std::make_shared<media::Reader>(std::move(settings));
+  return std::make_shared<media::Reader>(options.media);
 }
 
 }  // namespace tandem::cli

@@ -24,13 +24,10 @@ std::shared_ptr<const Picture> read(Reader& reader, std::string_view source) {
 
 /// Only classifies the address; nothing is sent to it.
 bool is_public(const char* text) {
-  sockaddr_in four{};
-  four.sin_family = AF_INET;
-  if (::inet_pton(AF_INET, text, &four.sin_addr) == 1) return is_public_address(reinterpret_cast<sockaddr&>(four));
-  sockaddr_in6 six{};
-  six.sin6_family = AF_INET6;
-  REQUIRE(::inet_pton(AF_INET6, text, &six.sin6_addr) == 1);
-  return is_public_address(reinterpret_cast<sockaddr&>(six));
+  std::array<std::uint8_t, 16> bytes{};
+  if (::inet_pton(AF_INET, text, bytes.data()) == 1) return is_public_address(std::span(bytes).first(4));
+  REQUIRE(::inet_pton(AF_INET6, text, bytes.data()) == 1);
+  return is_public_address(bytes);
 }
 
 TEST_CASE("base64 may be padded, wrapped or URL-safe") {
