@@ -54,7 +54,7 @@ bool any_holds(const auto& blocks, const std::uint8_t* address) {
 }
 
 /// One GET. Redirects are left to the caller, as each host must be judged by its own name.
-http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_point deadline) {
+http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_point deadline, const std::stop_token& cancelled) {
   const std::string host = http::host_of(url);
   if (host.empty()) throw Error("its URL is malformed");
   const bool may_be_private = std::ranges::count(rules.private_hosts, host, to_lower) > 0;
@@ -71,7 +71,9 @@ http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_po
                                           .direct = true,  // A proxy would hide the address that is reached.
                                           .timeout = std::max(time_left, std::chrono::milliseconds(1)),
                                           .max_bytes = rules.max_bytes,
-                                          .may_connect = may_connect});
+                                          .may_connect = may_connect,
+.cancelled = [&cancelled] { return cancelled.stop_requested(); }});
+    if (answer.status == 0) throw Error("its client has left");
     if (answer.status < 400) return answer;
     cause = fmt::format("HTTP {}", answer.status);
   } catch (const http::TransferError& error) {
@@ -104,11 +106,11 @@ bool is_public_address(std::span<const std::uint8_t> address) {
   return kGlobalV6.holds(address.data()) && !any_holds(kSpecialV6, address.data());
 }
 
-std::string fetch(std::string url, const FetchRules& rules) {
+std::string fetch(std::string url, const FetchRules& rules, const std::stop_token& cancelled) {
   if (!rules.allowed) throw Error("it is a URL; send it inline as base64, or start the server with --vision-urls");
   const Clock::time_point deadline = Clock::now() + rules.timeout;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    http::Answer answer = get(url, rules, deadline);
+    http::Answer answer = get(url, rules, deadline, cancelled);
     if (answer.redirect.empty()) return std::move(answer.body);
     if (!is_web_url(answer.redirect)) throw Error("its URL redirects to one that is not http or https");
     url = std::move(answer.redirect);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -16,7 +17,7 @@ bool is_web_url(std::string_view source);
 /// Takes 4 or 16 bytes. False for loopback, private, link-local, multicast and reserved addresses, also where IPv6 wraps them.
 bool is_public_address(std::span<const std::uint8_t> address);
 
-/// The body at `url`. Throws Error if the rules forbid it or the transfer fails.
-std::string fetch(std::string url, const FetchRules& rules);
+/// The body at `url`. Throws Error if the rules forbid it, the transfer fails or a stop is requested.
+std::string fetch(std::string url, const FetchRules& rules, const std::stop_token& cancelled = {});
 
 }  // namespace tandem::media
