@@ -71,7 +71,6 @@ function(bundle_libraries_of)
     string(REPLACE "+" "[+]" name ${name})
     list(APPEND names ${name})
   endforeach()
-  # The toolchain's compiler adds a run path of its own, which CMake leaves in place.
   foreach(program IN LISTS ARGN)
     cmake_path(GET program FILENAME name)
     run_patchelf("${install_root}/bin/${name}" "$ORIGIN/../lib/tandem")

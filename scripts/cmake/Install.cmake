@@ -1,7 +1,10 @@
 # `cmake --install` and CPack. An installed tree can be moved: the programs find their libraries in ../lib/tandem.
 # The component `programs` is all that a host needs if it has cuBLAS. `cuda_libraries` adds cuBLAS and NCCL.
 
-set_target_properties(tandem tandem-worker PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/tandem")
+# CMake pads a run path that it will rewrite with an empty entry, which makes the loader search the current folder. So
+# it is given nothing to rewrite, and Bundle.cmake sets the installed programs' run path.
+set_target_properties(tandem tandem-worker PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${CMAKE_BUILD_RPATH}"
+                                                      INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS tandem tandem-worker DESTINATION bin COMPONENT programs)
 install(FILES README.md LICENSE DESTINATION share/tandem COMPONENT programs)
 install(DIRECTORY docs deploy DESTINATION share/tandem COMPONENT programs)
