@@ -3,8 +3,8 @@
 FROM mambaorg/micromamba:2.3.2-debian12-slim AS build
 # hadolint ignore=DL3002
 USER 0
-# Compute capabilities to build for besides 70, such as "80 86".
-ARG TANDEM_CUDA_ARCHITECTURES=70
+# Compute capabilities to build for besides 70. The code for 80 also runs on 86 and 89.
+ARG TANDEM_CUDA_ARCHITECTURES="75 80 90 120"
 ENV TANDEM_CUDA=on
 WORKDIR /source
 COPY . .
@@ -13,8 +13,11 @@ RUN --mount=type=cache,target=/cache \
     && mkdir /opt/tandem \
     && tar --extract --strip-components=1 --directory /opt/tandem --file /archive/tandem-*.tar.gz
 
-# The archive brings its own cuBLAS and NCCL, which have code for Volta.
-FROM nvidia/cuda:12.8.1-base-ubuntu24.04
+# The archive brings its own cuBLAS and NCCL, which have code for Volta. NVIDIA's base images would add nothing but
+# a check that refuses older drivers.
+FROM ubuntu:24.04
+# NVIDIA's container toolkit mounts the driver for the first two; some Kubernetes clusters mount it at the third.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # hadolint ignore=DL3008
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl ffmpeg \
