@@ -167,11 +167,12 @@ bool Conversation::forget_reply() {
 Reply Conversation::ask(const Server& server, const Listener& listener) {
   request_->body["stream"] = true;
   Assembler assembler{listener};
-  const http::Answer answer = send({.url = server.url + "/v1/chat/completions",
-                                  .token = server.api_key,
-                                  .json = request_->body.dump(-1, ' ', false, Json::error_handler_t::replace),
-                                  .sink = [&](std::uint64_t /*offset*/, std::string_view bytes) { assembler.take(bytes); },
-                                  .cancelled = listener.cancelled});
+  const http::Answer answer =
+      send({.url = server.url + "/v1/chat/completions",
+            .token = server.api_key,
+            .json = request_->body.dump(-1, ' ', false, Json::error_handler_t::replace),
+            .sink = [&](std::uint64_t /*offset*/, std::string_view bytes) { assembler.take(bytes); },
+            .cancelled = listener.cancelled});
   if (answer.status != 200 && answer.status != 0) throw_refusal(server, answer);
   if (answer.status == 200 && assembler.reply.finish_reason.empty()) throw Error("the reply broke off");
   if (!assembler.text.empty()) {

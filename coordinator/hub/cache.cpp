@@ -40,10 +40,17 @@ bool Cache::has_blob(const File& file) const {
   return fs::exists(blob(file)) && fs::file_size(blob(file)) == file.size;
 }
 
-std::uint64_t Cache::missing_bytes(std::span<const File> files) const {
+std::vector<File> Cache::missing_files(const Snapshot& snapshot) const {
+  std::vector<File> files = snapshot.files;
+  std::erase_if(files, [&](const File& file) {
+    return has_blob(file) || fs::exists(folder_ / "snapshots" / snapshot.commit / file.path);
+  });
+  return files;
+}
+
+std::uint64_t Cache::missing_bytes(std::span<const File> missing) const {
   std::uint64_t bytes = 0;
-  for (const File& file : files) {
-    if (has_blob(file)) continue;
+  for (const File& file : missing) {
     std::error_code absent;
     const std::uint64_t partial = fs::file_size(partial_blob(file), absent);
     bytes += file.size - (absent || partial > file.size ? 0 : partial);
@@ -70,7 +77,9 @@ void Cache::publish(const Snapshot& snapshot) const {
   }
   if (main_commit() == snapshot.commit) return;
   replace(folder_ / "refs" / "main", [&](const fs::path& path) {
-    if (!(std::ofstream(path) << snapshot.commit << std::flush)) throw Error("cannot write " + path.string());
+    if (std::ofstream(path) << snapshot.commit << std::flush) return;
+    fs::remove(path);
+    throw Error("cannot write " + path.string());
   });
 }
 
@@ -87,7 +96,8 @@ std::vector<Snapshot> Cache::snapshots() const {
   for (const fs::path& folder : folders) {
     Snapshot& snapshot = snapshots.emplace_back(Snapshot{.commit = folder.filename()});
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-      if (entry.is_regular_file()) snapshot.files.push_back({.path = entry.path().lexically_relative(folder)});
+      if (entry.is_regular_file())
+        snapshot.files.push_back({entry.path().lexically_relative(folder), entry.file_size()});
     }
   }
   return snapshots;

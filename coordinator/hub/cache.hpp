@@ -27,14 +27,16 @@ class Cache {
   [[nodiscard]] std::filesystem::path model_path(const Snapshot& chosen) const;
 
   [[nodiscard]] bool has_blob(const File& file) const;
-  /// What is left to download of these files.
-  [[nodiscard]] std::uint64_t missing_bytes(std::span<const File> files) const;
+  /// Those that have neither a blob nor, as in a cache that was copied without its links, a file in the snapshot.
+  [[nodiscard]] std::vector<File> missing_files(const Snapshot& snapshot) const;
+  /// What is left to download of the missing files.
+  [[nodiscard]] std::uint64_t missing_bytes(std::span<const File> missing) const;
   /// Creates the folders for downloads. Throws Error if the disk has no room for `bytes` more.
   void prepare(std::uint64_t bytes) const;
 
   /// Links the snapshot's files to their blobs and makes it the newest. It writes nothing if that is so already.
   void publish(const Snapshot& snapshot) const;
-  /// Newest first, with the paths of the files that are present, and no sizes or hashes.
+  /// Newest first, with the files that are present, and without their hashes.
   [[nodiscard]] std::vector<Snapshot> snapshots() const;
 
  private:

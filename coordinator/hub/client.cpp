@@ -1,6 +1,7 @@
 #include "coordinator/hub/client.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <tuple>
 #include <utility>
@@ -10,8 +11,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A start from the cache waits this long for a hub that does not answer.
-constexpr std::chrono::seconds kListingPatience{10};
 constexpr std::chrono::seconds kDownloadPatience{60};
 
 /// From the header `Link: <URL>; rel="next"`.
@@ -20,6 +19,16 @@ std::string next_page(const std::string& links) {
   if (end == std::string::npos) return {};
   const std::size_t begin = links.rfind('<', end) + 1;
   return links.substr(begin, end - begin);
+}
+
+/// From `Retry-After`, or else from a 429's `RateLimit: "api";r=0;t=SECONDS`. 0 if the hub names no time.
+std::chrono::seconds told_pause(http::Answer& answer) {
+  const std::string& limit = answer.headers["ratelimit"];
+  const std::size_t at = limit.find("t=", limit.find(';'));
+  if (answer.retry_after.count() > 0 || answer.status != 429 || at == std::string::npos) return answer.retry_after;
+  int seconds = 0;
+  std::from_chars(limit.data() + at + 2, limit.data() + limit.size(), seconds);
+  return std::chrono::seconds(seconds) + std::chrono::seconds(1);  // The hub rounds down.
 }
 
 File to_file(const Json& entry) {
@@ -32,11 +41,11 @@ File to_file(const Json& entry) {
 Client::Client(Settings settings, std::string repository)
     : settings_(std::move(settings)), repository_(std::move(repository)) {}
 
-Snapshot Client::list() const {
+Snapshot Client::list(std::chrono::seconds timeout) const {
   const std::string api = settings_.endpoint + "/api/models/" + repository_;
   std::string next;
   const auto get_json = [&](const std::string& url) {
-    http::Answer answer = get({.url = url, .stall_timeout = kListingPatience});
+    http::Answer answer = get({.url = url, .timeout = timeout});
     next = next_page(answer.headers["link"]);
     return Json::parse(answer.body);
   };
@@ -72,12 +81,13 @@ http::Answer Client::get(http::Transfer request) const {
     reply = http::transfer(request);
   } catch (const http::TransferError& error) {
     throw TransientError("cannot read from " + settings_.endpoint + " (" + error.what() +
-                         "); check the network, HF_ENDPOINT and SSL_CERT_FILE");
+                             "); check the network, HF_ENDPOINT and SSL_CERT_FILE",
+                         {}, error.cause == http::TransferError::Cause::kUnreachable);
   }
   const int status = reply.status;
   if (status < 400) return reply;
   const std::string answer = "HTTP " + std::to_string(status) + " for " + request.url;
-  if (status >= 500 || status == 408 || status == 429) throw TransientError(answer + "; try again later");
+  if (status >= 500 || status == 408 || status == 429) throw TransientError(answer, told_pause(reply));
   if (status != 401 && status != 403 && status != 404) throw Error(answer);
   throw Error(repository_ + " does not exist or is closed to you (" + answer + "); check the name, and " +
               (settings_.token.empty() ? "set HF_TOKEN if it is private or gated" : "that HF_TOKEN may read it"));

@@ -6,23 +6,18 @@
 
 #include "common/http/transfer.hpp"
 #include "coordinator/hub/repository.hpp"
+#include "coordinator/hub/retry.hpp"
 #include "coordinator/hub/settings.hpp"
 
 namespace tandem::hub {
-
-/// A failure of the network or the server, which another try may not meet.
-class TransientError : public Error {
- public:
-  using Error::Error;
-};
 
 /// Reads one repository. The token goes to the endpoint alone, not to where it redirects. Failures are thrown as Error.
 class Client {
  public:
   Client(Settings settings, std::string repository);
 
-  /// The newest commit of the main branch.
-  [[nodiscard]] Snapshot list() const;
+  /// The newest commit of the main branch. Each of its requests may take `timeout`.
+  [[nodiscard]] Snapshot list(std::chrono::seconds timeout) const;
   /// Asks for a file from `offset` on. A server that cannot resume sends it from 0.
   void fetch(const std::string& commit, const std::string& path, std::uint64_t offset, http::Transfer::Sink sink) const;
 

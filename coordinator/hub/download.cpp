@@ -7,8 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
-#include <thread>
 #include <utility>
 
 #include "coordinator/hub/checksum.hpp"
@@ -18,8 +16,6 @@ namespace tandem::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kMaxFruitlessTries = 6;
 
 /// Opened for reading and appending, and created if need be. Failures are thrown as filesystem errors.
 class OpenFile {
@@ -114,18 +110,16 @@ void fetch_rest(const Client& client, const std::string& commit, const File& fil
   if (blob.size() < file.size) throw TransientError("the hub sent only part of " + file.path);
 }
 
-/// A try that gets further than those before it is followed at once by the next; others by ever longer pauses.
+/// A try that gets further than those before it is followed at once by the next.
 void fetch_with_retries(const Client& client, const std::string& commit, const File& file, PartialBlob& blob) {
   std::uint64_t furthest = blob.size();
-  for (int fruitless = 0; blob.size() < file.size;) {
+  for (int failures = 0; blob.size() < file.size;) {
     try {
       fetch_rest(client, commit, file, blob);
     } catch (const TransientError& error) {
-      fruitless = blob.size() > furthest ? 0 : fruitless + 1;
+      failures = blob.size() > furthest ? 0 : failures + 1;
       furthest = std::max(furthest, blob.size());
-      if (fruitless == kMaxFruitlessTries) throw Error(std::string(error.what()) + ". The next start resumes.");
-      spdlog::warn("{}; resuming at {}", error.what(), format_bytes(blob.size()));
-      std::this_thread::sleep_for(std::chrono::seconds(fruitless * fruitless));
+      pause_or_give_up(error, failures);
     }
   }
 }

@@ -6,9 +6,10 @@
 #include <filesystem>
 #include <iterator>
 #include <map>
+#include <tuple>
 
-#include "common/error.hpp"
 #include "common/ascii.hpp"
+#include "common/error.hpp"
 
 namespace tandem::hub {
 namespace {
@@ -16,6 +17,10 @@ namespace {
 /// Taken when no quant is named, best first.
 constexpr std::array kDefaultQuants{"Q4_K_M", "Q4_K_XL", "Q5_K_M", "Q4_K_S", "IQ4_XS", "Q5_K_S",
                                     "Q4_0",   "Q6_K",    "Q8_0",   "BF16",   "F16",    "F32"};
+constexpr std::array kUnquantized{"BF16", "F16", "FP16", "F32", "FP32"};
+
+/// Kinds of draft model. These words begin the name of such a file or of its folder.
+constexpr std::array kDrafterWords{"DFLASH", "DSPARK", "EAGLE3", "DRAFT"};
 
 constexpr std::array kFolderFiles{"config.json",           "generation_config.json", "tokenizer.json",
                                   "tokenizer_config.json", "chat_template.jinja",    "model.safetensors.index.json"};
@@ -46,26 +51,6 @@ int part_count(std::string_view path) {
   return std::stoi(std::string(stem.substr(stem.rfind('-') + 1)));
 }
 
-/// Vision projectors, separate MTP layers and importance matrices are GGUF files too.
-bool is_gguf_model(std::string_view path) {
-  const std::string name = to_upper(base_name(path));
-  return name.ends_with(".GGUF") && !name.starts_with("MTP-") && !contains(name, "MMPROJ") &&
-         !name.starts_with("IMATRIX") && !name.ends_with(".IMATRIX.GGUF");
-}
-
-Models file_models(std::span<const File> files) {
-  Models models;
-  for (const File& file : files) {
-    const std::string upper = to_upper(file.path);
-    if (!is_gguf_model(file.path) && !upper.ends_with(".NINFER") && !contains(upper, kNinferPart)) continue;
-    std::string_view stem = without_extension(file.path).substr(0, upper.find(kNinferPart));
-    if (part_count(file.path) > 0) stem.remove_suffix(kPartSuffix.size());
-    models[std::string(stem)].push_back(file);
-  }
-  for (auto& [stem, parts] : models) std::ranges::sort(parts, {}, &File::path);
-  return models;
-}
-
 /// The end of a model's name, from its quant on: "UD-Q4_K_XL" for "Qwen3.8-27B-UD-Q4_K_XL".
 std::string_view quant_of(std::string_view stem) {
   const std::string_view name = base_name(stem);
@@ -73,11 +58,99 @@ std::string_view quant_of(std::string_view stem) {
   for (std::size_t at = 0; at < name.size(); ++at) {
     if (at > 0 && !contains("-._", name.substr(at - 1, 1))) continue;
     const std::string_view rest = std::string_view(upper).substr(at);
-    for (const std::string_view kind : {"UD-Q", "UD-IQ", "Q", "IQ", "TQ", "BF", "F", "FP", "MXFP", "NVFP"}) {
+    for (const std::string_view kind :
+         {"UD-Q", "UD-IQ", "Q", "IQ", "TQ", "PQ", "PTQ", "BF", "F", "FP", "MXFP", "NVFP"}) {
       if (rest.starts_with(kind) && rest.size() > kind.size() && is_digit(rest[kind.size()])) return name.substr(at);
     }
   }
   return name;
+}
+
+bool is_unquantized(std::string_view stem) { return std::ranges::count(kUnquantized, to_upper(quant_of(stem))) > 0; }
+
+/// The path without the part number and the extension.
+std::string_view stem_of(std::string_view path) {
+  std::string_view stem = without_extension(path).substr(0, to_upper(path).find(kNinferPart));
+  if (part_count(path) > 0) stem.remove_suffix(kPartSuffix.size());
+  return stem;
+}
+
+/// In upper case, and without the word "MTP" after a hyphen.
+std::string without_mtp(std::string_view stem) {
+  std::string upper = to_upper(stem);
+  const std::size_t at = (upper + "-").rfind("-MTP-");
+  return at == std::string::npos ? upper : upper.erase(at, 4);
+}
+
+/// A GGUF model's name up to its quant, in upper case between hyphens: "-QWEN3.8-27B-" for
+/// "Qwen3.8-27B-UD-Q4_K_XL.gguf".
+std::string family_of(std::string_view path) {
+  const std::string name = "-" + without_mtp(base_name(stem_of(path))).substr(is_mtp_file(path) ? 4 : 0);
+  const std::size_t length = name.size() - quant_of(name).size();
+  return length == 0 ? name + "-" : name.substr(0, length - 1) + "-";
+}
+
+/// `part` is a file's or a folder's name, in upper case.
+bool is_named_as_drafter(const std::string& part) {
+  const std::string words = "-" + (part.ends_with(".GGUF") ? std::string(without_extension(part)) : part) + "-";
+  const std::string first = words.substr(1, words.find_first_of("-_", 1) - 1);
+  const auto begins = [&first](std::string_view word) {
+    return first.starts_with(word) && first.size() <= word.size() + 3;
+  };
+  return std::ranges::any_of(kDrafterWords, begins) || contains(words, "-DSPARK-") || contains(words, "-DRAFT-");
+}
+
+/// Vision projectors, separate MTP layers, draft models and importance matrices are GGUF files too.
+bool is_gguf_model(std::string_view path) {
+  const std::filesystem::path upper = to_upper(path);
+  const std::string name = upper.filename();
+  // A model may have "imatrix" in its name too, but after a quant.
+  const bool is_imatrix = name.starts_with("IMATRIX") || (name.ends_with("IMATRIX.GGUF") && quant_of(name) == name);
+  return name.ends_with(".GGUF") && !is_mtp_file(path) && !contains(name, "MMPROJ") && !is_imatrix &&
+         std::none_of(upper.begin(), upper.end(), is_named_as_drafter);
+}
+
+/// A fine-tune's name may mention a drafter too, so this counts against a file only where there is another choice.
+bool mentions_drafter(std::string_view name) {
+  const std::string upper = to_upper(name);
+  return std::ranges::any_of(kDrafterWords, [&upper](const char* word) { return contains(upper, word); });
+}
+
+bool is_safetensors(const File& file) {
+  return to_upper(file.path).ends_with(".SAFETENSORS") && !contains(file.path, "/");
+}
+
+Models file_models(const ModelId& id, std::span<const File> files) {
+  Models models;
+  for (const File& file : files) {
+    const std::string upper = to_upper(file.path);
+    if (!is_gguf_model(file.path) && !upper.ends_with(".NINFER") && !contains(upper, kNinferPart)) continue;
+    models[std::string(stem_of(file.path))].push_back(file);
+  }
+  for (auto& [stem, parts] : models) std::ranges::sort(parts, {}, &File::path);
+
+  const auto is_suspect = [](const auto& model) { return mentions_drafter(model.first); };
+  if (!mentions_drafter(id.quant) && !std::ranges::all_of(models, is_suspect)) std::erase_if(models, is_suspect);
+  if (id.quant.empty() && std::ranges::any_of(files, is_safetensors)) {
+    std::erase_if(models, [&](const auto& model) { return is_suspect(model) && contains(model.first, "/"); });
+  }
+  return models;
+}
+
+/// Of two names that differ only by a `-mtp`, keeps the larger model. That is the one with the MTP layer, unless the
+/// `-mtp` file holds nothing else.
+std::vector<std::string> without_twins(const Models& models, std::vector<std::string> stems) {
+  const auto rank = [&models](const std::string& stem) {
+    std::uint64_t bytes = 0;
+    for (const File& part : models.at(stem)) bytes += part.size;
+    return std::pair(bytes, stem.size());
+  };
+  std::erase_if(stems, [&, all = stems](const std::string& stem) {
+    return std::ranges::any_of(all, [&](const std::string& other) {
+      return without_mtp(other) == without_mtp(stem) && rank(other) > rank(stem);
+    });
+  });
+  return stems;
 }
 
 /// The models that `wanted` names: by their whole name if any, else by their quant, else by the end of their name.
@@ -87,16 +160,24 @@ std::vector<std::string> matches(const Models& models, std::string_view wanted) 
   std::array<std::vector<std::string>, 3> found;
   for (const auto& [stem, parts] : models) {
     const std::string upper = to_upper(stem);
+    const std::string plain = without_mtp(stem);
+    const auto ends_with_name = [&name](const std::string& text) {
+      return text.ends_with("-" + name) || text.ends_with("/" + name);
+    };
     if (upper == name || to_upper(without_extension(parts[0].path)) == name) found[0].push_back(stem);
-    if (quant_of(upper) == name) found[1].push_back(stem);
-    if (upper.ends_with("-" + name) || upper.ends_with("/" + name)) found[2].push_back(stem);
+    if (quant_of(upper) == name || quant_of(plain) == name) found[1].push_back(stem);
+    if (ends_with_name(upper) || ends_with_name(plain)) found[2].push_back(stem);
   }
   const auto closest = std::ranges::find_if(found, [](const auto& stems) { return !stems.empty(); });
-  return closest != found.end() ? *closest : std::vector<std::string>();
+  return closest != found.end() ? without_twins(models, *closest) : std::vector<std::string>();
 }
 
-std::vector<std::string> default_matches(const Models& models) {
-  if (models.size() == 1) return {models.begin()->first};
+std::vector<std::string> default_matches(Models models) {
+  const auto is_wide = [](const auto& model) { return is_unquantized(without_mtp(model.first)); };
+  if (!std::ranges::all_of(models, is_wide)) std::erase_if(models, is_wide);
+  std::vector<std::string> stems;
+  for (const auto& [stem, parts] : models) stems.push_back(stem);
+  if (stems = without_twins(models, stems); stems.size() == 1) return stems;
   for (const char* quant : kDefaultQuants) {
     if (auto found = matches(models, quant); !found.empty()) return found;
   }
@@ -119,23 +200,10 @@ void check_parts(const ModelId& id, std::span<const File> weights) {
   }
 }
 
-/// The vision projector, in F16 if there is a choice, since the tower computes in that.
-std::optional<File> projector(std::span<const File> files) {
-  for (const char* ending : {"-F16.GGUF", "-BF16.GGUF", "-Q8_0.GGUF", ".GGUF"}) {
-    for (const File& file : files) {
-      const std::string name = to_upper(file.path);
-      if (contains(name, "MMPROJ") && name.ends_with(ending) && !contains(name, "/")) return file;
-    }
-  }
-  return std::nullopt;
-}
-
 /// Empty if there are no weights.
 std::vector<File> safetensors_folder(const ModelId& id, std::span<const File> files) {
   std::vector<File> chosen;
-  std::ranges::copy_if(files, std::back_inserter(chosen), [](const File& file) {
-    return to_upper(file.path).ends_with(".SAFETENSORS") && !contains(file.path, "/");
-  });
+  std::ranges::copy_if(files, std::back_inserter(chosen), is_safetensors);
   if (chosen.empty()) return {};
   check_parts(id, chosen);
   for (const std::string_view name : kFolderFiles) {
@@ -158,9 +226,31 @@ bool is_safe_path(const std::filesystem::path& path) {
          std::ranges::none_of(path.native(), is_odd);
 }
 
+/// Turns Ollama's spelling, and an address from a browser, into `owner/repo[:quant]`.
+std::string without_host(std::string_view text) {
+  const auto skip = [&text](std::string_view prefix) {
+    const bool found = text.starts_with(prefix);
+    if (found) text.remove_prefix(prefix.size());
+    return found;
+  };
+  const std::string_view whole = text;
+  skip("https://");
+  if (!skip("hf.co/") && !skip("huggingface.co/") && !skip("hf://")) return std::string(whole);
+  std::string id(text.substr(0, text.find('?')));
+  for (const std::string_view ending : {"/", "/tree/main", ":latest"}) {
+    if (id.ends_with(ending)) id.resize(id.size() - ending.size());
+  }
+  for (const std::string_view before_file : {"/blob/main/", "/resolve/main/"}) {
+    if (contains(id, before_file)) id.replace(id.find(before_file), before_file.size(), ":");
+  }
+  return id;
+}
+
 }  // namespace
 
-std::optional<ModelId> ModelId::parse(std::string_view text) {
+std::optional<ModelId> ModelId::parse(std::string_view typed) {
+  const std::string id = without_host(typed);
+  const std::string_view text = id;
   const std::size_t colon = text.find(':');
   const std::string_view repository = text.substr(0, colon);
   const std::size_t slash = repository.find('/');
@@ -172,7 +262,7 @@ std::optional<ModelId> ModelId::parse(std::string_view text) {
 }
 
 std::vector<File> select_files(const ModelId& id, std::span<const File> files) {
-  const Models models = file_models(files);
+  const Models models = file_models(id, files);
   if (models.empty()) {
     const std::vector<File> folder = safetensors_folder(id, files);
     if (folder.empty()) throw Error(id.repository + " has no GGUF model, .ninfer model or safetensors weights");
@@ -187,8 +277,45 @@ std::vector<File> select_files(const ModelId& id, std::span<const File> files) {
   }
   std::vector<File> chosen = models.at(found[0]);
   check_parts(id, chosen);
-  if (const auto file = projector(files); file && id.with_projector) chosen.push_back(*file);
   return chosen;
+}
+
+std::vector<File> select_projector(std::span<const File> files) {
+  for (const char* ending : {"-F16.GGUF", "-BF16.GGUF", "-Q8_0.GGUF", ".GGUF"}) {
+    for (const File& file : files) {
+      const std::string name = to_upper(file.path);
+      if (contains(name, "MMPROJ") && name.ends_with(ending) && !contains(name, "/")) return {file};
+    }
+  }
+  return {};
+}
+
+std::vector<File> select_mtp_files(std::string_view model_path, std::span<const File> files) {
+  const std::string family = family_of(model_path);
+  // The layer of another model of the same size would load, and draft badly. So among several models, names decide.
+  const bool has_other_models = std::ranges::any_of(
+      files, [&family](const File& file) { return is_gguf_model(file.path) && family_of(file.path) != family; });
+  std::vector<File> found;
+  std::ranges::copy_if(files, std::back_inserter(found), [&](const File& file) {
+    if (is_mtp_file(file.path)) return !has_other_models || family.starts_with(family_of(file.path));
+    return to_upper(file.path).ends_with(".GGUF") && is_same_model(base_name(file.path), base_name(model_path)) &&
+           stem_of(base_name(file.path)).size() > stem_of(base_name(model_path)).size();
+  });
+  // The smallest file drafts fastest, and its errors cost only a little acceptance.
+  std::ranges::sort(found, {}, [&family](const File& file) {
+    return std::tuple(is_mtp_file(file.path), family_of(file.path) != family, is_unquantized(stem_of(file.path)),
+                      file.size, file.path);
+  });
+  return found;
+}
+
+bool is_mtp_file(std::string_view path) {
+  const std::string name = to_upper(base_name(path));
+  return name.starts_with("MTP-") && name.ends_with(".GGUF");
+}
+
+bool is_same_model(std::string_view path, std::string_view other_path) {
+  return without_mtp(stem_of(path)) == without_mtp(stem_of(other_path));
 }
 
 bool is_model_file(std::string_view path) {

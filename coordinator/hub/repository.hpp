@@ -11,12 +11,11 @@
 namespace tandem::hub {
 
 struct ModelId {
-  /// Reads `owner/repo[:quant]`; nothing if `text` is not of that form.
+  /// Reads `owner/repo[:quant]`, also after `hf.co/`, or the URL of a repository or a file. Nothing for other text.
   static std::optional<ModelId> parse(std::string_view text);
 
-  std::string repository;       ///< `owner/repo`.
-  std::string quant;            ///< Empty leaves the choice to `select_files`.
-  bool with_projector = false;  ///< Whether a GGUF model's mmproj file is wanted too.
+  std::string repository;  ///< `owner/repo`.
+  std::string quant;       ///< Empty leaves the choice to `select_files`.
 };
 
 struct File {
@@ -36,6 +35,18 @@ struct Snapshot {
 /// tokenizer.
 /// Throws Error, with the quants on offer, unless `id` picks exactly one whole model.
 std::vector<File> select_files(const ModelId& id, std::span<const File> files);
+
+/// The vision projector, in F16 if there is a choice, since the tower computes in that. Empty if there is none.
+std::vector<File> select_projector(std::span<const File> files);
+
+/// The GGUF files that by their names may hold the MTP layer of the model at `model_path`, best first.
+std::vector<File> select_mtp_files(std::string_view model_path, std::span<const File> files);
+
+/// Whether it is named as a file that holds only an MTP layer, `mtp-*.gguf`.
+bool is_mtp_file(std::string_view path);
+
+/// Whether the names are equal but for a `-mtp`, which marks the version of a model that has the MTP layer.
+bool is_same_model(std::string_view path, std::string_view other_path);
 
 /// Whether the name is that of a GGUF or .ninfer file.
 bool is_model_file(std::string_view path);

@@ -3,21 +3,36 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace tandem::hub {
 
-/// `model` is a file, a folder or a Hugging Face id, `owner/repo[:quant]`, which is downloaded into the hub cache
-/// unless it is there already. Returns what `open_model` takes. Progress goes to stderr.
-///
-/// An empty `model` is chosen by `gpu_bytes`, the free memory that each rank has to itself (empty on the CPU). If that
-/// takes a download of many gigabytes, it asks on the terminal first.
-/// `with_projector` also fetches a GGUF model's mmproj file, if its repository has one.
-///
-/// Throws Error with the cause and the fix. A signal may end the process at any point: the next call resumes.
-std::filesystem::path resolve_model(const std::string& model, std::span<const std::uint64_t> gpu_bytes = {},
-                                    bool with_projector = false);
+/// A model and the files that go with it. What the hub cache holds is used as it is, and a newer upload is announced in
+/// the log. Progress goes to stderr. A signal may end the process at any point: the next start resumes.
+class ModelSource {
+ public:
+  /// `model` is a file, a folder or a Hugging Face id, `owner/repo[:quant]`. An empty one is chosen by `gpu_bytes`, the
+  /// free memory that each rank has to itself (empty on the CPU); if that takes a download of many gigabytes, it asks
+  /// on the terminal first. `update` fetches a newer upload. Throws Error with the cause and the fix.
+  explicit ModelSource(const std::string& model, std::span<const std::uint64_t> gpu_bytes = {}, bool update = false);
+  ~ModelSource();
+
+  /// What `open_model` takes.
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// The mmproj file of a GGUF model from the hub. Empty for any other model, or if the repository has none.
+  std::filesystem::path projector();
+  /// Files that may hold the MTP layer that a GGUF model lacks, best first. A failed download is only logged.
+  std::vector<std::filesystem::path> mtp_files();
+
+ private:
+  class Remote;
+
+  std::unique_ptr<Remote> remote_;  ///< Null for a local model.
+  std::filesystem::path path_;
+};
 
 /// The id of a 4-bit 27B if it fits in `gpu_bytes` with room for a useful context, and otherwise that of the 0.8B.
 std::string default_model(std::span<const std::uint64_t> gpu_bytes);

@@ -11,7 +11,7 @@ struct Settings {
 
   std::string endpoint;  ///< Without a final slash.
   std::filesystem::path cache;
-  std::string token;         ///< Empty if there is none.
+  std::string token;  ///< Empty if there is none.
   bool offline = false;
 };
 

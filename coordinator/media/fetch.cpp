@@ -54,7 +54,8 @@ bool any_holds(const auto& blocks, const std::uint8_t* address) {
 }
 
 /// One GET. Redirects are left to the caller, as each host must be judged by its own name.
-http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_point deadline, const std::stop_token& cancelled) {
+http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_point deadline,
+                 const std::stop_token& cancelled) {
   const std::string host = http::host_of(url);
   if (host.empty()) throw Error("its URL is malformed");
   const bool may_be_private = std::ranges::count(rules.private_hosts, host, to_lower) > 0;
@@ -72,7 +73,7 @@ http::Answer get(const std::string& url, const FetchRules& rules, Clock::time_po
                                           .timeout = std::max(time_left, std::chrono::milliseconds(1)),
                                           .max_bytes = rules.max_bytes,
                                           .may_connect = may_connect,
-.cancelled = [&cancelled] { return cancelled.stop_requested(); }});
+                                          .cancelled = [&cancelled] { return cancelled.stop_requested(); }});
     if (answer.status == 0) throw Error("its client has left");
     if (answer.status < 400) return answer;
     cause = fmt::format("HTTP {}", answer.status);
@@ -102,7 +103,8 @@ bool is_web_url(std::string_view source) {
 }
 
 bool is_public_address(std::span<const std::uint8_t> address) {
-  if (address.size() == 4 || any_holds(kWrappedV4, address.data())) return !any_holds(kSpecialV4, address.last(4).data());
+  if (address.size() == 4 || any_holds(kWrappedV4, address.data()))
+    return !any_holds(kSpecialV4, address.last(4).data());
   return kGlobalV6.holds(address.data()) && !any_holds(kSpecialV6, address.data());
 }
 

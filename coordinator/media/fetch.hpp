@@ -14,7 +14,8 @@ namespace tandem::media {
 /// Whether `source` begins with http:// or https://.
 bool is_web_url(std::string_view source);
 
-/// Takes 4 or 16 bytes. False for loopback, private, link-local, multicast and reserved addresses, also where IPv6 wraps them.
+/// Takes 4 or 16 bytes. False for loopback, private, link-local, multicast and reserved addresses, also where IPv6
+/// wraps them.
 bool is_public_address(std::span<const std::uint8_t> address);
 
 /// The body at `url`. Throws Error if the rules forbid it, the transfer fails or a stop is requested.

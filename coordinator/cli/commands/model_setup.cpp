@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/error.hpp"
 #include "common/formats/open.hpp"
 #include "common/model/inventory.hpp"
 #include "common/yarn.hpp"
@@ -23,14 +24,34 @@ std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement
   return bytes;
 }
 
+/// Reopens the model with the first of its source's MTP files that fits, and notes that file's path.
+void add_mtp_file(hub::ModelSource& source, std::unique_ptr<ModelFile>& file, std::string& mtp_path) {
+  for (const std::filesystem::path& path : source.mtp_files()) {
+    try {
+      file = open_model(source.path(), path);
+      mtp_path = path;
+      spdlog::info("Taking the MTP layer from {}; --mtp FILE names another", mtp_path);
+      return;
+    } catch (const Error& error) {
+      spdlog::warn("Passing over an MTP file: {}", error.what());
+    }
+  }
+  spdlog::info("The model has no MTP layer; a GGUF model can take one from an mtp-*.gguf file, with --mtp FILE");
+}
+
 }  // namespace
 
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
-  cluster::ClusterOptions& cluster = options.cluster;
-  const bool with_projector = cluster.model.vision_cells > 0 && cluster.model.mmproj_path.empty();
-  cluster.model.model_path =
-      hub::resolve_model(options.model, gpu_bytes_by_rank(cluster.placement, cluster.memory.rank_mib), with_projector);
-  return open_model(cluster.model.model_path, cluster.model.mtp_path);
+  auto& model = options.cluster.model;
+  hub::ModelSource source(options.model, gpu_bytes_by_rank(options.cluster.placement, options.cluster.memory.rank_mib),
+                          options.update_model);
+  model.model_path = source.path();
+  std::unique_ptr<ModelFile> file = open_model(model.model_path, model.mtp_path);
+  if (model.vision_cells > 0 && model.mmproj_path.empty() && file->config().vision.depth == 0) {
+    model.mmproj_path = source.projector();
+  }
+  if (!file->config().has_mtp && options.speculation.mode != "off") add_mtp_file(source, file, model.mtp_path);
+  return file;
 }
 
 void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, const TextAssets& text,

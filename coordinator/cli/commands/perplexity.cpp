@@ -114,6 +114,8 @@ void add_perplexity_flags(Flags& flags, PerplexityOptions& options) {
   });
   add_hardware_flags(flags, options);
   add_memory_flags(flags, options);
+  add_download_flags(flags, options);
+  options.speculation.mode = "off";
 }
 
 int run_perplexity(PerplexityOptions options) {

@@ -27,6 +27,8 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
   flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer").needs("MODEL");
   add_hardware_flags(flags, options);
   add_memory_flags(flags, options);
+  add_download_flags(flags, options);
+  flags.find("--update-model")->needs("MODEL");
 }
 
 }  // namespace tandem::cli

@@ -23,6 +23,11 @@ void add_rope_flags(Flags& flags, float& yarn_factor) {
 
 }  // namespace
 
+void add_download_flags(Flags& flags, ModelOptions& options) {
+  flags.group("Download");
+  flags.toggle("--update-model", options.update_model, "Fetch a newer upload of a model that is in the hub cache");
+}
+
 void add_hardware_flags(Flags& flags, ModelOptions& options) {
   flags.group("Hardware");
   cluster::ClusterOptions& cluster = options.cluster;

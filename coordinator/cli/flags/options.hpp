@@ -19,6 +19,7 @@ namespace tandem::cli {
 /// What to load, and where.
 struct ModelOptions {
   std::string model;  ///< If empty, `serve` chooses one by the hardware and `bench` makes one up.
+  bool update_model = false;
   cluster::PlacementOptions placement;
   cluster::ClusterOptions cluster;  ///< Without what depends on the hardware or the model file.
   engine::SpeculationOptions speculation;
@@ -58,6 +59,7 @@ void add_bench_flags(Flags& flags, BenchOptions& options);
 void add_loading_flags(Flags& flags, ServeOptions& options);
 
 // The groups that those are made of.
+void add_download_flags(Flags& flags, ModelOptions& options);
 void add_hardware_flags(Flags& flags, ModelOptions& options);
 void add_memory_flags(Flags& flags, ModelOptions& options);
 void add_cache_flags(Flags& flags, ModelOptions& options);

@@ -39,6 +39,7 @@ void add_loading_flags(Flags& flags, ServeOptions& options) {
   add_cache_flags(flags, options);
   add_speculation_flags(flags, options);
   add_vision_flags(flags, options);
+  add_download_flags(flags, options);
 }
 
 void add_serve_flags(Flags& flags, ServeOptions& options) {

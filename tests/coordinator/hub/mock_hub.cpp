@@ -70,6 +70,12 @@ std::string MockHub::answer(const std::string& request) {
   const std::string& token = state_.required_token;
   if (!token.empty() && !contains(request, "Authorization: Bearer " + token + "\r\n")) return reply(401, "");
   const std::string target = request.substr(4, request.find(" HTTP/") - 4);
+  for (const auto& [part, headers] : state_.rate_limits) {
+    if (!contains(target, part)) continue;
+    const std::string refusal = reply(429, "", headers);
+    state_.rate_limits.erase(std::string(part));
+    return refusal;
+  }
   if (target.ends_with("/revision/main")) return reply(200, fmt::format(R"({{"sha": "{}"}})", state_.commit));
   if (contains(target, "/tree/" + state_.commit + "?recursive=true")) {
     return answer_listing(number_after(target, "cursor="));

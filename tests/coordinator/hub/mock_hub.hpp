@@ -27,6 +27,8 @@ class MockHub {
     std::string redirect_files_to;  ///< Another hub's URL.
     bool ignores_ranges = false;
     int transfers_to_break = 0;  ///< Each ends halfway.
+    /// A request that holds the key is refused once with a 429 and these headers.
+    std::map<std::string, std::string> rate_limits;
 
     std::vector<std::string> requests;  ///< Each one's line and headers.
   };

@@ -57,12 +57,68 @@ TEST_CASE("a .ninfer model comes with its parts") {
   CHECK_FALSE(ModelId::parse("models/absent.ninfer"));
 }
 
-TEST_CASE("the vision projector is fetched only when it is wanted") {
+TEST_CASE("the vision projector is taken in F16") {
   const std::vector<File> files{{"m-Q8_0.gguf"}, {"mmproj-BF16.gguf"}, {"mmproj-F16.gguf"}, {"mmproj-F32.gguf"}};
-  CHECK(select_files({"o/r", ""}, files).size() == 1);
-  const std::vector<File> chosen = select_files({"o/r", "", true}, files);
-  REQUIRE(chosen.size() == 2);
-  CHECK(chosen[1].path == "mmproj-F16.gguf");
+  CHECK(select_projector(files).at(0).path == "mmproj-F16.gguf");
+}
+
+TEST_CASE("Ollama's spelling and a browser's address are ids") {
+  const auto read = [](const char* text) {
+    const ModelId id = ModelId::parse(text).value();
+    return id.repository + " " + id.quant;
+  };
+  CHECK(read("hf.co/o/r:Q8_0") == "o/r Q8_0");
+  CHECK(read("huggingface.co/o/r:latest") == "o/r ");
+  CHECK(read("https://huggingface.co/o/r/tree/main") == "o/r ");
+  CHECK(read("https://huggingface.co/o/r/resolve/main/BF16/m.gguf?download=true") == "o/r BF16/m.gguf");
+  CHECK_FALSE(ModelId::parse("https://other.example/o/r"));
+}
+
+TEST_CASE("a drafter is never taken for the model") {
+  for (const char* other : {"dflash-Q-27B-Q8_0.gguf", "DFlash2-Q-27B-Q8_0.gguf", "dspark-Q-27B-Q8_0.gguf",
+                            "eagle3-Q-27B-Q8_0.gguf", "Q-27B-dspark-Q8_0.gguf", "Q-27B-draft-Q8_0.gguf",
+                            "drafters/small-Q8_0.gguf", "gguf/Q-27B-DFlash2-Q8_0.gguf", "Q-27B-imatrix.gguf"}) {
+    CAPTURE(other);
+    CHECK(select("Q8_0", {other, "Q-27B-Q8_0.gguf"}) == "Q-27B-Q8_0.gguf");
+    CHECK(select("", {other, "Q-27B-Q2_0.gguf"}) == "Q-27B-Q2_0.gguf");
+    CHECK_THROWS_WITH(select("Q8_0", {other, "Q-27B-Q2_0.gguf"}), Contains("with one of Q2_0"));
+    CHECK(select("", {other, "config.json", "tokenizer.json", "m.safetensors"}).ends_with("m.safetensors"));
+  }
+  for (const char* tune :
+       {"Q-27B-DFlash-Q8_0.gguf", "Q-27B-MTP-Q8_0.gguf", "Draftsman-Q8_0.gguf", "Q-Q8_0-imatrix.gguf"}) {
+    CHECK(select("", {tune, "dflash-Q-Q8_0.gguf"}) == tune);
+  }
+}
+
+TEST_CASE("a 16-bit file is the default only where there is nothing smaller") {
+  CHECK(select("", {"m-F16.gguf", "m-Q2_0.gguf"}) == "m-Q2_0.gguf");
+  CHECK_THROWS_WITH(select("", {"m-F16.gguf", "m-PQ2_0.gguf", "m-Q2_0.gguf"}), Contains("one of F16, PQ2_0, Q2_0"));
+  CHECK(select("", {"m-F32.gguf", "m-BF16.gguf"}) == "m-BF16.gguf");
+}
+
+TEST_CASE("a quant picks the twin that has the MTP layer") {
+  const std::vector<std::string> paths{"m-IQ3_S.gguf", "m-IQ3_S-mtp.gguf", "m-IQ2_S.gguf"};
+  CHECK(select("IQ3_S", paths) == paths[1]);
+  CHECK(select("IQ3_S", {paths[1]}) == paths[1]);
+  CHECK(select("", {paths[0], paths[1]}) == paths[1]);
+  CHECK(select(paths[0], paths) == paths[0]);
+  const std::vector<File> layer_alone{{paths[0], 12'000}, {paths[1], 350}};
+  CHECK(select_files({"o/r", "IQ3_S"}, layer_alone).at(0).path == paths[0]);
+}
+
+TEST_CASE("an MTP file goes with the model of its name") {
+  const auto best = [](const char* model, const std::vector<File>& files) {
+    const std::vector<File> found = select_mtp_files(model, files);
+    return found.empty() ? "" : found[0].path;
+  };
+  std::vector<File> files{{"mtp-Qwen3.8-BF16.gguf"}, {"mtp-Qwen3.8-Q8_0.gguf"}, {"MTP/mtp-Qwen3.8-Q4_0.gguf"}};
+  CHECK(best("renamed.gguf", files) == files[2].path);
+  files.insert(files.end(), {{"Qwen3.8-Q8_0.gguf"}, {"Qwen3.6-Q8_0.gguf"}, {"Qwen3.6-IQ3_S-mtp.gguf"}});
+  CHECK(best("Qwen3.8-UD-Q4_K_XL.gguf", files) == files[2].path);
+  CHECK(best("BF16/Qwen3.8-Tuned-BF16-00001-of-00002.gguf", files) == files[2].path);
+  CHECK(best("Qwen3.6-Q8_0.gguf", files).empty());
+  CHECK(best("Q8_0.gguf", {{"Q4_K_M.gguf"}, {"mtp-Q4_0.gguf"}}) == "mtp-Q4_0.gguf");
+  CHECK(best("Qwen3.6-IQ3_S.gguf", files) == "Qwen3.6-IQ3_S-mtp.gguf");
 }
 
 TEST_CASE("a safetensors folder needs its configuration and tokenizer") {

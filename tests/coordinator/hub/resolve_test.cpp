@@ -31,6 +31,10 @@ MockHub::File weights() {
 
 MockHub::File empty_object() { return {"{}", "9e26dfeeb6e641a33dae4961196235bdb965b21b"}; }  // By git hash-object.
 
+fs::path resolve_model(const std::string& model, std::span<const std::uint64_t> gpu_bytes = {}, bool update = false) {
+  return ModelSource(model, gpu_bytes, update).path();
+}
+
 std::string read_file(const fs::path& path) {
   std::ostringstream contents;
   contents << std::ifstream(path).rdbuf();
@@ -181,6 +185,73 @@ TEST_CASE_FIXTURE(Fixture, "the cache serves without the hub") {
   CHECK(hub.count("GET") == 0);
 }
 
+TEST_CASE_FIXTURE(Fixture, "a newer upload is fetched only on request, and only if it can be stored") {
+  const fs::path old = resolve_model("o/r");
+  hub.change([](State& state) {
+    state.commit = std::string(40, 'b');
+    state.files = {{"m-Q4_K_M.gguf", empty_object()}};
+  });
+  CHECK(resolve_model("o/r") == old);
+  announce_size(fs::space(home).capacity + 1);
+  CHECK(resolve_model("o/r", {}, /*update=*/true) == old);
+  CHECK(hub.count("/resolve/") == 1);
+  announce_size(2);
+  CHECK(read_file(resolve_model("o/r", {}, /*update=*/true)) == "{}");
+  CHECK(read_file(resolve_model("o/r")) == "{}");
+}
+
+TEST_CASE_FIXTURE(Fixture, "a cache that cannot take a new commit serves the old one") {
+  const fs::path old = resolve_model("o/r");
+  hub.change([](State& state) { state.commit = std::string(40, 'b'); });
+  std::ofstream(repository / "snapshots" / std::string(40, 'b')) << "in the folder's way";
+  CHECK(resolve_model("o/r") == old);
+}
+
+TEST_CASE_FIXTURE(Fixture, "a cached quant does not stand in for the one that the id names") {
+  hub.change([](State& state) { state.files.emplace("m-Q8_0.gguf", empty_object()); });
+  CHECK(resolve_model("o/r:Q8_0") == snapshot / "m-Q8_0.gguf");
+  CHECK(resolve_model("o/r") == snapshot / "m-Q4_K_M.gguf");
+}
+
+TEST_CASE_FIXTURE(Fixture, "an MTP file and a projector are fetched on demand, and then found in the cache") {
+  const fs::path model = resolve_model("o/r");
+  hub.change([](State& state) {
+    state.commit = std::string(40, 'b');
+    state.files = {{"m-Q4_K_M.gguf", {"newer", std::string(64, 'c')}},
+                   {"mmproj-F16.gguf", empty_object()},
+                   {"MTP/mtp-m-Q4_0.gguf", empty_object()}};
+  });
+  const fs::path newer = repository / "snapshots" / std::string(40, 'b');
+  for (const char* offline : {"0", "1"}) {
+    setenv("HF_HUB_OFFLINE", offline, 1);
+    ModelSource source("o/r");
+    CHECK(source.path() == model);
+    CHECK(source.projector() == newer / "mmproj-F16.gguf");
+    CHECK(source.mtp_files() == std::vector{newer / "MTP/mtp-m-Q4_0.gguf"});
+  }
+}
+
+TEST_CASE_FIXTURE(Fixture, "an MTP file is found beside a local model") {
+  fs::create_directories(home / "MTP");
+  for (const char* name : {"a-Q8_0.gguf", "b-Q8_0.gguf", "MTP/mtp-a-Q4_0.gguf"}) std::ofstream(home / name) << "GGUF";
+  CHECK(ModelSource(home / "a-Q8_0.gguf").mtp_files() == std::vector{home / "MTP/mtp-a-Q4_0.gguf"});
+  CHECK(ModelSource(home / "b-Q8_0.gguf").mtp_files().empty());
+}
+
+TEST_CASE_FIXTURE(Fixture, "a rate limit is waited out, unless the cache can serve or the wait is too long") {
+  const auto limit = [&](const char* part, const char* header) {
+    hub.change([&](State& state) { state.rate_limits[part] = std::string(header) + "\r\n"; });
+  };
+  limit("/revision/", "Retry-After: 7200");
+  CHECK_THROWS_WITH_AS(resolve_model("o/r"), Contains("7200 s"), Error);
+  limit("/resolve/", R"(RateLimit: "resolvers";r=0;t=3599)");
+  CHECK_THROWS_WITH_AS(resolve_model("o/r"), Contains("3600 s"), Error);
+  limit("/tree/", "Retry-After: 1");
+  const fs::path path = resolve_model("o/r");
+  limit("/revision/", "Retry-After: 300");
+  CHECK(resolve_model("o/r") == path);
+}
+
 TEST_CASE_FIXTURE(Fixture, "nothing is fetched that cannot be stored") {
   SUBCASE("for lack of room") {
     announce_size(fs::space(home).capacity + 1);
@@ -212,9 +283,8 @@ TEST_CASE_FIXTURE(Fixture, "a small default is downloaded unasked, and then take
   const Streams no_terminal(open("/dev/null", O_RDWR));
   hub.change([](State& state) { state.files = {{"m-Q8_0.gguf", weights()}}; });
   const fs::path path = resolve_model("");
-  const int requests = hub.count("GET");
   CHECK(resolve_model("") == path);
-  CHECK(hub.count("GET") == requests);
+  CHECK(hub.count("/resolve/") == 1);
 }
 
 TEST_CASE_FIXTURE(Fixture, "a large default is downloaded only after a yes") {
