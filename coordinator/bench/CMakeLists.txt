@@ -1,1 +1,1 @@
-tandem_library(tandem_bench SOURCES *.cpp LINKS tandem_cluster tandem_text)
+tandem_library(tandem_bench SOURCES *.cpp LINKS tandem_engine)

@@ -4,141 +4,130 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
+#include <future>
 #include <set>
-#include <utility>
 
-#include "common/error.hpp"
 #include "common/limits.hpp"
+#include "coordinator/engine/engine.hpp"
 
 namespace tandem::bench {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// The first round of a new shape records its graphs.
-constexpr int kUntimedRounds = 1;
+/// Of a reply's first rounds, one records its graphs, and a few run while later streams resume from the cache.
+constexpr int kUntimedRounds = 1 + kMaxSlots;
 
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-int token_of(const proto::Sample& sample) {
-  if (sample.token < 0) throw Error("the model's logits are not finite; its file may be damaged");
-  return sample.token;
+engine::Request request_for(const Plan& plan, const std::vector<int>& prompt, int stream) {
+  engine::Request request;
+  request.prompt = prompt;
+  request.sampling = plan.sampling;
+  request.sampling.seed = stream;
+  request.ignore_eos = true;
+  return request;
 }
 
-/// The streams of one depth. Stream i has slot i and its own run of pages, and goes on from one concurrency to the
-/// next.
-class Streams {
- public:
-  Streams(cluster::Cluster& cluster, const Plan& plan, int depth)
-      : cluster_(cluster), plan_(plan), depth_(depth), pages_each_(ceil_div(plan.context_for(depth), kPageTokens)) {}
-
-  [[nodiscard]] int count() const { return static_cast<int>(next_round_.entries.size()); }
-
-  [[nodiscard]] int most_that_fit() const {
-    const cluster::MemoryPlan& memory = cluster_.status().memory;
-    return plan_.context_for(depth_) > memory.max_context ? 0 : std::min(memory.slots, memory.pages / pages_each_);
-  }
-
-  void add(const std::vector<int>& prompt) {
-    proto::Open open{.slot = count(), .sampling = plan_.sampling};
-    open.sampling.seed = count();
-    cluster_.run(open);
-    const Clock::time_point start = Clock::now();
-    const int anchor = prefill(open.slot, prompt);
-    prefill_seconds_ += seconds_since(start);
-    next_round_.entries.push_back({.slot = open.slot,
-                                   .position = depth_,
-                                   .anchor = anchor,
-                                   .mtp_drafts = plan_.drafts,
-                                   .drafts = {},
-                                   .new_pages = {}});
-  }
-
-  Measurement decode() {
-    for (int i = 0; i < kUntimedRounds; ++i) run_round();
-    std::vector<double> seconds(plan_.rounds);
-    double tokens = 0;
-    for (double& time : seconds) {
-      const Clock::time_point start = Clock::now();
-      tokens += run_round();
-      time = seconds_since(start);
+/// Reads a prompt alone, which leaves it in the prefix cache.
+engine::Finish prefill(engine::Engine& engine, engine::Request request) {
+  const auto end = std::make_shared<std::promise<engine::Event>>();
+  request.max_tokens = 1;
+  engine.submit(std::move(request), [end](engine::Event event) {
+    if (std::holds_alternative<engine::Finish>(event) || std::holds_alternative<engine::Failure>(event)) {
+      end->set_value(std::move(event));
     }
-    std::ranges::sort(seconds);
-    const double tokens_per_round = tokens / (plan_.rounds * count());
-    return {.depth = depth_,
-            .concurrency = count(),
-            .prefill_tokens_per_second = static_cast<double>(depth_) * count() / prefill_seconds_,
-            .round_ms = 1e3 * seconds[seconds.size() / 2],
-            .tokens_per_round = tokens_per_round,
-            .acceptance = plan_.drafts == 0 ? 0 : (tokens_per_round - 1) / plan_.drafts,
-            .decode_tokens_per_second = tokens / std::reduce(seconds.begin(), seconds.end())};
-  }
+  });
+  const engine::Event event = end->get_future().get();
+  if (const auto* failure = std::get_if<engine::Failure>(&event)) throw Error(failure->message);
+  return std::get<engine::Finish>(event);
+}
 
- private:
-  /// Returns the first generated token.
-  int prefill(int slot, const std::vector<int>& prompt) {
-    std::vector<int> pages(pages_each_);
-    std::iota(pages.begin(), pages.end(), slot * pages_each_);
-    proto::StepResult result;
-    for (int first = 0, end = 0; first < depth_; first = end) {
-      end = first + std::min(cluster_.status().memory.prefill_chunk, depth_ - first);
-      result = cluster_.run(proto::Prefill{.slot = slot,
-                                           .position = first,
-                                           .tokens = {prompt.begin() + first, prompt.begin() + end},
-                                           .new_pages = std::exchange(pages, {}),
-                                           .next_token = end < depth_ ? prompt[end] : -1,
-                                           .sample = end == depth_});
+/// Times the rounds in which all streams take part, until there are enough or a stream ends. A round gives each stream
+/// one Output, so the last stream's Outputs mark the rounds' ends.
+struct RoundTimer {
+  RoundTimer(int streams, int rounds) : streams(streams), rounds(rounds) {}
+
+  void hear(int stream, const engine::Event& event) {
+    if (over) return;
+    const auto* output = std::get_if<engine::Output>(&event);
+    if (const auto* failed = std::get_if<engine::Failure>(&event)) failure = failed->message;
+    if (output != nullptr && !started.insert(stream).second && std::ssize(started) == streams) {
+      if (!ends.empty()) tokens += static_cast<double>(output->tokens.size());
+      if (++outputs % streams == 0) ends.push_back(Clock::now());
     }
-    return token_of(result.sequences.at(0).samples.at(0));
+    over = output == nullptr || std::ssize(ends) > rounds;
+    if (over) done.set_value();
   }
 
-  /// Returns the tokens that all streams gained.
-  int run_round() {
-    const proto::StepResult result = cluster_.run(next_round_);
-    int tokens = 0;
-    for (proto::RoundEntry& entry : next_round_.entries) {
-      const proto::SequenceResult& sequence = result.sequences.at(entry.slot);
-      int kept = 0;
-      while (kept < std::ssize(sequence.drafts) && sequence.drafts[kept] == sequence.samples.at(kept).token) ++kept;
-      entry.keep = 1 + kept;
-      entry.position += entry.keep;
-      entry.anchor = token_of(sequence.samples.at(kept));
-      tokens += entry.keep;
-    }
-    return tokens;
-  }
-
-  cluster::Cluster& cluster_;
-  const Plan& plan_;
-  int depth_;
-  int pages_each_;
-  proto::Round next_round_;
-  double prefill_seconds_ = 0;
+  int streams;
+  int rounds;
+  std::set<int> started;  ///< Those that have their first token.
+  int outputs = 0;
+  std::vector<Clock::time_point> ends;  ///< The first is that of an untimed round.
+  double tokens = 0;
+  std::optional<std::string> failure;
+  bool over = false;
+  std::promise<void> done;
 };
+
+/// Returns nothing if a stream runs out of context first.
+std::optional<Measurement> decode(engine::Engine& engine, const Plan& plan, std::span<const std::vector<int>> prompts) {
+  const int streams = static_cast<int>(prompts.size());
+  const auto timer = std::make_shared<RoundTimer>(streams, plan.rounds);
+  std::vector<engine::RequestId> requests(streams);
+  for (int i = 0; i < streams; ++i) {
+    requests[i] = engine.submit(request_for(plan, prompts[i], i),
+                                [timer, i](const engine::Event& event) { timer->hear(i, event); });
+  }
+  timer->done.get_future().wait();
+  for (const engine::RequestId request : requests) engine.cancel(request);
+  if (timer->failure) throw Error(*timer->failure);
+  if (std::ssize(timer->ends) <= plan.rounds) return std::nullopt;
+
+  using Seconds = std::chrono::duration<double>;
+  std::vector<double> seconds(plan.rounds);
+  for (int i = 0; i < plan.rounds; ++i) seconds[i] = Seconds(timer->ends[i + 1] - timer->ends[i]).count();
+  std::ranges::sort(seconds);
+  const double tokens_per_round = timer->tokens / (plan.rounds * streams);
+  return Measurement{.concurrency = streams,
+                     .round_ms = 1e3 * seconds[seconds.size() / 2],
+                     .tokens_per_round = tokens_per_round,
+                     .acceptance = plan.drafts == 0 ? 0 : (tokens_per_round - 1) / plan.drafts,
+                     .decode_tokens_per_second = timer->tokens / Seconds(timer->ends.back() - timer->ends[0]).count()};
+}
+
+int streams_that_fit(const plan::MemoryPlan& memory, const Plan& plan, int depth) {
+  const int context = depth + (kUntimedRounds + plan.rounds) * (1 + plan.drafts) + 1;
+  // The scheduler admits a request only if each running one keeps a spare page.
+  return context > memory.max_context ? 0 : std::clamp(memory.pages / (pages_for(context) + 1), 1, memory.slots);
+}
 
 }  // namespace
 
-int Plan::context_for(int depth) const {
-  return depth + static_cast<int>(concurrencies.size()) * (kUntimedRounds + rounds) * (1 + drafts) + 1;
-}
-
-std::vector<Measurement> measure(cluster::Cluster& cluster, const Plan& plan, const MakePrompt& make_prompt) {
+std::vector<Measurement> measure(engine::Engine& engine, const plan::MemoryPlan& memory, const Plan& plan,
+                                 const MakePrompt& make_prompt) {
   std::vector<Measurement> measurements;
-  for (const int depth : plan.depths) {
-    Streams streams(cluster, plan, depth);
+  for (const int depth : std::set(plan.depths.begin(), plan.depths.end())) {
+    std::vector<std::vector<int>> prompts;
+    double read_tokens = 0;
+    double read_ms = 0;
+    const int room = streams_that_fit(memory, plan, depth);
     for (const int concurrency : std::set(plan.concurrencies.begin(), plan.concurrencies.end())) {
       const std::string label = fmt::format("Depth {}, concurrency {}", depth, concurrency);
-      if (concurrency > streams.most_that_fit()) {
-        spdlog::warn("{}: left out, since the memory plan has room for {} such streams", label,
-                     streams.most_that_fit());
+      for (int stream = static_cast<int>(prompts.size()); stream < concurrency && concurrency <= room; ++stream) {
+        spdlog::info("{}: reading prompt {}", label, stream + 1);
+        prompts.push_back(make_prompt(stream, depth));
+        const engine::Finish finish = prefill(engine, request_for(plan, prompts.back(), stream));
+        read_tokens += finish.read_tokens();
+        read_ms += finish.prompt_ms;
+      }
+      std::optional<Measurement> row = concurrency <= room ? decode(engine, plan, prompts) : std::nullopt;
+      if (!row) {
+        spdlog::warn("{}: left out, since the memory plan has no room for it", label);
         break;
       }
-      while (streams.count() < concurrency) {
-        spdlog::info("{}: reading prompt {}", label, streams.count() + 1);
-        streams.add(make_prompt(streams.count(), depth));
-      }
-      spdlog::info("{}: {:.2f} ms a round", label, measurements.emplace_back(streams.decode()).round_ms);
+      row->depth = depth;
+      row->prefill_tokens_per_second = 1e3 * read_tokens / read_ms;
+      spdlog::info("{}: {:.2f} ms a round", label, measurements.emplace_back(*row).round_ms);
     }
   }
   return measurements;

@@ -1,11 +1,15 @@
-// Times prefill and decode on a cluster. It sends the steps itself, so that each round has the shape that was asked
-// for.
+// Times prefill and decode through the engine that serves requests, so that its scheduling counts too.
 #pragma once
 
 #include <functional>
 #include <vector>
 
-#include "coordinator/cluster/cluster.hpp"
+#include "common/sampling.hpp"
+#include "coordinator/plan/memory_plan.hpp"
+
+namespace tandem::engine {
+class Engine;
+}
 
 namespace tandem::bench {
 
@@ -13,11 +17,8 @@ struct Plan {
   std::vector<int> depths{512, 4096, 32768};  ///< Prompt lengths.
   std::vector<int> concurrencies{1, 4, 8};
   int rounds = 32;  ///< Timed at each depth and concurrency.
-  int drafts = 0;   ///< By the MTP layer, in each round.
+  int drafts = 0;   ///< What the engine drafts in each round.
   SamplingSettings sampling;
-
-  /// The positions that a stream with a prompt of `depth` tokens may come to use.
-  [[nodiscard]] int context_for(int depth) const;
 };
 
 struct Measurement {
@@ -32,7 +33,8 @@ struct Measurement {
 
 using MakePrompt = std::function<std::vector<int>(int stream, int length)>;
 
-/// Logs its progress. What does not fit the cluster's memory plan is logged and left out.
-std::vector<Measurement> measure(cluster::Cluster& cluster, const Plan& plan, const MakePrompt& make_prompt);
+/// Logs its progress. What does not fit in `memory` is logged and left out. Throws Error if a request fails.
+std::vector<Measurement> measure(engine::Engine& engine, const plan::MemoryPlan& memory, const Plan& plan,
+                                 const MakePrompt& make_prompt);
 
 }  // namespace tandem::bench

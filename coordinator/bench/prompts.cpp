@@ -14,10 +14,16 @@ constexpr std::array kTasks{
     "Write a thread-safe queue in C++, and explain each part.",
 };
 
+/// Prompts of different lengths must not share a prefix, which the cache would supply.
+std::mt19937 random_for(int stream, int length) {
+  std::seed_seq seed{stream, length};
+  return std::mt19937(seed);
+}
+
 }  // namespace
 
 std::vector<int> random_prompt(int vocab_size, int stream, int length) {
-  std::mt19937 random(stream);
+  std::mt19937 random = random_for(stream, length);
   std::vector<int> prompt(length);
   for (int& token : prompt) token = static_cast<int>(random() % vocab_size);
   return prompt;
@@ -30,7 +36,7 @@ std::vector<int> chat_prompt(const Tokenizer& tokenizer, int stream, int length)
   if (length <= std::ssize(ending)) return {ending.end() - length, ending.end()};
 
   std::vector<int> prompt = tokenizer.encode("<|im_start|>user\n");
-  std::mt19937 random(stream);
+  std::mt19937 random = random_for(stream, length);
   while (std::ssize(prompt) < length) {
     for (const int token : tokenizer.encode(std::to_string(random()) + "\n")) prompt.push_back(token);
   }

@@ -13,7 +13,7 @@ using Json = nlohmann::ordered_json;
 
 std::vector<std::string> devices_of(const Report& report) {
   std::vector<std::string> names(report.cluster.memory.ranks.size());
-  std::ranges::transform(report.cluster.memory.ranks, names.begin(), &cluster::RankMemory::device_name);
+  std::ranges::transform(report.cluster.memory.ranks, names.begin(), &plan::RankMemory::device_name);
   return names;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "coordinator/bench/measure.hpp"
+#include "coordinator/cluster/cluster.hpp"
 
 namespace tandem::bench {
 

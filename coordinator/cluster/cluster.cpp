@@ -1,11 +1,8 @@
 #include "coordinator/cluster/cluster.hpp"
 
-#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/error.hpp"
 #include "coordinator/cluster/launch_tuning.hpp"
@@ -18,8 +15,6 @@ namespace {
 using Clock = WorkerGroup::Clock;
 using Seconds = std::chrono::duration<double>;
 
-/// The longest silence during start-up. A cold network disk can stall a load for minutes.
-constexpr std::chrono::minutes kStartPatience{10};
 constexpr std::chrono::milliseconds kIdleWait{500};
 constexpr int kProgressPercentStep = 10;
 
@@ -42,37 +37,12 @@ Seconds default_step_timeout(const CommandBody& command, bool on_cpu, std::uint6
   return Seconds(kLeastSeconds + rows * (1 + static_cast<double>(weight_bytes) / 1e9) * seconds_per_row_and_gigabyte);
 }
 
-/// One reply of type Body from each rank.
-template <typename Body>
-class Gathering {
- public:
-  explicit Gathering(int ranks) : bodies_(ranks), missing_(ranks) { std::iota(missing_.begin(), missing_.end(), 0); }
-
-  void add(proto::RankReply message) {
-    Body* body = std::get_if<Body>(&message.reply.body);
-    if (body == nullptr || std::erase(missing_, message.rank) == 0) {
-      throw Error(fmt::format("rank {} sent an unexpected reply", message.rank));
-    }
-    bodies_[message.rank] = std::move(*body);
-  }
-
-  [[nodiscard]] bool complete() const { return missing_.empty(); }
-  [[nodiscard]] std::string describe_silence(Seconds waited) const {
-    return fmt::format("rank {} did not answer within {:.1f} s", fmt::join(missing_, " and "), waited.count());
-  }
-  std::vector<Body> take() { return std::move(bodies_); }
-
- private:
-  std::vector<Body> bodies_;
-  std::vector<int> missing_;
-};
-
 /// Logs how far the slowest rank has loaded.
 class LoadProgress {
  public:
   explicit LoadProgress(int ranks) : fractions_(ranks) {}
 
-  void update(int rank, double fraction) {
+  void operator()(int rank, double fraction) {
     fractions_[rank] = fraction;
     const int percent = static_cast<int>(100 * std::ranges::min(fractions_));
     if (percent / kProgressPercentStep <= shown_percent_ / kProgressPercentStep) return;
@@ -101,73 +71,67 @@ class ProcessCluster final : public Cluster {
   }
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
-  void wake() override { eventfd_write(wake_event_.get(), 1); }
+  void wake() override { wake_event_.set(); }
 
   void send(CommandBody command) override {
     timeout_ = options_.step_timeout
                    ? Seconds(*options_.step_timeout)
                    : default_step_timeout(command, options_.placement.on_cpu(), status_.memory.ranks[0].weights);
     deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout_);
-    results_.emplace(workers_->ranks());
+    in_step_ = true;
     killing_on_fault([&] { workers_->broadcast(std::move(command)); });
   }
 
   std::optional<proto::StepResult> wait() override {
     std::optional<proto::StepResult> result;
     killing_on_fault([&] {
-      if (results_) {
-        result = await_step(*results_);
-      } else if (const auto message = workers_->receive(Clock::now() + kIdleWait)) {
-        throw Error(fmt::format("rank {} spoke out of turn", message->rank));
+      if (in_step_) {
+        result = await_step();
+      } else {
+        workers_->watch(Clock::now() + kIdleWait);
       }
     });
-    if (result) results_.reset();
+    if (result) in_step_ = false;
     return result;
   }
 
   ClusterStatus restart(const std::function<void()>& on_wake) override {
     ClusterStatus status = status_;
     on_wake_ = on_wake;
-    results_.reset();
+    in_step_ = false;
     killing_on_fault([&] {
       spawn(status);
       if (measure()[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
       load(status);
       if (launch_configuration_ == 0) return;
-      workers_->broadcast(proto::Configure{launch_configuration_});
-      await_start_up<proto::StepResult>();
+      workers_->ask<proto::StepResult>(proto::Configure{launch_configuration_}, on_wake_);
     });
     return status;
   }
 
  private:
   void spawn(ClusterStatus& status) {
-    workers_.emplace(options_, wake_event_.get());
-    const std::vector<proto::Hello> hellos = await_start_up<proto::Hello>();
-    workers_->unlink_socket();
+    const std::vector<proto::Hello> hellos = workers_.emplace(options_, wake_event_).connect(on_wake_);
     status.workers.clear();
     for (int rank = 0; rank < workers_->ranks(); ++rank) {
       status.workers.push_back({.rank = rank, .pid = workers_->pid(rank), .metrics_url = hellos[rank].metrics_url});
     }
   }
 
-  std::vector<proto::Footprint> measure() {
-    workers_->broadcast(options_.model);
-    return await_start_up<proto::Footprint>();
-  }
+  std::vector<proto::Footprint> measure() { return workers_->ask<proto::Footprint>(options_.model, on_wake_); }
 
   /// Returns the names of the launch configurations.
   std::vector<std::string> load(ClusterStatus& status) {
     const Clock::time_point start = Clock::now();
-    const MemoryPlan& memory = status.memory;
-    workers_->broadcast(proto::Load{.max_context = memory.max_context,
-                                    .pages = memory.pages + memory.state_pages,
-                                    .slots = memory.slots,
-                                    .prefill_chunk = memory.prefill_chunk,
-                                    .cuda_graphs = options_.cuda_graphs,
-                                    .host_pages = memory.host_pages + memory.window.archive_pages,
-                                    .cache_dir = options_.cache_dir});
-    std::vector<proto::Ready> replies = await_start_up<proto::Ready>();
+    const plan::MemoryPlan& memory = status.memory;
+    const proto::Load command{.max_context = memory.max_context,
+                              .pages = memory.pages + memory.state_pages,
+                              .slots = memory.slots,
+                              .prefill_chunk = memory.prefill_chunk,
+                              .cuda_graphs = options_.cuda_graphs,
+                              .host_pages = memory.host_pages + memory.window.archive_pages,
+                              .cache_dir = options_.cache_dir};
+    std::vector<proto::Ready> replies = workers_->ask<proto::Ready>(command, on_wake_, LoadProgress(workers_->ranks()));
     status.disk_entries.clear();
     for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));
     const proto::Ready& ready = replies.front();
@@ -188,46 +152,23 @@ class ProcessCluster final : public Cluster {
     status_.launch_configuration = names[launch_configuration_];
   }
 
-  void record_use(const std::vector<proto::Ready>& replies, MemoryPlan& memory) const {
+  void record_use(const std::vector<proto::Ready>& replies, plan::MemoryPlan& memory) const {
     const std::optional<int> rank_mib = options_.memory.rank_mib;
     for (int rank = 0; rank < workers_->ranks(); ++rank) {
       memory.ranks[rank].used = replies[rank].used;
-      if (rank_mib && replies[rank].used > *rank_mib * kMib) {
+      if (rank_mib && replies[rank].used > *rank_mib * plan::kMib) {
         spdlog::warn("Rank {} uses more than planned, and exceeds --device-memory-mib {}", rank, *rank_mib);
       }
     }
     spdlog::info("{}", describe_use(memory));
   }
 
-  template <typename Body>
-  std::vector<Body> await_start_up() {
-    Gathering<Body> replies(workers_->ranks());
-    LoadProgress progress(workers_->ranks());
-    while (!replies.complete()) {
-      const Clock::time_point deadline = Clock::now() + kStartPatience;
-      std::optional<proto::RankReply> message = workers_->receive(deadline);
-      while (!message && Clock::now() < deadline) {
-        on_wake_();
-        message = workers_->receive(deadline);
-      }
-      if (!message) throw Error(replies.describe_silence(kStartPatience) + " while starting");
-      if (const auto* report = std::get_if<proto::Progress>(&message->reply.body)) {
-        progress.update(message->rank, report->fraction);
-      } else {
-        replies.add(std::move(*message));
-      }
+  std::optional<proto::StepResult> await_step() {
+    if (!workers_->collect(deadline_)) {
+      if (Clock::now() < deadline_) return std::nullopt;
+      throw Error(workers_->describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms");
     }
-    return replies.take();
-  }
-
-  std::optional<proto::StepResult> await_step(Gathering<proto::StepResult>& replies) {
-    while (!replies.complete()) {
-      std::optional<proto::RankReply> message = workers_->receive(deadline_);
-      if (!message && Clock::now() < deadline_) return std::nullopt;
-      if (!message) throw Error(replies.describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms");
-      replies.add(std::move(*message));
-    }
-    std::vector<proto::StepResult> results = replies.take();
+    std::vector<proto::StepResult> results = workers_->take<proto::StepResult>();
     for (std::size_t rank = 1; rank < results.size(); ++rank) {
       results[0].transferring |= results[rank].transferring;
       std::ranges::copy(results[rank].failed_moves, std::back_inserter(results[0].failed_moves));
@@ -251,14 +192,14 @@ class ProcessCluster final : public Cluster {
   }
 
   ClusterOptions options_;
-  Descriptor wake_event_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor"};
+  WakeEvent wake_event_;
   std::optional<WorkerGroup> workers_;
   std::function<void()> on_wake_ = [] {};  ///< While workers start.
   int launch_configuration_ = 0;
   ClusterStatus status_;
 
   // The step under way.
-  std::optional<Gathering<proto::StepResult>> results_;
+  bool in_step_ = false;
   Seconds timeout_{};
   Clock::time_point deadline_;
 };

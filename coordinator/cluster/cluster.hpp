@@ -18,19 +18,19 @@ namespace tandem::cluster {
 using CommandBody = decltype(proto::Command::body);
 
 struct ClusterOptions {
-  Placement placement;
+  plan::Placement placement;
   /// The model, --kv-dtype and --collective. engine::plan_speculation gives the two fields about drafts.
   proto::Measure model;
   std::string model_name;     ///< ModelFile::name().
   int model_max_context = 0;  ///< ModelConfig::max_positions.
-  MemoryOptions memory;
+  plan::MemoryOptions memory;
   std::string cache_dir{};       ///< --cache-dir, or empty.
   std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
   bool cuda_graphs = true;
   std::string worker_metrics_host = "127.0.0.1";
   int worker_metrics_port = 0;                            ///< Rank r listens on this + r; 0 means any free port.
   std::optional<std::chrono::milliseconds> step_timeout;  ///< Unset follows the step's size.
-  std::filesystem::path worker_program = default_worker_program();
+  std::filesystem::path worker_program = plan::default_worker_program();
 };
 
 struct WorkerStatus {
@@ -40,7 +40,7 @@ struct WorkerStatus {
 };
 
 struct ClusterStatus {
-  MemoryPlan memory;
+  plan::MemoryPlan memory;
   std::string collective;  ///< As in proto::Ready, like `kernels`.
   std::string kernels;
   std::string launch_configuration;  ///< Empty on the CPU.

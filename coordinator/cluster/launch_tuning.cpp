@@ -70,7 +70,7 @@ std::optional<int> find_cached(const std::vector<std::string>& names, const Laun
 
 LaunchKey launch_key(const ClusterOptions& options, const std::string& kernels) {
   std::vector<std::string> cards(options.placement.devices.size());
-  std::ranges::transform(options.placement.devices, cards.begin(), &Device::name);
+  std::ranges::transform(options.placement.devices, cards.begin(), &plan::Device::name);
   const std::size_t program = std::hash<std::string_view>()(MappedFile(options.worker_program).text());
   std::error_code no_file;
   const std::uintmax_t bytes = std::filesystem::file_size(options.model.model_path, no_file);

@@ -1,7 +1,6 @@
 #include "coordinator/cluster/model_plan.hpp"
 
 #include <fmt/format.h>
-#include <sys/eventfd.h>
 
 #include <algorithm>
 
@@ -16,17 +15,18 @@ namespace tandem::cluster {
 namespace {
 
 // What only a GPU rank needs, as estimates.
-constexpr std::uint64_t kContextBytes = 544 * kMib;
-constexpr std::uint64_t kRuntimeBytes = 64 * kMib;  ///< Mailboxes, and the scratch of attention in a round.
+constexpr std::uint64_t kContextBytes = 544 * plan::kMib;
+constexpr std::uint64_t kRuntimeBytes = 64 * plan::kMib;  ///< Mailboxes, and the scratch of attention in a round.
 
 std::uint64_t share_of_matrices(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
   const bool with_mtp = !options.model.draft_vocabulary.empty();
   return loaded_bytes(count_types(file, bits, with_mtp), on_cpu) / options.placement.ranks;
 }
 
-std::optional<MemoryPlan> try_plan(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+std::optional<plan::MemoryPlan> try_plan(const ClusterOptions& options,
+                                         const std::vector<proto::Footprint>& footprints) {
   try {
-    return plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+    return plan::plan_memory(options.memory, options.model_max_context, options.placement, footprints);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -44,7 +44,7 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
     const std::uint64_t saved = now - std::min(now, share_of_matrices(options, *file, bits, on_cpu));
     std::vector<proto::Footprint> lighter = footprints;
     for (proto::Footprint& cost : lighter) cost.weights -= std::min(cost.weights, saved);
-    const std::optional<MemoryPlan> plan = try_plan(options, lighter);
+    const std::optional<plan::MemoryPlan> plan = try_plan(options, lighter);
     if (!plan) continue;
     advice += fmt::format("{} --quantize {} ({} tokens of context)", advice.empty() ? ". It fits with" : " or", bits,
                           plan->max_context);
@@ -53,42 +53,27 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
   return advice;
 }
 
-/// One from each rank.
-template <typename Body>
-std::vector<Body> await_replies(WorkerGroup& workers) {
-  constexpr std::chrono::minutes kPatience{10};
-  std::vector<Body> bodies(workers.ranks());
-  for (int left = workers.ranks(); left > 0; --left) {
-    const std::optional<proto::RankReply> message = workers.receive(WorkerGroup::Clock::now() + kPatience);
-    if (!message || !std::holds_alternative<Body>(message->reply.body)) throw Error("a worker did not answer");
-    bodies.at(message->rank) = std::get<Body>(message->reply.body);
-  }
-  return bodies;
-}
-
 }  // namespace
 
-MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+plan::MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
   try {
-    return plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+    return plan::plan_memory(options.memory, options.model_max_context, options.placement, footprints);
   } catch (const Error& shortage) {
     throw Error(shortage.what() + advise_quantizing(options, footprints));
   }
 }
 
 std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options) {
-  const Descriptor wake_event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "an event descriptor");
-  WorkerGroup workers(options, wake_event.get());
-  await_replies<proto::Hello>(workers);
-  workers.unlink_socket();
-  workers.broadcast(options.model);
-  return await_replies<proto::Footprint>(workers);
+  const WakeEvent never;
+  WorkerGroup workers(options, never);
+  workers.connect();
+  return workers.ask<proto::Footprint>(options.model);
 }
 
-Placement imagine_cards(const std::vector<int>& gibibytes) {
-  Placement placement;
+plan::Placement imagine_cards(const std::vector<int>& gibibytes) {
+  plan::Placement placement;
   for (const int size : gibibytes) {
-    const std::uint64_t bytes = 1024 * kMib * size;
+    const std::uint64_t bytes = 1024 * plan::kMib * size;
     placement.devices.push_back({.index = placement.ranks++,
                                  .name = fmt::format("a card of {} GiB", size),
                                  .total_bytes = bytes,

@@ -1,10 +1,10 @@
 #include "coordinator/cluster/worker_group.hpp"
 
-#include <fmt/format.h>
-#include <sys/eventfd.h>
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -19,6 +19,8 @@ namespace {
 
 /// A socket's whole path may have 107 bytes.
 constexpr std::size_t kLongestTemporaryFolder = 80;
+/// The longest silence during start-up. A cold network disk can stall a load for minutes.
+constexpr std::chrono::minutes kStartPatience{10};
 /// How long a worker's last message may trail the news of its exit.
 constexpr std::chrono::milliseconds kLastWordsPatience{100};
 
@@ -26,7 +28,7 @@ std::string endpoint_in(const PrivateFolder& folder) { return "ipc://" + folder.
 
 std::vector<std::string> worker_arguments(const ClusterOptions& options, int rank, const std::string& endpoint,
                                           int shared_descriptor) {
-  const Placement& placement = options.placement;
+  const plan::Placement& placement = options.placement;
   std::vector<std::string> arguments;
   const auto add = [&](const char* flag, const auto& value) {
     arguments.emplace_back(flag);
@@ -53,7 +55,7 @@ void throw_if_failure(const proto::RankReply& message) {
 }
 
 /// GPUs wait while the coordinator wakes up, so it stays awake through their rounds if it can have a core to itself.
-std::chrono::microseconds round_spin(const Placement& placement) {
+std::chrono::microseconds round_spin(const plan::Placement& placement) {
   constexpr std::chrono::milliseconds kLongRound(100);
   const bool has_core = std::cmp_greater(std::thread::hardware_concurrency(), placement.ranks + 1);
   return !placement.on_cpu() && has_core ? kLongRound : std::chrono::milliseconds(0);
@@ -78,11 +80,12 @@ void PrivateFolder::remove() {
   path_.clear();
 }
 
-WorkerGroup::WorkerGroup(const ClusterOptions& options, int wake_event)
+WorkerGroup::WorkerGroup(const ClusterOptions& options, const WakeEvent& wake_event)
     : channel_(endpoint_in(folder_), options.placement.ranks),
       round_spin_(round_spin(options.placement)),
       wake_event_(wake_event),
-      watched_{wake_event_} {
+      watched_{wake_event.descriptor()},
+      replies_(options.placement.ranks) {
   // The ranks size this file and meet in it. It has no name, so it goes when they do.
   const Descriptor shared(memfd_create("tandem-ranks", MFD_CLOEXEC), "shared memory");
   for (int rank = 0; rank < options.placement.ranks; ++rank) {
@@ -92,7 +95,14 @@ WorkerGroup::WorkerGroup(const ClusterOptions& options, int wake_event)
   }
 }
 
+std::vector<proto::Hello> WorkerGroup::connect(const OnWake& on_wake) {
+  collect_patiently(on_wake, {});
+  folder_.remove();
+  return take<proto::Hello>();
+}
+
 void WorkerGroup::broadcast(CommandBody body) {
+  std::ranges::fill(replies_, std::nullopt);
   try {
     const auto spin = std::holds_alternative<proto::Round>(body) ? round_spin_ : std::chrono::microseconds(0);
     channel_.broadcast({.step = ++step_, .body = std::move(body)}, spin);
@@ -102,12 +112,49 @@ void WorkerGroup::broadcast(CommandBody body) {
   }
 }
 
+bool WorkerGroup::collect(Clock::time_point deadline, const OnProgress& on_progress) {
+  while (!std::ranges::all_of(replies_, [](const auto& reply) { return reply.has_value(); })) {
+    std::optional<proto::RankReply> message = receive(deadline);
+    if (!message) return false;
+    if (replies_[message->rank]) throw Error(fmt::format("rank {} answered twice", message->rank));
+    if (const auto* progress = std::get_if<proto::Progress>(&message->reply.body); progress != nullptr && on_progress) {
+      on_progress(message->rank, progress->fraction);
+    } else {
+      replies_[message->rank] = std::move(message->reply);
+    }
+  }
+  return true;
+}
+
+void WorkerGroup::collect_patiently(const OnWake& on_wake, const OnProgress& on_progress) {
+  Clock::time_point deadline = Clock::now() + kStartPatience;
+  const auto extend = [&](int rank, double fraction) {
+    deadline = Clock::now() + kStartPatience;
+    if (on_progress) on_progress(rank, fraction);
+  };
+  while (!collect(deadline, extend)) {
+    if (Clock::now() >= deadline) throw Error(describe_silence(kStartPatience) + " while starting");
+    if (on_wake) on_wake();
+  }
+}
+
+std::string WorkerGroup::describe_silence(std::chrono::duration<double> waited) const {
+  std::vector<int> silent;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    if (!replies_[rank]) silent.push_back(rank);
+  }
+  return fmt::format("rank {} did not answer within {:.1f} s", fmt::join(silent, " and "), waited.count());
+}
+
+void WorkerGroup::watch(Clock::time_point deadline) {
+  if (const auto message = receive(deadline)) throw Error(fmt::format("rank {} spoke out of turn", message->rank));
+}
+
 std::optional<proto::RankReply> WorkerGroup::receive(Clock::time_point deadline) {
   std::optional<proto::RankReply> message = channel_.receive(deadline, watched_);
   if (!message) {
     throw_if_one_exited();
-    eventfd_t wakes = 0;
-    eventfd_read(wake_event_, &wakes);
+    wake_event_.clear();
     return std::nullopt;
   }
   throw_if_failure(*message);

@@ -11,7 +11,7 @@
 #include "common/limits.hpp"
 #include "common/yarn.hpp"
 
-namespace tandem::cluster {
+namespace tandem::plan {
 namespace {
 
 constexpr int kGpuChunk = 4096;
@@ -300,4 +300,4 @@ std::string describe_use(const MemoryPlan& plan) {
   return fmt::format("Memory in use: {}", fmt::join(ranks, ", "));
 }
 
-}  // namespace tandem::cluster
+}  // namespace tandem::plan

@@ -9,7 +9,7 @@
 #include "coordinator/plan/placement.hpp"
 #include "proto/messages.hpp"
 
-namespace tandem::cluster {
+namespace tandem::plan {
 
 inline constexpr std::uint64_t kMib = 1 << 20;
 
@@ -72,4 +72,4 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
 std::vector<std::string> describe(const MemoryPlan& plan);
 std::string describe_use(const MemoryPlan& plan);
 
-}  // namespace tandem::cluster
+}  // namespace tandem::plan

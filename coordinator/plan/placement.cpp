@@ -10,7 +10,7 @@
 #include "common/limits.hpp"
 #include "common/os/process.hpp"
 
-namespace tandem::cluster {
+namespace tandem::plan {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Device, index, name, total_bytes, free_bytes, compute_capability)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceList, devices, problem)
@@ -96,4 +96,4 @@ Placement find_placement(const PlacementOptions& options, const std::filesystem:
   return placement;
 }
 
-}  // namespace tandem::cluster
+}  // namespace tandem::plan

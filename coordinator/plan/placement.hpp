@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace tandem::cluster {
+namespace tandem::plan {
 
 struct Device {
   int index = 0;
@@ -46,4 +46,8 @@ Placement choose_placement(const PlacementOptions& options, const DeviceList& fo
 Placement find_placement(const PlacementOptions& options,
                          const std::filesystem::path& worker_program = default_worker_program());
 
-}  // namespace tandem::cluster
+}  // namespace tandem::plan
+
+namespace tandem::cluster {
+using namespace plan;
+}

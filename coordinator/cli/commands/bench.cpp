@@ -1,12 +1,12 @@
 #include "coordinator/cli/commands/bench.hpp"
 
-#include <algorithm>
 #include <iostream>
 
 #include "common/error.hpp"
 #include "coordinator/bench/prompts.hpp"
 #include "coordinator/bench/report.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
+#include "coordinator/engine/engine.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -33,7 +33,7 @@ int run_bench(BenchOptions options) {
   cluster::ClusterOptions& cluster = options.cluster;
   bench::Plan& plan = options.plan;
   const bool synthetic = options.model.empty();
-  cluster.placement = cluster::find_placement(options.placement);
+  cluster.placement = plan::find_placement(options.placement);
   const std::unique_ptr<ModelFile> file = open_or_make_model(options);
   const TextAssets text = file->text_assets();
 
@@ -42,20 +42,22 @@ int run_bench(BenchOptions options) {
     plan.drafts = options.speculation.draft_tokens.value_or(kDefaultDrafts);
     options.speculation.draft_tokens = plan.drafts;
   }
-  describe_model(cluster, *file, text, engine::plan_speculation(options.speculation, file->config().has_mtp, text));
-  if (!cluster.memory.max_context) {
-    cluster.model_max_context = std::min(cluster.model_max_context, plan.context_for(std::ranges::max(plan.depths)));
-  }
+  engine::EngineOptions serving;
+  serving.vocabulary.token_bytes.resize(text.tokens.size());  // Nobody reads the replies' text.
+  serving.speculation = engine::plan_speculation(options.speculation, file->config().has_mtp, text);
+  cluster.model.prefix_reuse = true;  // Streams start together by resuming from it.
+  describe_model(cluster, *file, text, serving.speculation);
 
   const bench::MakePrompt prompts = prompts_for(text, synthetic);
   const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(cluster);
+  engine::Engine engine(*ranks, std::move(serving));
   const bench::Report report{.version = TANDEM_VERSION,
                              .model = file->name(),
                              .synthetic = synthetic,
                              .kv_dtype = cluster.model.kv_dtype,
                              .plan = plan,
                              .cluster = ranks->status(),
-                             .measurements = bench::measure(*ranks, plan, prompts)};
+                             .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};
   if (report.measurements.empty()) throw Error("nothing fits; give smaller --depths, --concurrency or --rounds");
   std::cout << (options.json ? bench::to_json(report) : bench::to_table(report)) << std::flush;
   return std::cout ? 0 : kExitFailure;

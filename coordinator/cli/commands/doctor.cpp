@@ -22,7 +22,7 @@ void add_doctor_flags(Flags& flags, DoctorOptions& options) {
 }
 
 int run_doctor(const DoctorOptions& options) {
-  std::vector<std::string> words{cluster::default_worker_program(), "--doctor"};
+  std::vector<std::string> words{plan::default_worker_program(), "--doctor"};
   for (const int device : options.devices) words.push_back("--doctor-devices=" + std::to_string(device));
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());

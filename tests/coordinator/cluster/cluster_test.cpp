@@ -83,7 +83,7 @@ TEST_CASE("a start that fails says why") {
 }
 
 TEST_CASE("the worker program lists the cards") {
-  const Placement placement = find_placement({}, FAKE_WORKER);
+  const plan::Placement placement = plan::find_placement({}, FAKE_WORKER);
   CHECK(placement.ranks == 1);
   CHECK(placement.devices.at(0).free_bytes == 16'000'000'000);
   CHECK(placement.notice == "Running 1 rank instead of 2: only 1 usable GPU was found (GPU 0 is too old)");

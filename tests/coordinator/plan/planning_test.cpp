@@ -8,7 +8,7 @@
 #include "coordinator/plan/memory_plan.hpp"
 #include "coordinator/plan/placement.hpp"
 
-namespace tandem::cluster {
+namespace tandem::plan {
 namespace {
 
 using doctest::Contains;
@@ -28,7 +28,7 @@ std::vector<int> indices(const Placement& placement) {
 }
 
 /// Two ranks with about the costs of a 4-bit 27B.
-MemoryPlan plan(const MemoryOptions& options, int free_mib, const PlacementOptions& where = {}) {
+MemoryPlan plan_27b(const MemoryOptions& options, int free_mib, const PlacementOptions& where = {}) {
   const proto::Footprint cost{.device_name = "V100",
                               .free = free_mib * kMib,
                               .used = 300 * kMib,
@@ -94,15 +94,15 @@ TEST_CASE("impossible placements are refused") {
 }
 
 TEST_CASE("defaults take what fits and no more than can be used") {
-  const MemoryPlan roomy = plan({}, 32000);
+  const MemoryPlan roomy = plan_27b({}, 32000);
   CHECK(roomy.max_context == kModelContext);
   CHECK(roomy.prefill_chunk == 4096);
   CHECK(roomy.slots == 8);
   CHECK(roomy.pages == 32000 - 8000 - 500 - 256 - 1024 - 800);
-  CHECK(plan({.max_context = 4096}, 32000).pages == 8 * 64);
-  CHECK(plan({.kv_capacity = 1000}, 32000).max_context == 1000);
+  CHECK(plan_27b({.max_context = 4096}, 32000).pages == 8 * 64);
+  CHECK(plan_27b({.kv_capacity = 1000}, 32000).max_context == 1000);
 
-  const MemoryPlan tight = plan({}, 10000);
+  const MemoryPlan tight = plan_27b({}, 10000);
   CHECK(tight.prefill_chunk == 512);
   CHECK(tight.slots == 6);
   CHECK(tight.max_context == tight.pages * kPageTokens);
@@ -110,26 +110,27 @@ TEST_CASE("defaults take what fits and no more than can be used") {
 }
 
 TEST_CASE("ranks on one card or on the CPU share its memory") {
-  CHECK(plan({}, 32000, {.devices = {0, 0}}).pages == plan({}, 16000).pages);
-  const MemoryPlan cpu = plan({}, 20000, {.backend = "cpu"});
+  CHECK(plan_27b({}, 32000, {.devices = {0, 0}}).pages == plan_27b({}, 16000).pages);
+  const MemoryPlan cpu = plan_27b({}, 20000, {.backend = "cpu"});
   CHECK(cpu.prefill_chunk == 512);
   CHECK(cpu.pages == (10000 - 8500 - 128 - 800) / 2);
-  CHECK(plan({}, 500000, {.backend = "cpu"}).pages == kModelContext / kPageTokens);
+  CHECK(plan_27b({}, 500000, {.backend = "cpu"}).pages == kModelContext / kPageTokens);
 }
 
 TEST_CASE("a cap on each rank counts its context, and rehearses a smaller card") {
-  const int pages_on_small_card = plan({}, 16000 - 300).pages;
-  CHECK(plan({.rank_mib = 16000}, 80000).pages == pages_on_small_card);
-  CHECK(plan({.rank_mib = 16000}, 80000, {.devices = {0, 0}}).pages == pages_on_small_card);
-  CHECK(plan({.rank_mib = 80000}, 16000).pages == plan({}, 16000).pages);
-  CHECK(plan({.rank_mib = 10300}, 500000, {.backend = "cpu"}).pages == plan({}, 20000, {.backend = "cpu"}).pages);
-  CHECK_THROWS_WITH_AS(plan({.rank_mib = 8000}, 80000), Contains("--device-memory-mib 8000"), Error);
+  const int pages_on_small_card = plan_27b({}, 16000 - 300).pages;
+  CHECK(plan_27b({.rank_mib = 16000}, 80000).pages == pages_on_small_card);
+  CHECK(plan_27b({.rank_mib = 16000}, 80000, {.devices = {0, 0}}).pages == pages_on_small_card);
+  CHECK(plan_27b({.rank_mib = 80000}, 16000).pages == plan_27b({}, 16000).pages);
+  CHECK(plan_27b({.rank_mib = 10300}, 500000, {.backend = "cpu"}).pages ==
+        plan_27b({}, 20000, {.backend = "cpu"}).pages);
+  CHECK_THROWS_WITH_AS(plan_27b({.rank_mib = 8000}, 80000), Contains("--device-memory-mib 8000"), Error);
 }
 
 TEST_CASE("what cannot work is refused") {
-  CHECK_THROWS_WITH_AS(plan({}, 8000), Contains("smaller file"), Error);
-  CHECK_THROWS_WITH_AS(plan({.max_context = kModelContext + 1}, 32000), Contains("--max-context 262144"), Error);
-  CHECK_THROWS_WITH_AS(plan({.max_context = 99, .kv_capacity = 64}, 32000), Contains("--kv-capacity 99"), Error);
+  CHECK_THROWS_WITH_AS(plan_27b({}, 8000), Contains("smaller file"), Error);
+  CHECK_THROWS_WITH_AS(plan_27b({.max_context = kModelContext + 1}, 32000), Contains("--max-context 262144"), Error);
+  CHECK_THROWS_WITH_AS(plan_27b({.max_context = 99, .kv_capacity = 64}, 32000), Contains("--kv-capacity 99"), Error);
 }
 
 TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal") {
@@ -141,12 +142,12 @@ TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal"
     if (options.kv_capacity) options.kv_capacity = std::max(options.kv_capacity, options.max_context);
     const int free_mib = 8900 + static_cast<int>(random() % 5000);
     try {
-      plan(options, free_mib);
+      plan_27b(options, free_mib);
     } catch (const Error& error) {
       REQUIRE(follow_advice(error.what(), options));
       ++advised;
     }
-    const MemoryPlan got = plan(options, free_mib);
+    const MemoryPlan got = plan_27b(options, free_mib);
     const RankMemory& rank = got.ranks[0];
     REQUIRE(rank.weights + rank.scratch + rank.slots + rank.kv <= rank.free);
     REQUIRE(got.max_context <= got.pages * kPageTokens);
@@ -159,17 +160,17 @@ TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal"
 }
 
 TEST_CASE("--kvmem takes the context from host memory, and the window from the pool") {
-  const MemoryPlan windowed = plan({.kv_capacity = 96000, .kvmem = true}, 16000);
+  const MemoryPlan windowed = plan_27b({.kv_capacity = 96000, .kvmem = true}, 16000);
   CHECK(windowed.max_context == kModelContext);
   CHECK(windowed.window.pages == 1313);
   CHECK(windowed.window.archive_pages == pages_for(kModelContext) + 140);
-  CHECK(plan({.kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000).max_context == 128000);
-  CHECK(plan({.kvmem = true}, 16000).window.pages == 0);
-  CHECK_THROWS_WITH(plan({.max_context = 200000, .kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000),
+  CHECK(plan_27b({.kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000).max_context == 128000);
+  CHECK(plan_27b({.kvmem = true}, 16000).window.pages == 0);
+  CHECK_THROWS_WITH(plan_27b({.max_context = 200000, .kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000),
                     Contains("raise --host-kv-mib, or give --max-context 128000"));
-  CHECK_THROWS_WITH(plan({.kv_capacity = 96000, .kvmem = true, .retrieve_tokens = 90000}, 16000),
+  CHECK_THROWS_WITH(plan_27b({.kv_capacity = 96000, .kvmem = true, .retrieve_tokens = 90000}, 16000),
                     Contains("give --kvmem-retrieve"));
 }
 
 }  // namespace
-}  // namespace tandem::cluster
+}  // namespace tandem::plan

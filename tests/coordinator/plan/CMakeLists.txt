@@ -1,0 +1,1 @@
+tandem_test(plan_test SOURCES *.cpp LINKS tandem_plan)
