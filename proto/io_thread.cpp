@@ -1,36 +1,23 @@
 #include "proto/io_thread.hpp"
 
-#include <sched.h>
+#include <spdlog/spdlog.h>
 
-#include <filesystem>
-#include <fstream>
-#include <string>
+#include <thread>
+
+#include "common/os/cores.hpp"
 
 namespace tandem::proto {
-namespace {
-
-pid_t find_by_name() {
-  std::error_code no_procfs;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", no_procfs)) {
-    std::string name;
-    std::ifstream(task.path() / "comm") >> name;
-    if (name == "ZMQbg/IO/0") return std::stoi(task.path().filename());
-  }
-  return 0;
-}
-
-}  // namespace
 
 void IoThread::run_here() {
-  if (id_ < 0) id_ = find_by_name();
-  if (const int core = sched_getcpu(); id_ > 0 && core >= 0 && core != core_) {
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    CPU_SET(core, &cores);
-    sched_setaffinity(id_, sizeof(cores), &cores);
+  if (const int core = current_core(); id_ < 0 || (id_ > 0 && core != core_)) {
+    if (id_ < 0) id_ = find_thread("ZMQbg/IO/0");
     core_ = core;
+    if (!pin_thread(id_, core)) {
+      spdlog::warn("Cannot {} ZeroMQ's I/O thread, so each step may take up to 1 ms longer", id_ == 0 ? "find" : "pin");
+      id_ = 0;
+    }
   }
-  sched_yield();
+  std::this_thread::yield();
 }
 
 }  // namespace tandem::proto

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 namespace tandem::proto {
 
 /// ZeroMQ moves every message on a thread of its own, which sleeps through a round. The kernel wakes it on an idle
@@ -10,11 +8,11 @@ namespace tandem::proto {
 class IoThread {
  public:
   /// Moves it to the caller's core and lets it run. The process must have one ZeroMQ context, with a socket. If the
-  /// thread cannot be found or moved, messages are only slower.
+  /// thread cannot be found or moved, that is logged, and messages are only slower.
   void run_here();
 
  private:
-  pid_t id_ = -1;  ///< 0 once it was looked for in vain.
+  int id_ = -1;  ///< 0 once it could not be found or moved.
   int core_ = -1;
 };
 

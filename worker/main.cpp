@@ -1,11 +1,8 @@
 // tandem-worker: one rank, which `tandem` starts and ends.
 #include <spdlog/spdlog.h>
-#include <sys/prctl.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -14,6 +11,7 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
+#include "common/os/signals.hpp"
 #include "kernels/cuda/devices.hpp"
 #include "proto/channel.hpp"
 #include "worker/doctor/doctor.hpp"
@@ -37,7 +35,7 @@ struct Flags {
   std::string metrics_host = "127.0.0.1";
   int metrics_port = 0;
   std::string log_format = "text";
-  pid_t parent = 0;
+  int parent = 0;
 };
 
 void declare_flags(CLI::App& app, Flags& flags) {
@@ -83,14 +81,6 @@ void print_devices() {
                        {"compute_capability", device.compute_capability}});
   }
   std::cout << nlohmann::json{{"devices", devices}, {"problem", found.problem}} << std::endl;
-}
-
-/// An orphan would hold its GPU's memory. And a Ctrl-C reaches the whole process group, while the coordinator still
-/// needs its ranks to finish the open requests. A cache file that is too large must only fail its write.
-void end_only_with(pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) throw Error("the coordinator is gone");
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
 }
 
 /// Answers the coordinator's commands.
@@ -180,7 +170,10 @@ int run(int argc, char** argv) {
   if (flags.device.rank == 0 && flags.device.backend == "cpu" && flags.device.kernels != "auto") {
     spdlog::warn("--kernels {} is for GPUs, and has no effect on the CPU", flags.device.kernels);
   }
+  // An orphan would hold its GPU's memory. And a Ctrl-C reaches the whole process group, while the coordinator still
+  // needs its ranks to finish the open requests.
   end_only_with(flags.parent);
+  ignore_write_signals();
   Service(flags).run();
 }
 

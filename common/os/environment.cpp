@@ -13,6 +13,8 @@ std::string environment(std::initializer_list<const char*> names, const std::str
   return otherwise;
 }
 
+void set_environment_default(const char* name, const std::string& value) { setenv(name, value.c_str(), 0); }
+
 std::string certificate_bundle() {
   std::string named = environment({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   if (!named.empty()) return named;

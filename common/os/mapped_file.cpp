@@ -1,40 +1,23 @@
 #include "common/os/mapped_file.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <string>
 #include <system_error>
 #include <utility>
 
-#include "common/error.hpp"
+#include "common/os/file.hpp"
+#include "common/os/memory.hpp"
 
 namespace tandem {
-namespace {
-
-[[noreturn]] void throw_unreadable(const std::filesystem::path& path, std::error_code cause) {
-  throw Error("Cannot read " + path.string() + ": " + cause.message() + ".");
-}
-
-std::shared_ptr<const std::byte> map(const std::filesystem::path& path, std::size_t size) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) throw_unreadable(path, {errno, std::generic_category()});
-  void* address = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
-  const std::error_code cause(errno, std::generic_category());
-  ::close(descriptor);
-  if (address == MAP_FAILED) throw_unreadable(path, cause);
-  return {static_cast<std::byte*>(address), [size](std::byte* data) { ::munmap(data, size); }};
-}
-
-}  // namespace
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code cause;
   size_ = std::filesystem::file_size(path_, cause);
-  if (cause) throw_unreadable(path_, cause);
-  if (size_ > 0) data_ = map(path_, size_);
+  try {
+    if (cause) throw FileError(path_, cause.message());
+    if (size_ > 0) data_ = map_for_reading(OpenFile(path_, OpenFile::Mode::kRead).descriptor(), size_);
+  } catch (const FileError& error) {
+    throw Error(std::string("Cannot read ") + error.what() + ".");
+  }
   if (text().starts_with("version https://git-lfs")) {
     throw Error(path_.string() + " is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.");
   }

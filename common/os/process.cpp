@@ -2,17 +2,18 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <system_error>
+#include <sstream>
 
-#include "common/error.hpp"
+#include "common/os/environment.hpp"
+#include "common/os/event.hpp"
 
 namespace tandem {
 namespace {
@@ -20,8 +21,12 @@ namespace {
 constexpr int kExecFailed = 127;
 constexpr int kDescriptorsToSweep = 4096;
 
-[[noreturn]] void throw_system_error(const std::string& action) {
-  throw Error(fmt::format("cannot {}: {}", action, std::generic_category().message(errno)));
+/// Puts the program before its arguments, and points into them.
+std::vector<char*> to_argv(const std::filesystem::path& program, std::vector<std::string>& arguments) {
+  arguments.insert(arguments.begin(), program.string());
+  std::vector<char*> argv(arguments.size() + 1, nullptr);
+  std::ranges::transform(arguments, argv.begin(), [](std::string& word) { return word.data(); });
+  return argv;
 }
 
 /// Runs between fork and exec, where only async-signal-safe calls are allowed.
@@ -38,27 +43,30 @@ constexpr int kDescriptorsToSweep = 4096;
   _exit(kExecFailed);
 }
 
-bool readable(int descriptor, std::chrono::milliseconds patience) {
-  pollfd item{.fd = descriptor, .events = POLLIN, .revents = 0};
-  return TEMP_FAILURE_RETRY(poll(&item, 1, static_cast<int>(patience.count()))) > 0;
-}
-
 }  // namespace
 
-Descriptor::Descriptor(int number, const char* what) : number_(number) {
-  if (number < 0) throw_system_error(std::string("create ") + what);
+int process_id() { return getpid(); }
+
+std::filesystem::path own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+std::filesystem::path find_program(const std::string& name) {
+  std::istringstream folders(environment({"PATH"}, "/usr/local/bin:/usr/bin"));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::filesystem::path program = std::filesystem::path(folder) / name;
+    if (!folder.empty() && access(program.c_str(), X_OK) == 0) return program;
+  }
+  return {};
 }
 
-Descriptor::~Descriptor() { close(number_); }
+void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments) {
+  execv(program.c_str(), to_argv(program, arguments).data());
+  throw_system_error("run " + program.string());
+}
 
 Process::Process(const std::filesystem::path& program, const Options& options) {
   if (access(program.c_str(), X_OK) != 0) throw_system_error("run " + program.string());
   std::vector<std::string> words = options.arguments;
-  words.insert(words.begin(), program.string());
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
+  const std::vector<char*> argv = to_argv(program, words);
 
   std::array<int, 2> ends{-1, -1};
   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
@@ -76,13 +84,18 @@ bool Process::has_exited() const {
   return recv(lifeline(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
 }
 
+std::optional<std::string_view> Process::read_some(std::span<char> buffer, std::chrono::milliseconds patience) const {
+  if (!is_readable(lifeline(), patience)) return std::nullopt;
+  const ssize_t count = TEMP_FAILURE_RETRY(read(lifeline(), buffer.data(), buffer.size()));
+  return std::string_view(buffer.data(), std::max<ssize_t>(count, 0));
+}
+
 std::optional<std::string> Process::read_output(std::chrono::milliseconds patience) const {
   std::string output;
   std::array<char, 4096> buffer{};
-  while (readable(lifeline(), patience)) {
-    const ssize_t count = TEMP_FAILURE_RETRY(read(lifeline(), buffer.data(), buffer.size()));
-    if (count <= 0) return output;
-    output.append(buffer.data(), count);
+  while (const std::optional<std::string_view> piece = read_some(buffer, patience)) {
+    if (piece->empty()) return output;
+    output += *piece;
   }
   return std::nullopt;
 }

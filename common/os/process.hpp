@@ -1,29 +1,25 @@
-// Child processes and file descriptors that clean up after themselves.
+// This process, and child processes that end with their objects.
 #pragma once
-
-#include <sys/types.h>
 
 #include <chrono>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "common/os/file.hpp"
+
 namespace tandem {
 
-class Descriptor {
- public:
-  /// Takes the result of a system call, and throws Error about `what` if that failed.
-  Descriptor(int number, const char* what);
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor();
+int process_id();
+std::filesystem::path own_program();
 
-  [[nodiscard]] int get() const { return number_; }
+/// The program of that name on the PATH, or an empty path.
+std::filesystem::path find_program(const std::string& name);
 
- private:
-  int number_;
-};
+/// Runs `program` in place of this one. Throws Error if it cannot.
+[[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
 
 class Process {
  public:
@@ -39,11 +35,13 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] int pid() const { return pid_; }
   /// Becomes readable when the child exits or writes captured output.
   [[nodiscard]] int lifeline() const { return lifeline_->get(); }
   [[nodiscard]] bool has_exited() const;
 
+  /// Its next output, in the front of `buffer`. That is empty at the end, and nothing if it is silent for `patience`.
+  std::optional<std::string_view> read_some(std::span<char> buffer, std::chrono::milliseconds patience) const;
   /// Everything that the child writes until it exits, or nothing if it stays silent for `patience`.
   [[nodiscard]] std::optional<std::string> read_output(std::chrono::milliseconds patience) const;
   /// Sends SIGKILL and does not wait.
@@ -53,7 +51,7 @@ class Process {
 
  private:
   std::optional<Descriptor> lifeline_;  ///< A socket whose other end only the child holds.
-  pid_t pid_ = -1;
+  int pid_ = -1;
   std::optional<int> wait_status_;
 };
 

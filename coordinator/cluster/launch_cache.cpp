@@ -1,7 +1,6 @@
 #include "coordinator/cluster/launch_cache.hpp"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include <system_error>
 
 #include "common/error.hpp"
+#include "common/os/process.hpp"
 
 namespace tandem::cluster {
 namespace {
@@ -61,7 +61,7 @@ std::optional<std::string> LaunchCache::read() const {
 }
 
 void LaunchCache::write(const std::string& configuration) const {
-  const fs::path partial = fmt::format("{}.{}.partial", path_.string(), getpid());
+  const fs::path partial = fmt::format("{}.{}.partial", path_.string(), process_id());
   try {
     if (path_.empty()) throw Error("there is no home folder");
     fs::create_directories(path_.parent_path());

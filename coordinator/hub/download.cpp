@@ -1,14 +1,10 @@
 #include "coordinator/hub/download.hpp"
 
-#include <fcntl.h>
 #include <spdlog/spdlog.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <utility>
 
+#include "common/os/file.hpp"
 #include "coordinator/hub/checksum.hpp"
 #include "coordinator/hub/terminal.hpp"
 
@@ -17,58 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Opened for reading and appending, and created if need be. Failures are thrown as filesystem errors.
-class OpenFile {
- public:
-  explicit OpenFile(fs::path path)
-      : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-    check(descriptor_);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor_); }
-
-  /// Fills the front of `buffer` and returns that part, which is empty at the file's end.
-  std::string_view read_into(std::string& buffer) const {
-    const ssize_t count = read(descriptor_, buffer.data(), buffer.size());
-    check(count);
-    return {buffer.data(), static_cast<std::size_t>(count)};
-  }
-
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-      check(count);
-      bytes.remove_prefix(count);
-    }
-  }
-
-  void clear() const { check(ftruncate(descriptor_, 0)); }
-  void sync() const { check(fsync(descriptor_)); }
-
-  /// The lock lasts until the file is closed. On a file system without locks, the download goes on without one.
-  void lock(const std::string& name) const {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
-    spdlog::info("waiting for another program that is downloading {}", name);
-    check(flock(descriptor_, LOCK_EX));
-  }
-
- private:
-  void check(ssize_t result) const {
-    if (result < 0) throw fs::filesystem_error("cannot use", path_, {errno, std::generic_category()});
-  }
-
-  fs::path path_;
-  int descriptor_;
-};
-
 /// The beginning of a blob, on disk, with its hash so far.
 class PartialBlob {
  public:
-  PartialBlob(const fs::path& path, const File& file) : file_(file), disk_(path), checksum_(file) {
-    if (fs::file_size(path) > file.size) disk_.clear();
+  PartialBlob(const fs::path& path, const File& file)
+      : file_(file), disk_(path, OpenFile::Mode::kAppend), checksum_(file) {
+    if (fs::file_size(path) > file.size) disk_.truncate(0);
     std::string buffer(1U << 20U, '\0');
-    for (std::string_view bytes; !(bytes = disk_.read_into(buffer)).empty(); size_ += bytes.size()) {
+    for (std::string_view bytes; !(bytes = disk_.read_some(buffer)).empty(); size_ += bytes.size()) {
       checksum_.add(bytes);
     }
   }
@@ -78,12 +30,12 @@ class PartialBlob {
   /// `offset` is `size()`, or 0 to begin again.
   void write(std::uint64_t offset, std::string_view bytes) {
     if (offset != size_) {
-      disk_.clear();
+      disk_.truncate(0);
       checksum_ = Checksum(file_);
       size_ = 0;
     }
     if (size_ + bytes.size() > file_.size) throw Error("the hub sent more of " + file_.path + " than it announced");
-    disk_.append(bytes);
+    disk_.write(bytes);
     checksum_.add(bytes);
     size_ += bytes.size();
   }
@@ -127,8 +79,11 @@ void fetch_with_retries(const Client& client, const std::string& commit, const F
 }  // namespace
 
 void download(const Client& client, const Cache& cache, const std::string& commit, const File& file) {
-  const OpenFile lock(cache.lock(file));
-  lock.lock(file.path);
+  const OpenFile lock(cache.lock(file), OpenFile::Mode::kAppend);
+  if (!lock.try_lock()) {
+    spdlog::info("waiting for another program that is downloading {}", file.path);
+    lock.lock();
+  }
   if (cache.has_blob(file)) return;
 
   const fs::path partial = cache.partial_blob(file);

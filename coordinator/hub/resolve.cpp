@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "common/ascii.hpp"
+#include "common/os/file.hpp"
 #include "coordinator/hub/download.hpp"
 #include "coordinator/hub/terminal.hpp"
 
@@ -33,6 +34,10 @@ void ask_before_download(const std::string& model, std::uint64_t bytes, const fs
   if (has_terminal() && confirm(question)) return;
   throw Error(fmt::format("no MODEL was given. Pass {} to download it ({}), {} for a small model, or a file or folder",
                           model, format_bytes(bytes), kSmallModel));
+}
+
+std::string advise_on_cache(const FileError& error) {
+  return fmt::format("cannot use the hub cache at {}; set HF_HOME to a folder that you can write", error.what());
 }
 
 bool is_gguf(const fs::path& path) { return to_lower(path.extension().string()) == ".gguf"; }
@@ -74,8 +79,9 @@ class ModelSource::Remote {
       cached = find_cached(select);
       return from_hub(role, select, cached);
     } catch (const fs::filesystem_error& error) {
-      cause = fmt::format("cannot use the hub cache at {}: {}; set HF_HOME to a folder that you can write",
-                          error.path1().string(), error.code().message());
+      cause = advise_on_cache(FileError(error.path1(), error.code().message()));
+    } catch (const FileError& error) {
+      cause = advise_on_cache(error);
     } catch (const Error& error) {
       cause = error.what();
     }

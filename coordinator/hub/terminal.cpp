@@ -1,13 +1,13 @@
 #include "coordinator/hub/terminal.hpp"
 
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <iostream>
 #include <utility>
 
 #include "common/ascii.hpp"
+#include "common/os/terminal.hpp"
 
 namespace tandem::hub {
 namespace {
@@ -24,7 +24,7 @@ std::string format_bytes(std::uint64_t bytes) {
   return size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} kB", size / 1e3);
 }
 
-bool has_terminal() { return isatty(STDIN_FILENO) == 1 && isatty(STDERR_FILENO) == 1; }
+bool has_terminal() { return is_terminal(stdin) && is_terminal(stderr); }
 
 bool confirm(const std::string& question) {
   for (std::string line; std::cerr << question << " [Y/n] ", std::getline(std::cin, line);) {
@@ -36,7 +36,7 @@ bool confirm(const std::string& question) {
 }
 
 Progress::Progress(std::string name, std::uint64_t done, std::uint64_t total)
-    : name_(std::move(name)), first_(done), total_(total), redraws_(isatty(STDERR_FILENO) == 1) {}
+    : name_(std::move(name)), first_(done), total_(total), redraws_(is_terminal(stderr)) {}
 
 Progress::~Progress() {
   if (redraws_) std::cerr << kClearLine;

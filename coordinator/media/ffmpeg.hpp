@@ -29,8 +29,8 @@ class FfmpegRun {
   /// Returns false at the end of the output.
   bool refill();
 
-  Descriptor input_;
-  Descriptor errors_;
+  OpenFile input_;
+  OpenFile errors_;
   std::optional<Process> process_;
   Clock::time_point deadline_;
   std::vector<char> buffer_;

@@ -4,7 +4,6 @@
 #include "coordinator/perplexity/run.hpp"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <fstream>
@@ -15,6 +14,7 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/os/mapped_file.hpp"
+#include "common/os/process.hpp"
 
 namespace tandem::perplexity {
 namespace {
@@ -74,7 +74,7 @@ class Reader {
 }  // namespace
 
 RunWriter::RunWriter(std::filesystem::path path)
-    : path_(std::move(path)), unfinished_(fmt::format("{}.{}.unfinished", path_.string(), getpid())) {
+    : path_(std::move(path)), unfinished_(fmt::format("{}.{}.unfinished", path_.string(), process_id())) {
   std::error_code ignored;
   if (std::filesystem::exists(path_, ignored)) {
     std::string start(kMagic.size(), ' ');

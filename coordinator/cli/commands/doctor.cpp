@@ -1,12 +1,8 @@
 #include "coordinator/cli/commands/doctor.hpp"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <system_error>
-
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/os/process.hpp"
 #include "coordinator/plan/placement.hpp"
 
 namespace tandem::cli {
@@ -22,14 +18,13 @@ void add_doctor_flags(Flags& flags, DoctorOptions& options) {
 }
 
 int run_doctor(const DoctorOptions& options) {
-  std::vector<std::string> words{plan::default_worker_program(), "--doctor"};
+  std::vector<std::string> words{"--doctor"};
   for (const int device : options.devices) words.push_back("--doctor-devices=" + std::to_string(device));
-  std::vector<char*> argv;
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  execv(argv.front(), argv.data());
-  throw Error("cannot run " + words.front() + ": " + std::generic_category().message(errno) +
-              "; keep tandem and tandem-worker in one folder");
+  try {
+    replace_process(plan::default_worker_program(), words);
+  } catch (const Error& error) {
+    throw Error(std::string(error.what()) + "; keep tandem and tandem-worker in one folder");
+  }
 }
 
 }  // namespace tandem::cli

@@ -7,13 +7,13 @@
 
 #include "common/log.hpp"
 #include "common/model/model_file.hpp"
+#include "common/os/signals.hpp"
 #include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
 #include "coordinator/cli/commands/stats_log.hpp"
 #include "coordinator/cli/commands/summary.hpp"
 #include "coordinator/cli/flags/vision_flags.hpp"
-#include "coordinator/cli/terminal/stop_request.hpp"
 #include "coordinator/engine/engine.hpp"
 #include "coordinator/web/panel.hpp"
 

@@ -3,7 +3,6 @@
 #include <spdlog/spdlog.h>
 
 #include <atomic>
-#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -12,16 +11,14 @@
 #include <thread>
 
 #include "common/error.hpp"
+#include "common/os/signals.hpp"
 #include "coordinator/cli/commands/serve.hpp"
 #include "coordinator/cli/terminal/line_editor.hpp"
 #include "coordinator/cli/terminal/reply_printer.hpp"
-#include "coordinator/cli/terminal/stop_request.hpp"
 #include "coordinator/client/conversation.hpp"
 
 namespace tandem::cli {
 namespace {
-
-constexpr int kExitInterrupted = 128 + SIGINT;
 
 constexpr const char* kChatHelp =
     "/new      Start another conversation\n"
@@ -34,18 +31,11 @@ std::atomic<bool> server_ended = false;
 
 bool cancelled() { return interrupted || server_ended; }
 
-void catch_interrupts() {
-  struct sigaction action = {};
-  action.sa_handler = [](int /*signal*/) { interrupted = true; };
-  action.sa_flags = SA_RESTART;
-  ::sigaction(SIGINT, &action, nullptr);
-}
-
 /// Takes the server and its model's name, and returns the exit code.
 using Talk = std::function<int(const client::Server&, const std::string& model)>;
 
 int talk_to(const client::Server& server, const Talk& talk) {
-  catch_interrupts();
+  catch_interrupts([](int /*signal*/) { interrupted = true; });
   try {
     const std::optional<std::string> model = client::await_model(server, cancelled);
     return model ? talk(server, *model) : kExitInterrupted;

@@ -2,8 +2,6 @@
 
 #include <histedit.h>
 #include <langinfo.h>
-#include <poll.h>
-#include <unistd.h>
 
 #include <clocale>
 #include <cstdio>
@@ -12,25 +10,19 @@
 #include <utility>
 
 #include "common/error.hpp"
+#include "common/os/terminal.hpp"
 
 namespace tandem::cli {
 namespace {
 
-constexpr int kCancelPollMs = 100;
-constexpr int kPasteGapMs = 10;  ///< Nobody types this fast.
+constexpr std::chrono::milliseconds kCancelPoll{100};
+constexpr std::chrono::milliseconds kPasteGap{10};  ///< Nobody types this fast.
 constexpr int kHistoryEntries = 1000;
 constexpr wchar_t kQuoteNextKey = 0x16;  ///< Ctrl-V
 
-bool input_within(int milliseconds) {
-  pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
-  return ::poll(&input, 1, milliseconds) > 0;
-}
-
 std::optional<char> read_byte(const std::function<bool()>& cancelled) {
   while (!cancelled()) {
-    if (!input_within(kCancelPollMs)) continue;
-    char byte = 0;
-    return ::read(STDIN_FILENO, &byte, 1) == 1 ? std::optional(byte) : std::nullopt;
+    if (has_input_within(kCancelPoll)) return read_input_byte();
   }
   return std::nullopt;
 }
@@ -97,7 +89,7 @@ class LineEditor::Terminal {
       if (length == static_cast<std::size_t>(-1)) state = {};
     }
     if (key == L'\r') key = L'\n';
-    if (key == L'\t' || (key == L'\n' && input_within(kPasteGapMs))) quoted_ = std::exchange(key, kQuoteNextKey);
+    if (key == L'\t' || (key == L'\n' && has_input_within(kPasteGap))) quoted_ = std::exchange(key, kQuoteNextKey);
     return 1;
   }
 
@@ -110,7 +102,7 @@ class LineEditor::Terminal {
 };
 
 LineEditor::LineEditor(std::function<bool()> cancelled) : cancelled_(std::move(cancelled)) {
-  if (::isatty(STDIN_FILENO) != 0 && ::isatty(STDERR_FILENO) != 0) terminal_ = std::make_unique<Terminal>(cancelled_);
+  if (is_terminal(stdin) && is_terminal(stderr)) terminal_ = std::make_unique<Terminal>(cancelled_);
 }
 
 LineEditor::~LineEditor() = default;

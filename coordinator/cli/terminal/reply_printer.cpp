@@ -1,11 +1,10 @@
 #include "coordinator/cli/terminal/reply_printer.hpp"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <string>
 
 #include "common/error.hpp"
+#include "common/os/terminal.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -31,7 +30,7 @@ std::string without_controls(std::string_view text) {
 }
 
 void print(std::FILE* stream, std::string_view text, std::string_view style) {
-  const bool terminal = ::isatty(::fileno(stream)) != 0;
+  const bool terminal = is_terminal(stream);
   std::string shown = terminal ? without_controls(text) : std::string(text);
   if (terminal && !style.empty() && std::getenv("NO_COLOR") == nullptr) shown.insert(0, style).append(kPlain);
   std::fwrite(shown.data(), 1, shown.size(), stream);
