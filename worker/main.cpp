@@ -97,6 +97,7 @@ class Service {
     } catch (const std::exception& error) {
       report(error);
     }
+    flush_log();
     std::_Exit(EXIT_FAILURE);
   }
 
@@ -174,6 +175,7 @@ int run(int argc, char** argv) {
   // needs its ranks to finish the open requests.
   end_only_with(flags.parent);
   ignore_write_signals();
+  log_in_background();
   Service(flags).run();
 }
 

@@ -81,6 +81,16 @@ void OpenFile::write(std::string_view bytes) const {
   }
 }
 
+void OpenFile::append_whole(std::string_view bytes) const {
+  const std::uint64_t before = size();
+  try {
+    write(bytes);
+  } catch (const FileError&) {
+    if (size() > before) truncate(before);
+    throw;
+  }
+}
+
 void OpenFile::truncate(std::uint64_t bytes) const {
   checked(ftruncate(descriptor(), static_cast<off_t>(bytes)), path_);
 }

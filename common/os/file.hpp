@@ -63,6 +63,8 @@ class OpenFile {
   void rewind() const;
   void write(std::string_view bytes) const;
   void write(const void* from, std::size_t bytes) const { write({static_cast<const char*>(from), bytes}); }
+  /// If a full disk takes only some of the bytes, those are taken back.
+  void append_whole(std::string_view bytes) const;
   void truncate(std::uint64_t bytes) const;
   /// Waits until the contents are on the disk.
   void sync() const;

@@ -1,32 +1,24 @@
 #pragma once
 
-#include <fstream>
-#include <mutex>
 #include <string>
 
-#include "common/error.hpp"
+#include "common/background_writer.hpp"
 
 namespace tandem::api {
 
-/// A file that gets one line for each request. Any thread may append.
+/// A file that gets one whole line for each request. If it keeps text, only its owner may read it.
 class RequestLog {
  public:
-  RequestLog(const std::string& path, bool keeps_text) : keeps_text_(keeps_text), file_(path, std::ios::app) {
-    if (!file_) throw Error("cannot write to " + path + "; choose another --request-log-jsonl");
-  }
+  /// Throws Error.
+  RequestLog(const std::string& path, bool keeps_text);
 
   [[nodiscard]] bool keeps_text() const { return keeps_text_; }
-
-  void append(const std::string& line) {
-    const std::scoped_lock lock(mutex_);
-    file_.clear();  // A disk that was full may have room again.
-    file_ << line << '\n' << std::flush;
-  }
+  /// Any thread may call it, and it does not wait for the disk.
+  void append(std::string line) { writer_.add(std::move(line += '\n')); }
 
  private:
   bool keeps_text_;
-  std::mutex mutex_;
-  std::ofstream file_;
+  BackgroundWriter writer_;
 };
 
 }  // namespace tandem::api

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 
 from random_model import TOKENS, make_model, save_folder
-from server import serve
+from server import eventually, serve
 
 CHAT = "/v1/chat/completions"
 QUESTION = [{"role": "user", "content": "Decide."}]
@@ -100,8 +100,10 @@ def test_thinking_budget_and_logit_bias(server, folder):
     body = {"messages": QUESTION, "logit_bias": {TOKENS.index("x"): 100}, "max_tokens": 20}
     message = server.post(CHAT, **body, thinking_budget=3)["choices"][0]["message"]
     assert (message["reasoning_content"], set(message["content"])) == ("xxx", {"x"})
-    assert server.post(CHAT, **body)["choices"][0]["message"]["reasoning_content"] == "xxxxx"
+    reply = server.post(CHAT, **body)
+    assert reply["choices"][0]["message"]["reasoning_content"] == "xxxxx"
 
+    assert eventually(lambda: reply["id"] in (folder / "log.jsonl").read_text())
     record = json.loads((folder / "log.jsonl").read_text().splitlines()[-1])
     assert "Decide." in record["prompt"]
     assert record["reply"].startswith("xxxxx\n</think>\n\n")

@@ -8,7 +8,7 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from scripted_model import ANSWER, CITY, REASONING, save_scripted_model
-from server import serve
+from server import eventually, serve
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
 FUNCTION = {"name": "weather", "parameters": SCHEMA}
@@ -101,6 +101,7 @@ def test_messages(claude):
 def test_several_choices_and_the_request_log(gpt, folder):
     reply = gpt.chat.completions.create(model="any", messages=[QUESTION], reasoning_effort="none", n=3)
     assert [(choice.index, choice.message.content) for choice in reply.choices] == list(enumerate([ANSWER] * 3))
+    assert eventually(lambda: reply.id in (folder / "log.jsonl").read_text())
     log = (folder / "log.jsonl").read_text()
     record = json.loads(log.splitlines()[-1])
     assert (record["id"], record["thinking"], record["outcome"]) == (reply.id, "off", "stop")

@@ -67,6 +67,7 @@ class Coordinator {
     for (const std::string& warning : options_.flag_warnings) spdlog::warn("{}", warning);
     options_.cluster.placement = cluster::find_placement(options_.placement);
     const std::unique_ptr<ModelFile> file = fetch_model(options_);
+    log_in_background();  // A download shares stderr with the log, so this comes after it.
     const TextAssets text = file->text_assets();
     const Tokenizer& tokenizer = tokenizer_.emplace(text);
     const ChatTemplate chat_template(text.chat_template);
