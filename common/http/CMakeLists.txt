@@ -1,4 +1,4 @@
-tandem_library(tandem_http SOURCES connection.cpp server.cpp wire.cpp LINKS tandem_common)
+tandem_library(tandem_http SOURCES connection.cpp server.cpp web_pages.cpp wire.cpp LINKS tandem_common)
 target_include_directories(tandem_http SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 
 # Apart from the server, so that the worker does not load libcurl.

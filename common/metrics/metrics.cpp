@@ -3,6 +3,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "common/http/web_pages.hpp"
+
 namespace tandem::metrics {
 namespace {
 
@@ -33,7 +35,10 @@ http::Response scrape() {
 
 std::unique_ptr<http::Server> serve(const std::string& host, int port, std::function<void()> refresh) {
   auto server = std::make_unique<http::Server>(host, port, http::Limits{.body_bytes = 0, .connections = 32});
-  const auto answer = [refresh = std::move(refresh)](const http::Request&, const auto& responder) {
+  const auto answer = [refresh = std::move(refresh)](const http::Request& request, const auto& responder) {
+    if (http::is_from_foreign_page(request)) {
+      return responder->send({403, "a web page may read this only under an IP address or localhost\n", "text/plain"});
+    }
     if (refresh) refresh();
     responder->send(scrape());
   };

@@ -1,12 +1,12 @@
 #include "coordinator/api/service.hpp"
 
-#include <arpa/inet.h>
 #include <spdlog/spdlog.h>
-#include <strings.h>
 
 #include <ctime>
 #include <utility>
 
+#include "common/ascii.hpp"
+#include "common/http/web_pages.hpp"
 #include "common/metrics/metrics.hpp"
 #include "coordinator/api/errors.hpp"
 #include "coordinator/api/routes.hpp"
@@ -32,21 +32,9 @@ std::string header(const http::Request& request, std::string_view name) {
 }
 
 std::string bearer_token(const http::Request& request) {
-  const std::string scheme = "Bearer ";
+  const std::string scheme = "bearer ";
   const std::string value = header(request, "authorization");
-  return ::strncasecmp(value.c_str(), scheme.c_str(), scheme.size()) == 0 ? value.substr(scheme.size()) : "";
-}
-
-/// A page whose name was pointed at this machine has the same origin too, so only addresses and localhost count.
-bool is_foreign_page(const http::Request& request) {
-  const std::string origin = header(request, "origin");
-  if (!origin.starts_with("http") && origin != "null") return false;
-  const std::string host = header(request, "host");
-  const std::string name = host.substr(0, host.find(':'));
-  in_addr address{};
-  const bool literal =
-      name == "localhost" || name.starts_with('[') || ::inet_pton(AF_INET, name.c_str(), &address) == 1;
-  return !literal || origin != "http://" + host;
+  return to_lower(value).starts_with(scheme) ? value.substr(scheme.size()) : "";
 }
 
 /// They hold nothing about this server, and a browser must have them before it can ask for the key.
@@ -175,9 +163,10 @@ http::Site Service::site() const {
 std::optional<http::Response> Service::gate(const http::Request& request) const {
   if (cors_ && request.method == "OPTIONS") return preflight(request);
   if (is_panel_file(request)) return std::nullopt;
-  if (!cors_ && api_key_.empty() && is_foreign_page(request)) {
-    return refuse(request.path,
-                  {.status = 403, .message = "web pages may use this server only if it runs with --cors or --api-key"});
+  if (!cors_ && api_key_.empty() && http::is_from_foreign_page(request)) {
+    return refuse(request.path, {.status = 403,
+                                 .message = "web pages may use this server only under its IP address or localhost, "
+                                            "unless it runs with --api-key or --cors"});
   }
   if (request.path != "/health" && !authorized(request)) {
     return refuse(request.path,

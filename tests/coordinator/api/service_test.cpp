@@ -124,6 +124,14 @@ TEST_CASE("pages of other origins need --cors or the key") {
   CHECK(keyless.get("/status", foreign).status == 403);
   CHECK(keyless.get("/status", "Host: page.test:1\r\nOrigin: http://page.test:1\r\n").status == 403);
   CHECK(keyless.get("/status", "Host: 127.0.0.1:1\r\nOrigin: http://127.0.0.1:1\r\n").status == 200);
+  for (const std::string sign :
+       {"Referer: http://page.test:1/", "Sec-Fetch-Site: same-origin", "User-Agent: like Gecko"}) {
+    CHECK(keyless.get("/metrics", "Host: page.test:1\r\n" + sign + "\r\n").status == 403);
+    CHECK(keyless.get("/metrics", "Host: localhost:1\r\n" + sign + "\r\n").status == 200);
+  }
+  for (const std::string program : {"Sec-Fetch-Mode: cors", "Origin: http://tauri.localhost", "Origin: app://notes"}) {
+    CHECK(keyless.get("/status", "Host: proxy.test\r\n" + program + "\r\n").status == 200);
+  }
   const Fixture open({}, "sesame", true);
   const Answer preflight =
       Client(open.port())
