@@ -193,6 +193,11 @@ void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> fo
               const std::shared_ptr<http::Responder>& responder) {
   if (job.batch.empty()) job.batch.push_back(std::exchange(job.request.prompt, {}));
   const int choices = format->choices();
+  if (choices > model.defaults.max_choices.value_or(choices)) {
+    throw BadRequest("n", fmt::format("{} choices are more than the {} that this server holds at once; ask for fewer, "
+                                      "or raise --max-pending-requests",
+                                      choices, *model.defaults.max_choices));
+  }
   const int each = choices / static_cast<int>(job.batch.size());
   const auto relay = std::make_shared<Relay>(model, job, std::move(format), responder);
   const auto ids = std::make_shared<std::vector<engine::RequestId>>();

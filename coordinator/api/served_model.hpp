@@ -34,6 +34,7 @@ struct RequestDefaults {
   std::optional<int> max_tokens;  ///< Unset is the room left in the context.
   std::optional<int> thinking_budget;
   std::optional<std::chrono::milliseconds> queue_timeout;
+  std::optional<int> max_choices;  ///< As many as the slots and the queue hold together.
 };
 
 /// The functions of engine::Engine that have these names.

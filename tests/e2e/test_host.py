@@ -75,3 +75,9 @@ def test_logs_keep_a_clients_text_as_text_and_private_and_in_whole_lines(model, 
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, room)
         last = server.post("/v1/completions", **REQUEST)["id"]
     assert json.loads(log.read_text())["id"] == last
+
+
+def test_choices_that_can_never_fit_are_refused_for_good(model):
+    with serve(model, *SMALL, "--max-concurrency", 1, "--max-pending-requests", 2) as server:
+        replies = [requests.post(server.url + "/v1/completions", json=REQUEST | {"n": n}) for n in (3, 4)]
+    assert [reply.status_code for reply in replies] == [200, 400]

@@ -81,6 +81,7 @@ class Coordinator {
     engine::Engine& engine = start_engine(*file, text, tokenizer);
     if (options_.stats_interval.count() > 0) stats_ = log_progress(link_to(engine).activity, options_.stats_interval);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
+    options_.defaults.max_choices = cluster_->status().memory.slots + options_.max_pending_requests;
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
                    std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
                    make_media_reader(options_)});
