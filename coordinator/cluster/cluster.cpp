@@ -192,7 +192,7 @@ class ProcessCluster final : public Cluster {
   }
 
   ClusterOptions options_;
-  WakeEvent wake_event_;
+  Event wake_event_;
   std::optional<WorkerGroup> workers_;
   std::function<void()> on_wake_ = [] {};  ///< While workers start.
   int launch_configuration_ = 0;

@@ -64,7 +64,7 @@ plan::MemoryPlan plan_model(const ClusterOptions& options, const std::vector<pro
 }
 
 std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options) {
-  const WakeEvent never;
+  const Event never;
   WorkerGroup workers(options, never);
   workers.connect();
   return workers.ask<proto::Footprint>(options.model);

@@ -1,13 +1,8 @@
 #include "coordinator/cluster/worker_group.hpp"
 
 #include <fmt/ranges.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -17,14 +12,12 @@
 namespace tandem::cluster {
 namespace {
 
-/// A socket's whole path may have 107 bytes.
-constexpr std::size_t kLongestTemporaryFolder = 80;
 /// The longest silence during start-up. A cold network disk can stall a load for minutes.
 constexpr std::chrono::minutes kStartPatience{10};
 /// How long a worker's last message may trail the news of its exit.
 constexpr std::chrono::milliseconds kLastWordsPatience{100};
 
-std::string endpoint_in(const PrivateFolder& folder) { return "ipc://" + folder.path() + "/steps"; }
+std::string endpoint_in(const PrivateFolder& folder) { return "ipc://" + folder.socket_path(); }
 
 std::vector<std::string> worker_arguments(const ClusterOptions& options, int rank, const std::string& endpoint,
                                           int shared_descriptor) {
@@ -44,7 +37,7 @@ std::vector<std::string> worker_arguments(const ClusterOptions& options, int ran
   add("--log-format", logs_as_json() ? "json" : "text");
   add("--metrics-host", options.worker_metrics_host);
   add("--metrics-port", options.worker_metrics_port == 0 ? 0 : options.worker_metrics_port + rank);
-  add("--parent-pid", getpid());
+  add("--parent-pid", process_id());
   return arguments;
 }
 
@@ -63,34 +56,18 @@ std::chrono::microseconds round_spin(const plan::Placement& placement) {
 
 }  // namespace
 
-PrivateFolder::PrivateFolder() {
-  std::error_code missing;
-  std::filesystem::path parent = std::filesystem::temp_directory_path(missing);
-  if (!parent.is_absolute() || parent.native().size() > kLongestTemporaryFolder) parent = "/tmp";
-  path_ = parent / "tandem-XXXXXX";
-  if (mkdtemp(path_.data()) == nullptr) {
-    throw Error(fmt::format("cannot create a folder in {}: {}; set TMPDIR to a writable folder", parent.string(),
-                            std::generic_category().message(errno)));
-  }
-}
-
-void PrivateFolder::remove() {
-  std::error_code ignored;
-  if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
-  path_.clear();
-}
-
-WorkerGroup::WorkerGroup(const ClusterOptions& options, const WakeEvent& wake_event)
+WorkerGroup::WorkerGroup(const ClusterOptions& options, const Event& wake_event)
     : channel_(endpoint_in(folder_), options.placement.ranks),
       round_spin_(round_spin(options.placement)),
       wake_event_(wake_event),
       watched_{wake_event.descriptor()},
       replies_(options.placement.ranks) {
   // The ranks size this file and meet in it. It has no name, so it goes when they do.
-  const Descriptor shared(memfd_create("tandem-ranks", MFD_CLOEXEC), "shared memory");
+  const OpenFile shared("tandem-ranks", OpenFile::Mode::kInMemory);
   for (int rank = 0; rank < options.placement.ranks; ++rank) {
-    const Process::Options launch{.arguments = worker_arguments(options, rank, endpoint_in(folder_), shared.get()),
-                                  .inherited_descriptor = shared.get()};
+    const Process::Options launch{
+        .arguments = worker_arguments(options, rank, endpoint_in(folder_), shared.descriptor()),
+        .inherited_descriptor = shared.descriptor()};
     watched_.push_back(processes_.emplace_back(options.worker_program, launch).lifeline());
   }
 }

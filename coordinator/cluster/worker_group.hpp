@@ -9,27 +9,13 @@
 #include <vector>
 
 #include "common/error.hpp"
+#include "common/os/event.hpp"
+#include "common/os/private_folder.hpp"
 #include "common/os/process.hpp"
-#include "common/os/wake_event.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "proto/channel.hpp"
 
 namespace tandem::cluster {
-
-/// A folder that only this user can enter, with a path short enough for a socket.
-class PrivateFolder {
- public:
-  PrivateFolder();
-  PrivateFolder(const PrivateFolder&) = delete;
-  PrivateFolder& operator=(const PrivateFolder&) = delete;
-  ~PrivateFolder() { remove(); }
-
-  [[nodiscard]] const std::string& path() const { return path_; }
-  void remove();
-
- private:
-  std::string path_;
-};
 
 /// Functions throw Error when a rank exits, reports a Failure or answers the wrong step.
 class WorkerGroup {
@@ -40,7 +26,7 @@ class WorkerGroup {
   using OnProgress = std::function<void(int rank, double fraction)>;
 
   /// `wake_event` must outlive the group.
-  WorkerGroup(const ClusterOptions& options, const WakeEvent& wake_event);
+  WorkerGroup(const ClusterOptions& options, const Event& wake_event);
   WorkerGroup(const WorkerGroup&) = delete;
   WorkerGroup& operator=(const WorkerGroup&) = delete;
   ~WorkerGroup() { kill_all(); }
@@ -91,7 +77,7 @@ class WorkerGroup {
   PrivateFolder folder_;
   proto::CoordinatorChannel channel_;
   std::chrono::microseconds round_spin_;
-  const WakeEvent& wake_event_;
+  const Event& wake_event_;
   std::deque<Process> processes_;
   std::vector<int> watched_;  ///< The wake event and each process's lifeline.
   std::uint64_t step_ = 0;

@@ -6,18 +6,15 @@
 #include <filesystem>
 #include <functional>
 #include <span>
-#include <stdexcept>
 #include <vector>
 
+#include "common/os/file.hpp"
 #include "proto/messages.hpp"
 
 namespace tandem::worker {
 
 /// A file could not be written, or cannot be trusted. It costs a cache entry and nothing more.
-class DiskError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+using DiskError = FileError;
 
 class DiskStore {
  public:
@@ -37,12 +34,11 @@ class DiskStore {
   void erase(const proto::DiskEntry& entry) const;
 
  private:
-  class File;
   struct Header;
 
   [[nodiscard]] std::filesystem::path path_of(const proto::DiskEntry& entry) const;
   /// Returns the header, and fills `entry` from it.
-  Header read_header(File& file, proto::DiskEntry& entry) const;
+  Header read_header(const OpenFile& file, proto::DiskEntry& entry) const;
 
   std::filesystem::path folder_;
   std::uint64_t key_;

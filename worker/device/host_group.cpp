@@ -1,19 +1,10 @@
 #include "worker/device/host_group.hpp"
 
-#include <fmt/format.h>
-#include <linux/futex.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cerrno>
-#include <climits>
 #include <cstring>
 #include <string_view>
-#include <system_error>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -25,11 +16,6 @@ constexpr std::size_t kLargestPageBytes = std::size_t{64} << 10U;
 constexpr std::size_t kHeaderBytes = kLargestPageBytes;
 /// Some microseconds' worth: ranks that run in step then never pay for a sleep.
 constexpr int kPollsBeforeSleep = 20000;
-
-// std::atomic::wait is private to a process.
-void futex(std::uint32_t* word, int operation, std::uint32_t value) {
-  syscall(SYS_futex, word, operation, value, nullptr, nullptr, 0);
-}
 
 struct Outcome {
   bool failed = false;
@@ -45,18 +31,18 @@ HostGroup::HostGroup(int descriptor, int rank, int ranks)
       memory_(grow_file(kHeaderBytes + ranks * bytes_per_rank())) {}
 
 void HostGroup::barrier() {
-  auto* word = reinterpret_cast<std::uint32_t*>(memory_.get());
-  const std::atomic_ref arrivals(*word);
+  auto& word = *reinterpret_cast<std::uint32_t*>(memory_.get());
+  const std::atomic_ref arrivals(word);
   arrivals_due_ += ranks_;
   if (++arrivals == arrivals_due_) {
-    futex(word, FUTEX_WAKE, INT_MAX);
+    wake_waiters(word);
     return;
   }
   const auto start = std::chrono::steady_clock::now();
   for (std::int64_t polls = 0;; ++polls) {
     const std::uint32_t seen = arrivals.load();
     if (static_cast<std::int32_t>(seen - arrivals_due_) >= 0) break;  // The count wraps around.
-    if (polls >= kPollsBeforeSleep) futex(word, FUTEX_WAIT, seen);
+    if (polls >= kPollsBeforeSleep) wait_for_change(word, seen);
   }
   waited_ += std::chrono::steady_clock::now() - start;
 }
@@ -102,16 +88,9 @@ SharedMemory HostGroup::allocate(std::size_t bytes) {
 std::byte* HostGroup::pieces() const { return memory_.get() + kHeaderBytes + kPieceBytes * half_ * ranks_; }
 
 SharedMemory HostGroup::grow_file(std::size_t bytes) {
-  const auto offset = static_cast<off_t>(file_bytes_);
+  const std::size_t offset = file_bytes_;
   file_bytes_ += round_up(bytes, kLargestPageBytes);
-  void* mapping = ftruncate(descriptor_, static_cast<off_t>(file_bytes_)) == 0
-                      ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, offset)
-                      : MAP_FAILED;
-  if (mapping == MAP_FAILED) {
-    throw Error(fmt::format("cannot share {} MiB of host memory between the ranks: {}", bytes >> 20U,
-                            std::generic_category().message(errno)));
-  }
-  return {static_cast<std::byte*>(mapping), [bytes](std::byte* data) { munmap(data, bytes); }};
+  return grow_and_map(descriptor_, file_bytes_, offset, bytes);
 }
 
 }  // namespace tandem::worker

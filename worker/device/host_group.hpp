@@ -5,14 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <type_traits>
 #include <vector>
 
-namespace tandem::worker {
+#include "common/os/memory.hpp"
 
-/// Page-aligned memory that every rank can read and write.
-using SharedMemory = std::shared_ptr<std::byte>;
+namespace tandem::worker {
 
 /// Every rank makes the same calls in the same order. A wait spins for microseconds and then sleeps with no limit,
 /// since the coordinator ends all ranks when one dies or stalls.
