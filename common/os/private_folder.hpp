@@ -4,7 +4,8 @@
 
 namespace tandem {
 
-/// A temporary folder that only this user can enter.
+/// A temporary folder that only this user can enter. A signal that ends the process removes the newest one
+/// too, if it holds no more than its socket.
 class PrivateFolder {
  public:
   PrivateFolder();

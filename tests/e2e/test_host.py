@@ -5,7 +5,11 @@ import json
 import os
 import re
 import resource
+import shutil
+import signal
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 import requests
@@ -81,3 +85,17 @@ def test_choices_that_can_never_fit_are_refused_for_good(model):
     with serve(model, *SMALL, "--max-concurrency", 1, "--max-pending-requests", 2) as server:
         replies = [requests.post(server.url + "/v1/completions", json=REQUEST | {"n": n}) for n in (3, 4)]
     assert [reply.status_code for reply in replies] == [200, 400]
+
+
+def test_a_signal_while_the_workers_start_leaves_no_folder(model, tmp_path):
+    shutil.copy(PROGRAMS / "tandem", tmp_path)
+    (tmp_path / "tandem-worker").write_text(f"#!/bin/sh\ntouch {tmp_path}/started\nexec sleep 10\n")
+    (tmp_path / "tandem-worker").chmod(0o755)
+    with tempfile.TemporaryDirectory() as folder:  # Short enough for a socket's path.
+        command = [tmp_path / "tandem", "serve", model, *SMALL, "--port", "0"]
+        process = subprocess.Popen(command, env=os.environ | {"TMPDIR": folder}, start_new_session=True)
+        assert eventually((tmp_path / "started").exists)
+        assert list(Path(folder).iterdir())
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.wait(60) == -signal.SIGTERM
+        assert list(Path(folder).iterdir()) == []
