@@ -99,3 +99,10 @@ def test_a_signal_while_the_workers_start_leaves_no_folder(model, tmp_path):
         os.killpg(process.pid, signal.SIGTERM)
         assert process.wait(60) == -signal.SIGTERM
         assert list(Path(folder).iterdir()) == []
+
+
+def test_flags_without_effect_say_so(model):
+    command = [PROGRAMS / "tandem", "run", model, *SMALL, "--max-context", "256", "--prompt", "a", "--max-tokens", "1"]
+    flags = ["--spec", "off", "--mtp", "absent.gguf", "--no-cuda-graph", "--update-model"]
+    log = subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"(--[a-z-]+) .*no effect", log) == ["--update-model", "--mtp", "--no-cuda-graph"]

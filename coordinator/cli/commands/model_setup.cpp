@@ -46,6 +46,10 @@ std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
   hub::ModelSource source(options.model, gpu_bytes_by_rank(options.cluster.placement, options.cluster.memory.rank_mib),
                           options.update_model);
   model.model_path = source.path();
+  if (options.speculation.mode == "off" && !model.mtp_path.empty()) {
+    spdlog::warn("--mtp has no effect with --spec off");
+    model.mtp_path.clear();
+  }
   std::unique_ptr<ModelFile> file = open_model(model.model_path, model.mtp_path);
   if (model.vision_cells > 0 && model.mmproj_path.empty() && file->config().vision.depth == 0) {
     model.mmproj_path = source.projector();
@@ -64,6 +68,11 @@ void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, con
   if (const int bits = cluster.model.quantize_bits;
       bits != 0 && std::ranges::none_of(count_types(file, bits, speculation.mtp()), &TypeUse::is_requantized)) {
     spdlog::warn("--quantize has no effect: the model's matrices are quantized already");
+  }
+  if (cluster.placement.on_cpu()) {
+    if (!cluster.cuda_graphs) spdlog::warn("--no-cuda-graph is for GPUs, and has no effect on the CPU");
+  } else if (cluster.kernels == "native") {
+    spdlog::info("--kernels native is the same as auto, which takes each card's own instruction");
   }
   cluster.model_max_context = yarn_positions(file.config().max_positions, cluster.model.yarn_factor);
 }
