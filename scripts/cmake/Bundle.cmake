@@ -77,6 +77,6 @@ function(bundle_libraries_of)
   endforeach()
 
   list(JOIN names "|" names)
-  set(headers "CLI/CLI.hpp|zmq.hpp|boost/version.hpp|nlohmann/json.hpp|xxhash.h")
+  set(headers "CLI/CLI.hpp|zmq.hpp|boost/version.hpp|nlohmann/json.hpp|toml.h|xxhash.h")
   bundle_licences_for("/(${names}|${headers})\"")
 endfunction()

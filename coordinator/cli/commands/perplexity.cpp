@@ -3,16 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
-#include <iterator>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
+#include "coordinator/cli/flags/text_input.hpp"
 #include "coordinator/perplexity/report.hpp"
 #include "coordinator/perplexity/scoring.hpp"
 #include "coordinator/text/tokenizer.hpp"
@@ -24,13 +21,6 @@ using perplexity::Run;
 using perplexity::Windows;
 
 constexpr int kDefaultWindow = 2048;
-
-std::string read_text(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw Error(fmt::format("cannot read {}: {}", path, std::generic_category().message(errno)));
-  if (std::filesystem::is_directory(path)) throw Error(path + " is a folder; give a text file");
-  return {std::istreambuf_iterator<char>(file), {}};
-}
 
 Windows choose_windows(const PerplexityOptions& options, const std::optional<Run>& saved) {
   if (!saved) {
@@ -103,7 +93,8 @@ void add_perplexity_flags(Flags& flags, PerplexityOptions& options) {
   flags.group("Perplexity");
   flags.whole("--window", options.window, 1, kMaxTokens, "Tokens that the model reads at a time [2048]");
   flags.whole("--stride", options.stride, 1, kMaxTokens, "Tokens from one window's start to the next [half a window]");
-  flags.whole("--max-tokens", options.max_tokens, 2, kMaxTokens, "Use only the start of the text [all of it]");
+  flags.whole("--max-tokens", options.max_tokens, 2, kMaxTokens, "Use only the start of the text [all of it]")
+      .section_only = true;
   flags.text("--save", "FILE", options.save, "Keep this run for a later --against");
   flags.text("--against", "FILE", options.against, "Give the KL divergence from a saved run, and take its windows");
   flags.toggle("--json", options.json, "Print JSON instead of a table");
@@ -119,7 +110,7 @@ void add_perplexity_flags(Flags& flags, PerplexityOptions& options) {
 }
 
 int run_perplexity(PerplexityOptions options) {
-  const std::string text = read_text(options.text);
+  const std::string text = read_text_file(options.text);
   std::optional<Run> saved;
   std::optional<perplexity::RunWriter> writer;
   if (!options.against.empty()) saved = perplexity::load_run(options.against);

@@ -3,16 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <atomic>
-#include <filesystem>
-#include <fstream>
-#include <iostream>
 #include <random>
-#include <sstream>
 #include <thread>
 
 #include "common/error.hpp"
 #include "common/os/signals.hpp"
 #include "coordinator/cli/commands/serve.hpp"
+#include "coordinator/cli/flags/text_input.hpp"
 #include "coordinator/cli/terminal/line_editor.hpp"
 #include "coordinator/cli/terminal/reply_printer.hpp"
 #include "coordinator/client/conversation.hpp"
@@ -85,13 +82,9 @@ int with_server(const TalkOptions& options, const Talk& talk) {
 }
 
 std::string read_input(const std::string& path) {
-  std::ifstream file;
-  if (path != "-") file.open(path);
-  if (!file || std::filesystem::is_directory(path)) throw Error("cannot read " + path);
-  std::ostringstream text;
-  text << (path == "-" ? std::cin.rdbuf() : file.rdbuf());
-  if (text.view().empty()) throw Error((path == "-" ? "standard input" : path) + " is empty");
-  return text.str();
+  std::string text = read_text_file(path);
+  if (text.empty()) throw Error((path == "-" ? "standard input" : path) + " is empty");
+  return text;
 }
 
 void begin(client::Conversation& conversation, const TalkOptions& options) {
@@ -144,8 +137,9 @@ int chat(const TalkOptions& options) {
       interrupted = false;
       const std::optional<std::string> line = editor.read();
       if (!line || line == "/exit" || line == "/quit") break;
-      if (!take(*line, conversation)) continue;
       try {
+        require_utf8(*line, "the message");
+        if (!take(std::string(without_byte_order_mark(*line)), conversation)) continue;
         answer(conversation, server);
         code = 0;
       } catch (const Error& error) {

@@ -3,12 +3,15 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <map>
+#include <sstream>
 
+#include "common/ascii.hpp"
+#include "common/os/environment.hpp"
+#include "coordinator/cli/flags/config_file.hpp"
 #include "coordinator/cli/flags/help.hpp"
+#include "coordinator/cli/flags/text_input.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -24,9 +27,10 @@ struct Value {
 /// By the flag's name. The readers run from the strongest source to the weakest, and never replace a value.
 using Values = std::map<std::string, Value>;
 
-std::string environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
+/// Such as "secret\n" from `echo`, or a line of a file with CRLF. Nothing but line ends stays, to be refused.
+std::string without_line_end(const std::string& text) {
+  const std::size_t last = text.find_last_not_of("\r\n");
+  return last == std::string::npos ? text : text.substr(0, last + 1);
 }
 
 std::vector<std::string> names_of(const std::vector<Command>& commands) {
@@ -66,7 +70,7 @@ void read_arguments(std::span<const char* const> arguments, Flags& flags, Values
 
 void read_environment(Flags& flags, Values& values) {
   for (const Flag& flag : flags.all()) {
-    const std::string text = environment(flag.variable());
+    const std::string text = flag.section_only ? "" : without_line_end(environment({flag.variable().c_str()}));
     // Kubernetes sets TANDEM_PORT=tcp://... in every pod beside a Service named "tandem".
     if (text.empty() || (flag.name.ends_with("-port") && text.starts_with("tcp://"))) continue;
     values.emplace(flag.name, Value{text, Source::kEnvironment, flag.variable()});
@@ -76,8 +80,7 @@ void read_environment(Flags& flags, Values& values) {
 /// The one that is named, else the user's own if it exists, else nothing.
 std::string config_path(const Values& values) {
   if (values.contains(kConfigFlag)) return values.at(kConfigFlag).text;
-  const std::string folder = environment("XDG_CONFIG_HOME");
-  const std::string path = (folder.empty() ? environment("HOME") + "/.config" : folder) + "/tandem/config.toml";
+  const std::string path = environment({"XDG_CONFIG_HOME"}, environment({"HOME"}) + "/.config") + "/tandem/config.toml";
   std::error_code ignored;
   return std::filesystem::exists(path, ignored) ? path : "";
 }
@@ -94,31 +97,55 @@ std::vector<std::string> keys_of(const std::vector<Command>& commands, const std
   return keys;
 }
 
+/// The setting as it would be spelled on the command line.
+std::string text_for(const Flag& flag, const Setting& setting) {
+  if (flag.value_name == "A,B") {
+    std::string list;
+    for (std::string value : setting.values) {
+      std::ranges::replace(value, ',', ' ');
+      std::istringstream items(value);
+      for (std::string item; items >> item;) list += (list.empty() ? "" : ",") + item;
+    }
+    return list;
+  }
+  if (setting.values.size() != 1) throw BadFlag(setting.place + ": " + setting.key + " takes one value, not a list");
+  const std::string& text = setting.values[0];
+  if (flag.value_name == "N" || flag.value_name == "N|auto" || flag.value_name == "X") return plain_number(text);
+  return text.starts_with("~/") ? environment({"HOME"}) + text.substr(1) : text;
+}
+
 void read_config(const std::vector<Command>& commands, const Command& command, Flags& flags, Values& values) {
   const std::string path = config_path(values);
   if (path.empty()) return;
-  std::ifstream file(path);
-  if (!file || std::filesystem::is_directory(path)) throw BadFlag("cannot read the config file " + path);
-  const std::vector<CLI::ConfigItem> items = CLI::ConfigTOML().from_config(file);
-  // Backwards, so that a command's section overrides the top of the file.
-  for (auto item = items.rbegin(); item != items.rend(); ++item) {
-    if (item->name == "++" || item->name == "--") continue;  // CLI11's marks for a section's start and end.
-    const std::string section = CLI::detail::join(item->parents, ".");
-    std::string key = item->name;
-    std::ranges::replace(key, '_', '-');
+  std::vector<Setting> settings = read_config_file(path);
+  // A command's section overrides the top of the file.
+  std::ranges::stable_partition(settings, [](const Setting& setting) { return !setting.section.empty(); });
+  for (const Setting& setting : settings) {
+    const auto& [section, key, unused, place] = setting;
     const std::vector<std::string> keys = keys_of(commands, section);
-    if (keys.empty()) throw BadFlag(path + ": [" + section + "] is no command" + suggest(section, names_of(commands)));
-    if (std::ranges::count(keys, key) == 0) throw BadFlag(path + ": there is no setting " + key + suggest(key, keys));
+    if (keys.empty()) throw BadFlag(place + ": [" + section + "] is no command" + suggest(section, names_of(commands)));
+    if (std::ranges::count(keys, key) == 0) throw BadFlag(place + ": there is no setting " + key + suggest(key, keys));
     const auto flag = std::ranges::find(flags.all(), key, &Flag::key);
-    if (flag == flags.all().end() || (!section.empty() && section != command.name)) continue;
-    std::string text = CLI::detail::join(item->inputs, ",");
-    if (text.starts_with("~/")) text.replace(0, 1, environment("HOME"));
-    values.emplace(flag->name, Value{text, Source::kConfigFile, key + " in " + path});
+    if (flag == flags.all().end() || (section.empty() ? flag->section_only : section != command.name)) continue;
+    values.emplace(flag->name, Value{text_for(*flag, setting), Source::kConfigFile, key + " in " + place});
   }
 }
 
+/// A path may be in any encoding, but not what goes into a prompt, a reply or a header.
+std::string checked_text(const Flag& flag, const Value& value) {
+  if (flag.value_name == "TEXT" || flag.value_name == "NAME") require_utf8(value.text, value.origin);
+  if (flag.value_name != "KEY") return value.text;
+  // A header cannot carry space around its value, or a control character.
+  std::string key = value.text.substr(0, value.text.find_last_not_of(" \t\r\n") + 1);
+  key.erase(0, key.find_first_not_of(" \t"));
+  if (std::ranges::any_of(key, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; })) {
+    throw BadFlag("holds a line break or another control character, which no client can send");
+  }
+  return key;
+}
+
 bool is_on(const Value& value) {
-  const std::string word = CLI::detail::to_lower(value.text);
+  const std::string word = to_lower(value.text);
   if (word == "1" || word == "true" || word == "on" || word == "yes") return true;
   if (word == "0" || word == "false" || word == "off" || word == "no") return false;
   throw BadFlag(value.origin + ": \"" + value.text + "\" is neither true nor false");
@@ -152,7 +179,7 @@ void store(Flags& flags, Values values) {
     }
     flag.source = value.source;
     try {
-      flag.store(value.text);
+      flag.store(checked_text(flag, value));
     } catch (const BadFlag& problem) {
       throw BadFlag(value.origin + ": " + problem.what());
     }

@@ -46,6 +46,8 @@ struct Flag {
   std::vector<std::string> needed;
   std::vector<std::string> excluded;
   bool mandatory = false;
+  /// Other commands use the name for something else, so the environment and the top of the config file do not set it.
+  bool section_only = false;
   Source source = Source::kNone;
 
   Flag& needs(std::string other);

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <set>
 
+#include "coordinator/cli/commands/perplexity.hpp"
 #include "coordinator/cli/flags/talk_options.hpp"
 #include "tests/coordinator/cli/parsing.hpp"
 
@@ -68,6 +69,59 @@ max-context = 1
   CHECK(accepted({"--port", "1002"}).port == 1002);
   CHECK_FALSE(accepted({"--cors=false"}).cors);
   CHECK(accepted({"--config", "/dev/null"}).model.empty());
+}
+
+TEST_CASE("a value in the config file is read as TOML says, or as typed if it has no quotes") {
+  const std::pair<std::string, const char*> files[] = {{R"(model-id = "[dev] a, b [4 bit]")", "[dev] a, b [4 bit]"},
+                                                       {"\xEF\xBB\xBFmodel-id = 'a#b' # caf\xE9\r\n", "a#b"},
+                                                       {R"("model_id"="caf\u00e9")", "café"},
+                                                       {"model-id = \"\"\"\r\na\\\r\n  b\"\"\"\r\n", "ab"},
+                                                       {"serve.model-id = 'dotted'\nmodel-id = 'top'", "dotted"},
+                                                       {"serve = { model-id = 'inline', port = 1 }", "inline"},
+                                                       {"model-id = 3.80 # A version.", "3.80"},
+                                                       {"; INI\n[default]\nmodel-id = modèle 2\ncors", "modèle 2"},
+                                                       {"[serve]\ncors = on\n[chat]\n[serve]\nmodel-id = `a`", "a"}};
+  for (const auto& [text, id] : files) {
+    const ConfigFile file(text);
+    CHECK(accepted({}).model_id == id);
+  }
+  for (const char* list : {"[\n  3, # First.\n  4,\n]", "3, 4", "3 4", "'3,4'", "'3', '4'"}) {
+    const ConfigFile file(std::string("max-context = 32_768\ndevices = ") + list);
+    CHECK(accepted({}).placement.devices == std::vector{3, 4});
+    CHECK(accepted({}).cluster.memory.max_context == 32768);
+  }
+}
+
+TEST_CASE("a mistake in the config file is named by its line") {
+  for (const char* mistake :
+       {"port = 2", "api-key = \"open", "api-key = “curly”", "api-key = 'a' b", "api-key = 'caf\xE9'",
+        "api-key = ['a', 'b']", "[serve", "= 1", "devices = [1,", "tp = many", "prot = 1"}) {
+    const ConfigFile file(std::string("port = 1\n\n") + mistake + "\n");
+    check_refused({}, "config.toml, line 3");
+  }
+  const ConfigFile utf16(std::string("\xFF\xFEt\0p\0", 6));
+  check_refused({}, "save it as UTF-8");
+}
+
+TEST_CASE("a key loses the space around it, and text must be UTF-8") {
+  const Variable key("TANDEM_API_KEY", " secret\r\n");
+  const Variable port("TANDEM_PORT", "1\r");
+  CHECK(accepted({}).api_key == "secret");
+  CHECK(accepted({}).port == 1);
+  check_refused({"--api-key", "two\nlines"}, "line break");
+  check_refused({"--prompt", "caf\xE9"}, "--prompt is not UTF-8", "run");
+  const Variable blank("TANDEM_API_KEY", "\n");
+  check_refused({}, "TANDEM_API_KEY: must not be empty");
+}
+
+TEST_CASE("a reply's max-tokens does not cut the text of perplexity") {
+  const auto limit = [](const char* text) {
+    const ConfigFile file(text);
+    return accepted_by(add_perplexity_flags, {"model", "text"}, "perplexity").max_tokens.value_or(0);
+  };
+  const Variable variable("TANDEM_MAX_TOKENS", "7");
+  CHECK(limit("max-tokens = 8") == 0);
+  CHECK(limit("[perplexity]\nmax-tokens = 9") == 9);
 }
 
 TEST_CASE("a flag displaces weaker settings that it excludes, and what needs them") {
