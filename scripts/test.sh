@@ -7,10 +7,7 @@ set -euo pipefail
 source "$(dirname "$(realpath "$0")")/lib/build.sh"
 
 build all
-(
-  use_build_tools
-  ctest --test-dir "$build_dir" --parallel "$(job_count)" --output-on-failure --no-tests=error
-)
+run_ctest
 
 use_environment test
 require_python_modules pytest requests numpy torch transformers tokenizers openai anthropic

@@ -112,6 +112,18 @@ build() (
   echo "$sources" >"$build_dir/fingerprint"
 )
 
+# With TANDEM_STRICT_TESTS=1, only the tests of a GPU may be skipped, and only on a machine without one.
+run_ctest() (
+  use_build_tools
+  report=$build_dir/ctest.xml
+  ctest --test-dir "$build_dir" --parallel "$(job_count)" --output-on-failure --no-tests=error --output-junit "$report"
+  [[ ${TANDEM_STRICT_TESTS:-} == 1 ]] || return 0
+  mapfile -t skipped < <(sed -En 's/.*<testcase name="([^"]*)".* status="(notrun|disabled)".*/\1/p' "$report")
+  for name in "${skipped[@]}"; do
+    [[ $name =~ _(cuda|volta)$ && ! -e /dev/nvidiactl ]] || die "TANDEM_STRICT_TESTS does not allow $name to be skipped."
+  done
+)
+
 # use_sanitizer address|thread: later builds are for the CPU, with that sanitizer, in a folder of their own. They are
 # not optimized, since the compiler takes far longer than the tests.
 use_sanitizer() {

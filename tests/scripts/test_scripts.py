@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,28 @@ def test_includes_across_layers_are_refused(checkout):
     assert "common/upward.hpp" in error
     assert "coordinator/gpu.cpp" in error
     assert "allowed.cpp" not in error
+
+
+@pytest.mark.parametrize(("strict", "code"), [("", 0), ("1", 1)])
+def test_strict_tests_fail_for_a_skipped_program(checkout, strict, code):
+    (checkout / "build").mkdir()
+    (checkout / "build/CTestTestfile.cmake").write_text(
+        'add_test(good true)\nadd_test(lazy sh -c "exit 77")\nset_tests_properties(lazy PROPERTIES SKIP_RETURN_CODE 77)'
+    )
+    script = "source scripts/lib/build.sh; run_ctest"
+    process = start(checkout, "env", f"TANDEM_STRICT_TESTS={strict}", "bash", "-ec", script)
+    assert ("does not allow lazy" in process.communicate()[1], process.returncode) == (bool(strict), code)
+
+
+@pytest.mark.parametrize(("strict", "summary"), [("", "3 skipped"), ("1", "1 failed, 1 skipped, 1 error")])
+def test_strict_tests_fail_for_what_is_not_installed(tmp_path, strict, summary):
+    (tmp_path / "test_import.py").write_text("import pytest\npytest.importorskip('absent')")
+    (tmp_path / "test_skips.py").write_text(
+        "import pytest\ndef test_a(): pytest.skip('x is not built')\ndef test_b(): pytest.skip('There is no GPU.')"
+    )
+    settings = {"TANDEM_STRICT_TESTS": strict, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    flags = "-c", SCRIPTS.parent / "pyproject.toml", "-p", "no:cacheprovider", "--continue-on-collection-errors"
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", *flags, tmp_path], env=os.environ | settings, capture_output=True
+    )
+    assert f" {summary} in " in run.stdout.decode().splitlines()[-1]
