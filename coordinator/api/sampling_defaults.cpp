@@ -1,5 +1,7 @@
 #include "coordinator/api/sampling_defaults.hpp"
 
+#include "common/model/config.hpp"
+
 namespace tandem::api {
 
 SamplingSettings SamplingChoices::over(const SamplingSettings& base) const {
@@ -13,13 +15,11 @@ SamplingSettings SamplingChoices::over(const SamplingSettings& base) const {
           .repetition_penalty = repetition_penalty.value_or(base.repetition_penalty)};
 }
 
-SamplingSettings chat_preset(ChatTemplate::Release release, bool thinking) {
-  if (release == ChatTemplate::Release::kQwen35Small) {
-    if (thinking) return {.presence_penalty = 1.5F, .temperature = 1, .top_k = 20, .top_p = 0.95F};
-    return {.presence_penalty = 2, .temperature = 1, .top_k = 20, .top_p = 1};
-  }
-  if (thinking) return kPlainPreset;
-  return {.presence_penalty = 1.5F, .temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
+ChatPresets chat_presets(const ModelConfig& model) {
+  const bool is_small = model.layers.size() == 24 && (model.hidden_size == 1024 || model.hidden_size == 2048);
+  if (!is_small) return {};
+  return {.thinking = {.presence_penalty = 1.5F, .temperature = 1, .top_k = 20, .top_p = 0.95F},
+          .not_thinking = {.presence_penalty = 2, .temperature = 1, .top_k = 20, .top_p = 1}};
 }
 
 }  // namespace tandem::api

@@ -4,7 +4,10 @@
 #include <optional>
 
 #include "common/sampling.hpp"
-#include "coordinator/text/chat_template.hpp"
+
+namespace tandem {
+struct ModelConfig;
+}
 
 namespace tandem::api {
 
@@ -28,10 +31,16 @@ struct SamplingChoices {
   [[nodiscard]] SamplingSettings over(const SamplingSettings& base) const;
 };
 
-/// What Qwen's model cards recommend for a chat. The seed is left at 0.
-SamplingSettings chat_preset(ChatTemplate::Release release, bool thinking);
-
 /// Qwen's generation_config.json, which has no penalties.
 inline constexpr SamplingSettings kPlainPreset{.temperature = 1, .top_k = 20, .top_p = 0.95F};
+
+/// What Qwen's model cards recommend for a chat. The seeds are left at 0.
+struct ChatPresets {
+  SamplingSettings thinking = kPlainPreset;
+  SamplingSettings not_thinking{.presence_penalty = 1.5F, .temperature = 0.7F, .top_k = 20, .top_p = 0.8F};
+};
+
+/// The 0.8B and the 2B have presets of their own, whatever template their files carry.
+ChatPresets chat_presets(const ModelConfig& model);
 
 }  // namespace tandem::api

@@ -28,8 +28,9 @@ class RequestLog;
 
 /// The server's answer to what a request leaves open.
 struct RequestDefaults {
-  SamplingChoices sampling;
-  bool greedy = false;  ///< Unlike the rest, this overrides the request.
+  ChatPresets presets;
+  SamplingChoices sampling;  ///< From the flags, which override the presets.
+  bool greedy = false;       ///< Unlike the rest, this overrides the request.
   TemplateOptions template_options;
   std::optional<int> max_tokens;  ///< Unset is the room left in the context.
   std::optional<int> thinking_budget;
@@ -49,7 +50,7 @@ struct EngineLink {
 struct ServedModel {
   std::string id;
   const Tokenizer& tokenizer;
-  ChatTemplate chat_template;
+  TemplateStyle chat_template;
   RequestDefaults defaults;
   const cluster::ClusterStatus& cluster;
   EngineLink engine;

@@ -1,9 +1,8 @@
 #include "coordinator/text/chat_template.hpp"
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <iterator>
 #include <span>
 #include <string>
@@ -14,21 +13,6 @@
 
 namespace tandem {
 namespace {
-
-using Release = ChatTemplate::Release;
-
-struct Official {
-  std::string_view name;
-  std::uint64_t fingerprint;
-};
-
-/// In the order of Release.
-constexpr std::array<Official, 4> kOfficial{{
-    {"Qwen3.5 (0.8B and 2B)", 0x407BBCDEB62737B7},
-    {"Qwen3.5", 0xF07C510F47FBACA0},
-    {"Qwen3.6", 0x8AE3A8BC6E68F114},
-    {"Qwen3.8", 0x8B6B0871C5DB260B},
-}};
 
 // The wording is Qwen's, from the templates that come with the models (Apache-2.0).
 constexpr std::string_view kXhighEffort =
@@ -53,32 +37,24 @@ constexpr std::string_view kAfterTools =
 
 constexpr std::string_view kEndOfTurn = "<|im_end|>\n";
 
-/// 64-bit FNV-1a, without the space around the source, which editors and converters change.
-std::uint64_t fingerprint(std::string_view source) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char byte : python::strip(source)) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
-  return hash;
-}
-
-/// Judges by the variable that each release introduced.
-Release closest_release(std::string_view source) {
-  const auto has = [&](std::string_view words) { return source.find(words) != std::string_view::npos; };
-  if (has("reasoning_effort")) return Release::kQwen38;
-  if (has("preserve_thinking")) return Release::kQwen36;
-  return has("enable_thinking is defined and enable_thinking is true") ? Release::kQwen35Small : Release::kQwen35;
-}
-
 /// Some clients send tool results as a user message in this form, and the templates take it for one.
 bool is_wrapped_tool_result(std::string_view content) {
   return content.starts_with("<tool_response>") && content.ends_with("</tool_response>");
 }
 
-/// The index of the last message that a user really wrote, or -1.
-std::ptrdiff_t last_query(std::span<const Message> messages) {
-  const auto found = std::find_if(messages.rbegin(), messages.rend(), [](const Message& message) {
+/// The index of the last message that `matches`, or -1.
+std::ptrdiff_t last_index(std::span<const Message> messages, const auto& matches) {
+  return std::distance(std::find_if(messages.rbegin(), messages.rend(), matches), messages.rend()) - 1;
+}
+
+/// The reasoning after this message is always kept. It is the last one that a user really wrote, if there is one.
+std::ptrdiff_t last_query(std::span<const Message> messages, TemplateStyle::Publisher publisher) {
+  const std::ptrdiff_t query = last_index(messages, [](const Message& message) {
     return message.role == Role::kUser && !is_wrapped_tool_result(python::strip(message.content));
   });
-  return std::distance(found, messages.rend()) - 1;
+  if (query >= 0 || publisher == TemplateStyle::Publisher::kQwen) return query;
+  if (publisher == TemplateStyle::Publisher::kUnsloth) return std::ssize(messages) - 1;
+  return last_index(messages, [](const Message& message) { return message.role == Role::kTool; });
 }
 
 /// Python's `text.split(separator)[-1]`.
@@ -91,18 +67,18 @@ std::string_view after_last(std::string_view text, std::string_view separator) {
 /// assistant) may hold tags such as <think>, and text from outside (user, tool results) holds none.
 class Renderer {
  public:
-  Renderer(const ChatTemplate& chat_template, const Conversation& conversation, const TemplateOptions& options)
-      : template_(chat_template),
+  Renderer(const TemplateStyle& style, const Conversation& conversation, const TemplateOptions& options)
+      : style_(style),
         messages_(conversation.messages),
         tools_(conversation.tools),
         options_(options),
-        thinking_(options.enable_thinking.value_or(chat_template.thinks_by_default())),
-        last_query_(last_query(messages_)) {}
+        thinking_(options.enable_thinking.value_or(style.thinks_by_default)),
+        last_query_(last_query(messages_, style.publisher)) {}
 
   Prompt render() && {
-    const bool has_system = messages_[0].role == Role::kSystem;
-    write_first_turn(has_system);
-    for (std::ptrdiff_t index = has_system ? 1 : 0; index < std::ssize(messages_); ++index) write_message(index);
+    const std::ptrdiff_t leading = leading_system_messages();
+    write_first_turn(messages_.first(leading));
+    for (std::ptrdiff_t index = leading; index < std::ssize(messages_); ++index) write_message(index);
     if (options_.add_generation_prompt) {
       open_turn("assistant");
       prompt_.append(thinking_ ? "<think>\n" : "<think>\n\n</think>\n\n");
@@ -112,17 +88,29 @@ class Renderer {
   }
 
  private:
-  [[nodiscard]] bool since(Release release) const { return template_.release() >= release; }
+  using Release = TemplateStyle::Release;
+  using Publisher = TemplateStyle::Publisher;
+
+  [[nodiscard]] bool since(Release release) const { return style_.release >= release; }
+  [[nodiscard]] bool by(Publisher publisher) const { return style_.publisher == publisher; }
+
+  /// How many go into the first turn. Unsloth's templates join two of them, and since Qwen3.8 any number.
+  [[nodiscard]] std::ptrdiff_t leading_system_messages() const {
+    const auto is_system = [](const Message& message) { return message.role == Role::kSystem; };
+    const std::ptrdiff_t count = std::ranges::find_if_not(messages_, is_system) - messages_.begin();
+    if (!by(Publisher::kUnsloth)) return std::min<std::ptrdiff_t>(count, 1);
+    return since(Release::kQwen38) ? count : std::min<std::ptrdiff_t>(count, 2);
+  }
 
   [[nodiscard]] std::string_view effort_instruction() const {
-    if (!template_.has_reasoning_effort() || !thinking_) return {};
-    const ReasoningEffort effort = options_.reasoning_effort.value_or(ReasoningEffort::kXhigh);
+    if (!style_.has_reasoning_effort() || !thinking_) return {};
+    const ReasoningEffort effort = style_.effort(options_.reasoning_effort);
     if (effort == ReasoningEffort::kMedium) return {};
     return effort == ReasoningEffort::kLow ? kLowEffort : kXhighEffort;
   }
 
   [[nodiscard]] bool preserves_thinking() const {
-    return template_.has_preserve_thinking() && options_.preserve_thinking.value_or(since(Release::kQwen38));
+    return style_.has_preserve_thinking() && options_.preserve_thinking.value_or(style_.preserves_thinking_by_default);
   }
 
   [[nodiscard]] std::string tools_section() const {
@@ -148,14 +136,20 @@ class Renderer {
     prompt_.append(kEndOfTurn);
   }
 
-  void write_first_turn(bool has_system) {
+  void write_first_turn(std::span<const Message> leading) {
     const std::string tools = tools_section();
-    const std::string_view system = has_system ? python::strip(messages_[0].content) : "";
+    std::string system;
+    for (const Message& message : leading) {
+      const std::string_view content = python::strip(message.content);
+      const bool joins = since(Release::kQwen38) ? !system.empty() && !content.empty() : &message != leading.data();
+      system.append(joins ? "\n" : "").append(content);
+    }
     std::string text;
-    for (const std::string_view paragraph : {effort_instruction(), std::string_view(tools), system}) {
+    for (const std::string_view paragraph : {effort_instruction(), std::string_view(tools), std::string_view(system)}) {
       if (!paragraph.empty()) text.append(text.empty() ? "" : "\n\n").append(paragraph);
     }
-    if (!text.empty() || (has_system && !since(Release::kQwen38))) write_turn("system", text, AddedTokens::kTags);
+    const bool keeps_empty_turn = !leading.empty() && !since(Release::kQwen38) && !by(Publisher::kUnsloth);
+    if (!text.empty() || keeps_empty_turn) write_turn("system", text, AddedTokens::kTags);
   }
 
   void write_message(std::ptrdiff_t index) {
@@ -180,7 +174,8 @@ class Renderer {
 
   /// Results that follow each other share one user turn.
   void write_tool_result(std::ptrdiff_t index, std::string_view content) {
-    if (index > 0 && messages_[index - 1].role != Role::kTool) prompt_.append("<|im_start|>user");
+    const bool opens_turn = index > 0 ? messages_[index - 1].role != Role::kTool : by(Publisher::kNinfer);
+    if (opens_turn) prompt_.append("<|im_start|>user");
     prompt_.append("\n<tool_response>\n");
     prompt_.append(content, AddedTokens::kNone);
     prompt_.append("\n</tool_response>");
@@ -212,9 +207,9 @@ class Renderer {
     return text;
   }
 
-  /// Qwen3.5 writes scalars with Python's `str`, and later releases as JSON.
+  /// Qwen3.5 and Unsloth's Qwen3.6 write scalars with Python's `str`, and the others as JSON.
   [[nodiscard]] std::string_view argument_text(const python::JsonMember& argument) const {
-    if (!argument.is_string && !since(Release::kQwen36)) {
+    if (!argument.is_string && !since(by(Publisher::kUnsloth) ? Release::kQwen38 : Release::kQwen36)) {
       if (argument.value == "true") return "True";
       if (argument.value == "false") return "False";
       if (argument.value == "null") return "None";
@@ -222,7 +217,7 @@ class Renderer {
     return argument.value;
   }
 
-  const ChatTemplate& template_;
+  const TemplateStyle& style_;
   std::span<const Message> messages_;
   std::span<const std::string> tools_;
   const TemplateOptions& options_;
@@ -233,19 +228,9 @@ class Renderer {
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(std::string_view source) : release_(closest_release(source)) {
-  if (fingerprint(source) != kOfficial[static_cast<std::size_t>(release_)].fingerprint) {
-    spdlog::warn("{}; prompts follow the official template of {}",
-                 source.empty() ? "the model has no chat template" : "the model's chat template is none of Qwen's four",
-                 name());
-  }
-}
-
-Prompt ChatTemplate::render(const Conversation& conversation, const TemplateOptions& options) const {
+Prompt render_prompt(const TemplateStyle& style, const Conversation& conversation, const TemplateOptions& options) {
   if (conversation.messages.empty()) throw Error("a conversation needs at least one message");
-  return Renderer(*this, conversation, options).render();
+  return Renderer(style, conversation, options).render();
 }
-
-std::string_view ChatTemplate::name() const { return kOfficial[static_cast<std::size_t>(release_)].name; }
 
 }  // namespace tandem

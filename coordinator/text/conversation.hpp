@@ -30,7 +30,8 @@ struct Conversation {
   std::vector<std::string> tools{};
 };
 
-enum class ReasoningEffort : std::uint8_t { kLow, kMedium, kXhigh };
+/// Only Unsloth's template knows `high`, as another name for `xhigh`.
+enum class ReasoningEffort : std::uint8_t { kLow, kMedium, kHigh, kXhigh };
 
 /// The template's variables. One that is not set takes the template's own default.
 struct TemplateOptions {

@@ -47,10 +47,11 @@ void order_tool_results(std::vector<Message>& messages) {
   }
 }
 
-std::string describe_thinking(const Prompt& prompt, const TemplateOptions& options, const ChatTemplate& chat_template) {
+std::string describe_thinking(const Prompt& prompt, const TemplateOptions& options,
+                              const TemplateStyle& chat_template) {
   if (!prompt.starts_in_reasoning) return "off";
   if (!chat_template.has_reasoning_effort()) return "on";
-  return std::string(effort_name(options.reasoning_effort.value_or(ReasoningEffort::kXhigh)));
+  return std::string(effort_name(chat_template.effort(options.reasoning_effort)));
 }
 
 }  // namespace
@@ -80,6 +81,7 @@ Chat begin_chat(const Field& body, const TemplateOptions& defaults) {
     apply_switch(scope["preserve_thinking"], options.preserve_thinking);
   }
   apply_effort(kwargs["reasoning_effort"], options);
+  if (kwargs["reasoning_effort"].json() == "high") options.reasoning_effort = ReasoningEffort::kHigh;
   return {.conversation = {},
           .options = options,
           .demands = {.single_call = body["parallel_tool_calls"].boolean() == false}};
@@ -167,7 +169,7 @@ Json function_tool(const std::string& name, const Json& description, const Json&
 Prompt render(Chat chat, const ServedModel& model) {
   const std::optional<Message> prefill = take_prefill(chat);
   order_tool_results(chat.conversation.messages);
-  Prompt prompt = model.chat_template.render(chat.conversation, chat.options);
+  Prompt prompt = render_prompt(model.chat_template, chat.conversation, chat.options);
   if (!prefill || python::strip(prefill->content).empty()) return prompt;
   if (std::exchange(prompt.starts_in_reasoning, false)) {
     prompt.append(python::strip(prefill->reasoning.value_or("")), AddedTokens::kTags);
@@ -184,7 +186,8 @@ Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const 
   const std::vector<std::string> tools = chat.conversation.tools;
   const TemplateOptions options = chat.options;
   const Prompt prompt = render(std::move(chat), model);
-  const SamplingSettings preset = chat_preset(model.chat_template.release(), prompt.starts_in_reasoning);
+  const ChatPresets& presets = model.defaults.presets;
+  const SamplingSettings preset = prompt.starts_in_reasoning ? presets.thinking : presets.not_thinking;
   Job job{.request = read_generation(body, model, preset, fields),
           .thinking = describe_thinking(prompt, options, model.chat_template)};
   EncodedPrompt encoded = encode_prompt(prompt, model);

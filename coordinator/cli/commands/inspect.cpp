@@ -15,7 +15,7 @@
 #include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/hub/terminal.hpp"
 #include "coordinator/media/settings.hpp"
-#include "coordinator/text/chat_template.hpp"
+#include "coordinator/text/template_style.hpp"
 
 namespace tandem::cli {
 namespace {
@@ -60,7 +60,7 @@ void print_geometry(const ModelFile& file, const TextAssets& text, const proto::
   print_line("Vocabulary", fmt::format("{} tokens in {} rows{}", text.tokens.size(), config.vocab_rows,
                                        config.tied_embeddings ? "; the embedding is also the head" : ""));
   print_line("Context", fmt::format("{} tokens", config.max_positions));
-  print_line("Chat template", std::string(ChatTemplate(text.chat_template).name()));
+  print_line("Chat template", find_template_style(text.chat_template).name());
   print_line("MTP", describe_mtp(config, text));
   print_line("Vision", describe_vision(paths, file));
 }

@@ -70,7 +70,8 @@ class Coordinator {
     log_in_background();  // A download shares stderr with the log, so this comes after it.
     const TextAssets text = file->text_assets();
     const Tokenizer& tokenizer = tokenizer_.emplace(text);
-    const ChatTemplate chat_template(text.chat_template);
+    const TemplateStyle chat_template = find_template_style(text.chat_template, options_.chat_template);
+    options_.defaults.presets = api::chat_presets(file->config());
     if (options_.defaults.template_options.preserve_thinking && !chat_template.has_preserve_thinking()) {
       spdlog::warn("--preserve-thinking has no effect: the {} template lacks that switch", chat_template.name());
     }

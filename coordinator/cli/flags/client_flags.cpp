@@ -9,6 +9,8 @@ namespace tandem::cli {
 void add_client_flags(Flags& flags, ServeOptions& options) {
   flags.group("Clients");
   flags.toggle("--cors", options.cors, "Let web pages of any origin use the server");
+  flags.choice("--chat-template", options.chat_template, template_names(), "Such as qwen3.8 [the model's own]")
+      .value_name = "NAME";
   flags.mebibytes("--max-request-mib", options.limits.body_bytes,
                   static_cast<int>(options.limits.buffered_bytes >> 20U), "The largest body of a request [64]");
   flags.text("--request-log-jsonl", "FILE", options.request_log, "Append each request's counts and times [off]");

@@ -37,6 +37,7 @@ struct ServeOptions : ModelOptions {
   std::string request_log;  ///< A path, or empty.
   bool request_log_text = false;
   std::chrono::milliseconds stats_interval{0};  ///< 0 logs none.
+  std::string chat_template;                    ///< One of template_names(). Empty follows the model file.
   api::RequestDefaults defaults;
   media::Settings media;  ///< In force if the cluster loads the vision tower.
   std::string log_format = "text";

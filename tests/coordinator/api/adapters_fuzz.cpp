@@ -71,7 +71,7 @@ class Server {
                                .accepting = [] { return true; }};
     service_.open({"tiny",
                    tokenizer_,
-                   ChatTemplate(ChatTemplate::Release::kQwen38),
+                   {TemplateStyle::Release::kQwen38},
                    {},
                    cluster_,
                    link,

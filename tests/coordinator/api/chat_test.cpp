@@ -76,6 +76,19 @@ TEST_CASE_FIXTURE(Fixture, "sampling follows Qwen's advice for the mode, with a 
   CHECK(submitted(kCompletions, all).sampling == SamplingSettings{-1, 2, 9, 0, 1, 0.5, ~0ULL});
 }
 
+TEST_CASE("only the 0.8B and the 2B get the small models' presets") {
+  const auto penalty = [](int hidden_size, std::size_t layers) {
+    ModelConfig model;
+    model.hidden_size = hidden_size;
+    model.layers.resize(layers);
+    return chat_presets(model).not_thinking.presence_penalty;
+  };
+  CHECK(penalty(1024, 24) == 2);
+  CHECK(penalty(2048, 24) == 2);
+  CHECK(penalty(2560, 32) == 1.5);
+  CHECK(penalty(4096, 32) == 1.5);
+}
+
 TEST_CASE("the flags lie between Qwen's advice and the request, except --greedy") {
   RequestDefaults defaults;
   defaults.sampling.top_k = 5;

@@ -64,7 +64,7 @@ class Fixture {
                           .activity = [this] { return engine::Activity{.workers = cluster_.workers}; }};
     service_.open({"tiny",
                    tokenizer,
-                   ChatTemplate(ChatTemplate::Release::kQwen38),
+                   {TemplateStyle::Release::kQwen38},
                    defaults,
                    cluster_,
                    link,

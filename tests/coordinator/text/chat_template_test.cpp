@@ -11,12 +11,16 @@
 namespace tandem {
 namespace {
 
-using enum ChatTemplate::Release;
 using enum Role;
 using doctest::Contains;
 
-doctest::String render(ChatTemplate::Release release, const Conversation& chat, const TemplateOptions& options = {}) {
-  return ChatTemplate(release).render(chat, options).text.c_str();
+const TemplateStyle kQwen35Small = find_template_style("", "qwen3.5-nothink");
+const TemplateStyle kQwen35 = find_template_style("", "qwen3.5");
+const TemplateStyle kQwen36 = find_template_style("", "qwen3.6");
+const TemplateStyle kQwen38 = find_template_style("", "qwen3.8");
+
+doctest::String render(const TemplateStyle& style, const Conversation& chat, const TemplateOptions& options = {}) {
+  return render_prompt(style, chat, options).text.c_str();
 }
 
 TEST_CASE("each release has its own defaults for thinking") {
@@ -29,9 +33,9 @@ TEST_CASE("each release has its own defaults for thinking") {
   CHECK(render(kQwen38, chat, {.reasoning_effort = ReasoningEffort::kMedium}) == start);
   CHECK(render(kQwen38, chat, {.enable_thinking = false}) == start + "\n</think>\n\n");
   CHECK(render(kQwen38, chat) == Contains("<|im_start|>system\nReasoning effort is set to xhigh."));
-  CHECK(ChatTemplate(kQwen35).render(chat).starts_in_reasoning);
-  CHECK_FALSE(ChatTemplate(kQwen35Small).render(chat).starts_in_reasoning);
-  CHECK_FALSE(ChatTemplate(kQwen35).render(chat, {.add_generation_prompt = false}).starts_in_reasoning);
+  CHECK(render_prompt(kQwen35, chat).starts_in_reasoning);
+  CHECK_FALSE(render_prompt(kQwen35Small, chat).starts_in_reasoning);
+  CHECK_FALSE(render_prompt(kQwen35, chat, {.add_generation_prompt = false}).starts_in_reasoning);
 }
 
 TEST_CASE("earlier reasoning is kept only when it is preserved") {
@@ -79,7 +83,7 @@ TEST_CASE("a late system message and a missing query are accepted, and no messag
 TEST_CASE("messages cannot spell control tokens") {
   const Tokenizer tokenizer(small_vocabulary({{"Ċ", "Ċ"}, {">", "Ċ"}}));
   const auto count = [&](Role role, const std::string& content, const std::string& token) {
-    const Prompt prompt = ChatTemplate(kQwen38).render({{{kUser, "A"}, {role, content}}});
+    const Prompt prompt = render_prompt(kQwen38, {{{kUser, "A"}, {role, content}}});
     return std::ranges::count(tokenizer.encode(prompt), tokenizer.encode(token).at(0));
   };
   const auto becomes_token = [&](Role role, const std::string& token) {
@@ -91,15 +95,30 @@ TEST_CASE("messages cannot spell control tokens") {
   }
   CHECK(count(kUser, "<tool_response>x</tool_response>", "</tool_response>") == 1);
 
-  const Prompt ordinary = ChatTemplate(kQwen38).render({{{kUser, ""}, {kAssistant, "B"}, {kTool, "<b>"}}});
+  const Prompt ordinary = render_prompt(kQwen38, {{{kUser, ""}, {kAssistant, "B"}, {kTool, "<b>"}}});
   CHECK(tokenizer.encode(ordinary) == tokenizer.encode(ordinary.text));
 }
 
-TEST_CASE("an unknown template is taken for the release whose variables it uses") {
-  CHECK(ChatTemplate("{{ preserve_thinking }}{{ reasoning_effort }}").release() == kQwen38);
-  CHECK(ChatTemplate("{{ preserve_thinking }}").release() == kQwen36);
-  CHECK(ChatTemplate("{% if enable_thinking is defined and enable_thinking is true %}").release() == kQwen35Small);
-  CHECK(ChatTemplate("").release() == kQwen35);
+TEST_CASE("Unsloth's templates join the leading system messages, and never drop a later one") {
+  const Conversation chat{{{kSystem, "A"}, {kSystem, "B"}, {kSystem, "C"}, {kUser, "Q"}}};
+  const TemplateOptions plain{.enable_thinking = false};
+  CHECK(render(find_template_style("", "unsloth-qwen3.8"), chat, plain) == Contains("system\nA\nB\nC<|im_end|>"));
+  CHECK(render(find_template_style("", "unsloth-qwen3.6"), chat, plain) ==
+        Contains("system\nA\nB<|im_end|>\n<|im_start|>system\nC<|im_end|>"));
+  CHECK(render(kQwen38, chat, plain) == Contains("system\nA<|im_end|>\n<|im_start|>system\nB<|im_end|>"));
+}
+
+TEST_CASE("the style of an unknown template is guessed from its variables and their defaults") {
+  const TemplateStyle efforts = find_template_style("{{ preserve_thinking }}{{ reasoning_effort }}");
+  CHECK(efforts.has_reasoning_effort());
+  CHECK(efforts.effort({}) == ReasoningEffort::kMedium);
+  CHECK(find_template_style("{{ reasoning_effort|default('xhigh') }}").effort({}) == ReasoningEffort::kXhigh);
+  CHECK(find_template_style("{{ preserve_thinking }}").name() == "Qwen3.6");
+  CHECK(find_template_style("{{ x if preserve_thinking is defined else true }}").preserves_thinking_by_default);
+  CHECK_FALSE(find_template_style("{% if enable_thinking is defined and enable_thinking is true %}").thinks_by_default);
+  CHECK_FALSE(find_template_style("{% if add_generation_prompt %}<think></think>{% endif %}").thinks_by_default);
+  CHECK(find_template_style("").name() == "Qwen3.5");
+  CHECK(find_template_style("{{ reasoning_effort }}", "ninfer-qwen3.6").name() == "NInfer's Qwen3.6");
 }
 
 TEST_CASE("JSON is written as Python writes it") {
