@@ -80,7 +80,7 @@ class Relay {
     cancel_ = std::move(cancel);
     state_ = State::kOpen;
     if (format_->streamed()) responder_->begin_stream(format_->heartbeat());
-    stream_news();
+    send_events();
     for (const auto& [choice, event] : std::exchange(early_, {})) dispatch(choice, event);
   }
 
@@ -108,18 +108,18 @@ class Relay {
 
   void handle(int choice, const engine::PromptScores& scores) {
     format_->add_scores(choice, scores);
-    stream_news();
+    send_events();
   }
 
   void handle(int choice, const engine::Output& output) {
     if (texts_ && choice == 0) texts_->reply += output.text;
     format_->add_output(choice, output);
-    stream_news();
+    send_events();
   }
 
   void handle(int choice, const engine::Finish& finish) {
     format_->end_choice(choice, finish);
-    stream_news();
+    send_events();
     add_choice(total_ ? *total_ : total_.emplace(), finish, choice % choices_per_prompt_ == 0);
     if (--running_ > 0) return;
     record(total_->reason == engine::FinishReason::kLength ? "length" : "stop");
@@ -138,7 +138,7 @@ class Relay {
     if (--running_ > 0) cancel_();
   }
 
-  void stream_news() {
+  void send_events() {
     if (format_->streamed()) responder_->write(format_->take_events());
   }
 

@@ -114,9 +114,9 @@ Service::Service(std::string api_key, bool cors)
 void Service::open(ServedModel model) { model_ = &storage_.emplace(std::move(model)); }
 
 std::vector<std::string> Service::worker_metrics_urls() const {
-  const Json report = status(*model_);
   std::vector<std::string> urls;
-  for (const Json& worker : report.at("workers")) urls.push_back(worker.at("metrics_url"));
+  for (const cluster::WorkerStatus& worker : model_.load()->engine.activity().workers)
+    urls.push_back(worker.metrics_url);
   return urls;
 }
 
@@ -126,13 +126,13 @@ http::Site Service::site() const {
   };
   const auto generator = [this](const char* path, decltype(&completions) route) {
     return http::Route{"POST", path, [this, route](const http::Request& request, const Responder& out) {
-                         with_body(request, out, [&](const Field& body) { route(body, *model_, out); });
+                         with_body(request, out, [&](const Field& body) { route({body, *model_, out}); });
                        }};
   };
   const auto converter = [this](const char* path, decltype(&tokenize) route) {
     return http::Route{"POST", path, [this, route](const http::Request& request, const Responder& out) {
                          with_body(request, out, [&](const Field& body) {
-                           out->send(json_response(route(body, *model_)));
+                           out->send(json_response(route({body, *model_, out})));
                            spdlog::info("{}: answered a body of {} bytes", request.path, request.body.size());
                          });
                        }};

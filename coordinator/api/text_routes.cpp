@@ -12,7 +12,9 @@ Json piece(std::string_view bytes) {
 
 }  // namespace
 
-Json tokenize(const Field& body, const ServedModel& model) {
+Json tokenize(const Exchange& exchange) {
+  const Field& body = exchange.body;
+  const ServedModel& model = exchange.model;
   const AddedTokens allowed = body["parse_special"].boolean().value_or(true) ? AddedTokens::kAll : AddedTokens::kTags;
   const bool with_pieces = body["with_pieces"].boolean().value_or(false);
   Json tokens = Json::array();
@@ -22,8 +24,9 @@ Json tokenize(const Field& body, const ServedModel& model) {
   return {{"tokens", std::move(tokens)}};
 }
 
-Json detokenize(const Field& body, const ServedModel& model) {
-  return {{"content", model.tokenizer.decode(body["tokens"].token_ids(model.tokenizer.size()))}};
+Json detokenize(const Exchange& exchange) {
+  const Tokenizer& tokenizer = exchange.model.tokenizer;
+  return {{"content", tokenizer.decode(exchange.body["tokens"].token_ids(tokenizer.size()))}};
 }
 
 }  // namespace tandem::api

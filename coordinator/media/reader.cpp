@@ -66,33 +66,12 @@ Scenes Reader::read(Kind kind, std::string_view source, Clock::time_point deadli
   const XXH128_hash_t hash =
       XXH3_128bits_withSeed(content.data(), content.size(), 2U * static_cast<unsigned>(kind) + (remote ? 1U : 0U));
   const Key key{hash.low64, hash.high64};
-  if (std::optional<Scenes> known = recall(key)) return std::move(*known);
+  if (std::optional<Scenes> known = decoded_.find(key)) return std::move(*known);
 
   const std::string unpacked = remote ? "" : decode_base64(content);
   Scenes scenes = decode_scenes(kind, remote ? fetched : unpacked, settings_.max_tokens, deadline);
-  remember(key, scenes);
+  decoded_.put(key, scenes, pixel_bytes(scenes));
   return scenes;
-}
-
-std::optional<Scenes> Reader::recall(Key key) {
-  const std::scoped_lock lock(mutex_);
-  const auto found = index_.find(key);
-  if (found == index_.end()) return std::nullopt;
-  entries_.splice(entries_.begin(), entries_, found->second);
-  return found->second->scenes;
-}
-
-void Reader::remember(Key key, const Scenes& scenes) {
-  const std::scoped_lock lock(mutex_);
-  if (index_.contains(key) || pixel_bytes(scenes) > settings_.cache_bytes) return;
-  entries_.push_front({key, scenes});
-  index_[key] = entries_.begin();
-  bytes_ += pixel_bytes(scenes);
-  while (bytes_ > settings_.cache_bytes) {
-    bytes_ -= pixel_bytes(entries_.back().scenes);
-    index_.erase(entries_.back().key);
-    entries_.pop_back();
-  }
 }
 
 }  // namespace tandem::media

@@ -2,15 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
-#include <map>
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "common/lru_cache.hpp"
 #include "common/picture.hpp"
 #include "coordinator/media/settings.hpp"
 
@@ -40,19 +37,9 @@ class Reader {
 
  private:
   using Key = std::pair<std::uint64_t, std::uint64_t>;
-  struct Entry {
-    Key key;
-    Scenes scenes;
-  };
-
-  std::optional<Scenes> recall(Key key);
-  void remember(Key key, const Scenes& scenes);
 
   Settings settings_;
-  std::mutex mutex_;
-  std::list<Entry> entries_;  ///< The most recently used first.
-  std::map<Key, std::list<Entry>::iterator> index_;
-  std::size_t bytes_ = 0;
+  LruCache<Key, Scenes> decoded_{settings_.cache_bytes};
 };
 
 }  // namespace tandem::media

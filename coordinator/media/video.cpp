@@ -20,7 +20,7 @@ constexpr int kMaxFrames = 108000;  ///< An hour at 30 a second. All are decoded
 constexpr double kUsualRate = 24;
 
 /// What ffprobe learns from the container.
-struct Survey {
+struct VideoInfo {
   /// Reads one line of its output.
   void note(const std::string& line) {
     const char* text = line.c_str();
@@ -55,19 +55,19 @@ struct Survey {
   bool has_fps_mode = true;  ///< The option that older releases of FFmpeg call -vsync.
 };
 
-Survey survey_video(std::string_view file, Clock::time_point deadline) {
+VideoInfo probe_video(std::string_view file, Clock::time_point deadline) {
   FfmpegRun probe("ffprobe", file, {},
                   {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
                    "program_version=version:packet=pts_time,flags:stream=width,height,avg_frame_rate"},
                   deadline);
-  Survey survey;
+  VideoInfo info;
   while (const std::optional<std::string> line = probe.read_line()) {
-    survey.note(*line);
-    if (survey.frames > kMaxFrames) throw Error(fmt::format("it has more than {} frames; cut it shorter", kMaxFrames));
+    info.note(*line);
+    if (info.frames > kMaxFrames) throw Error(fmt::format("it has more than {} frames; cut it shorter", kMaxFrames));
   }
-  if (survey.frames == 0) throw Error("it has no video frames");
-  checked_size(survey.size.width, survey.size.height);
-  return survey;
+  if (info.frames == 0) throw Error("it has no video frames");
+  checked_size(info.size.width, info.size.height);
+  return info;
 }
 
 /// An expression that is true for these frames. It is a binary search, since FFmpeg limits an expression's depth.
@@ -93,13 +93,13 @@ std::optional<Image> read_ppm(FfmpegRun& ffmpeg) {
 }  // namespace
 
 std::vector<Frame> decode_video(std::string_view file, int max_tokens, Clock::time_point deadline) {
-  const Survey survey = survey_video(file, deadline);
-  const std::vector<int> indices = sample_frames(survey.frames, survey.rate());
+  const VideoInfo info = probe_video(file, deadline);
+  const std::vector<int> indices = sample_frames(info.frames, info.rate());
   // Rebuilding the filters when the size changes would count the frames from 0 again.
   FfmpegRun ffmpeg("ffmpeg", file, {"-nostdin", "-reinit_filter", "0"},
                    {"-map", "0:V:0", "-vf", fmt::format("select='{}'", selection(indices)),
-                    survey.has_fps_mode ? "-fps_mode" : "-vsync", "passthrough", "-pix_fmt", "rgb24", "-c:v", "ppm",
-                    "-f", "image2pipe", "pipe:1"},
+                    info.has_fps_mode ? "-fps_mode" : "-vsync", "passthrough", "-pix_fmt", "rgb24", "-c:v", "ppm", "-f",
+                    "image2pipe", "pipe:1"},
                    deadline);
   std::vector<Frame> frames;
   for (const int index : indices) {
@@ -107,7 +107,7 @@ std::vector<Frame> decode_video(std::string_view file, int max_tokens, Clock::ti
     if (!image) break;  // A recording that was cut off may end in a packet that gives no frame.
     const Size size =
         frames.empty() ? frame_size(image->size, static_cast<int>(indices.size()), max_tokens) : frames[0].image.size;
-    frames.push_back({resize(std::move(*image), size), index / survey.rate()});
+    frames.push_back({resize(std::move(*image), size), index / info.rate()});
   }
   if (frames.empty() || frames.size() + 1 < indices.size())
     throw Error("many of its frames are damaged; encode it again");

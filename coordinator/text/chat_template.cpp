@@ -38,8 +38,9 @@ constexpr std::string_view kAfterTools =
 constexpr std::string_view kEndOfTurn = "<|im_end|>\n";
 
 /// Some clients send tool results as a user message in this form, and the templates take it for one.
-bool is_wrapped_tool_result(std::string_view content) {
-  return content.starts_with("<tool_response>") && content.ends_with("</tool_response>");
+bool is_wrapped_tool_result(const Content& content) {
+  const std::string text = content.text();
+  return python::lstrip(text).starts_with("<tool_response>") && python::rstrip(text).ends_with("</tool_response>");
 }
 
 /// The index of the last message that `matches`, or -1.
@@ -50,7 +51,7 @@ std::ptrdiff_t last_index(std::span<const Message> messages, const auto& matches
 /// The reasoning after this message is always kept. It is the last one that a user really wrote, if there is one.
 std::ptrdiff_t last_query(std::span<const Message> messages, TemplateStyle::Publisher publisher) {
   const std::ptrdiff_t query = last_index(messages, [](const Message& message) {
-    return message.role == Role::kUser && !is_wrapped_tool_result(python::strip(message.content));
+    return message.role == Role::kUser && !is_wrapped_tool_result(message.content);
   });
   if (query >= 0 || publisher == TemplateStyle::Publisher::kQwen) return query;
   if (publisher == TemplateStyle::Publisher::kUnsloth) return std::ssize(messages) - 1;
@@ -130,31 +131,29 @@ class Renderer {
     prompt_.append("\n");
   }
 
-  void write_turn(std::string_view role, std::string_view content, AddedTokens allowed) {
+  void write_turn(std::string_view role, const Content& content, AddedTokens allowed) {
     open_turn(role);
-    prompt_.append(content, allowed);
+    prompt_.append_content(content, allowed);
     prompt_.append(kEndOfTurn);
   }
 
   void write_first_turn(std::span<const Message> leading) {
-    const std::string tools = tools_section();
-    std::string system;
+    Content system;
     for (const Message& message : leading) {
-      const std::string_view content = python::strip(message.content);
+      const Content content = message.content.stripped();
       const bool joins = since(Release::kQwen38) ? !system.empty() && !content.empty() : &message != leading.data();
       system.append(joins ? "\n" : "").append(content);
     }
-    std::string text;
-    for (const std::string_view paragraph : {effort_instruction(), std::string_view(tools), std::string_view(system)}) {
-      if (!paragraph.empty()) text.append(text.empty() ? "" : "\n\n").append(paragraph);
-    }
+    Content text = std::string(effort_instruction());
+    text.append(tools_section(), "\n\n");
+    text.append(text.empty() || system.empty() ? "" : "\n\n").append(system);
     const bool keeps_empty_turn = !leading.empty() && !since(Release::kQwen38) && !by(Publisher::kUnsloth);
     if (!text.empty() || keeps_empty_turn) write_turn("system", text, AddedTokens::kTags);
   }
 
   void write_message(std::ptrdiff_t index) {
     const Message& message = messages_[index];
-    const std::string_view content = python::strip(message.content);
+    const Content content = message.content.stripped();
     switch (message.role) {
       case Role::kSystem:
         write_turn("system", content, AddedTokens::kTags);
@@ -163,7 +162,7 @@ class Renderer {
         write_turn("user", content, is_wrapped_tool_result(content) ? AddedTokens::kTags : AddedTokens::kNone);
         break;
       case Role::kAssistant:
-        write_turn("assistant", assistant_text(message, preserves_thinking() || index > last_query_),
+        write_turn("assistant", assistant_turn(message, content, preserves_thinking() || index > last_query_),
                    AddedTokens::kTags);
         break;
       case Role::kTool:
@@ -173,36 +172,36 @@ class Renderer {
   }
 
   /// Results that follow each other share one user turn.
-  void write_tool_result(std::ptrdiff_t index, std::string_view content) {
+  void write_tool_result(std::ptrdiff_t index, const Content& content) {
     const bool opens_turn = index > 0 ? messages_[index - 1].role != Role::kTool : by(Publisher::kNinfer);
     if (opens_turn) prompt_.append("<|im_start|>user");
     prompt_.append("\n<tool_response>\n");
-    prompt_.append(content, AddedTokens::kNone);
+    prompt_.append_content(content, AddedTokens::kNone);
     prompt_.append("\n</tool_response>");
     if (index + 1 == std::ssize(messages_) || messages_[index + 1].role != Role::kTool) prompt_.append(kEndOfTurn);
   }
 
-  [[nodiscard]] std::string assistant_text(const Message& message, bool keeps_reasoning) const {
-    std::string_view content = python::strip(message.content);
-    std::string_view reasoning;
-    if (message.reasoning) {
-      reasoning = *message.reasoning;
-    } else if (const std::size_t end = content.find("</think>");
-               end != std::string_view::npos && !since(Release::kQwen38)) {
-      reasoning = after_last(content.substr(0, end), "<think>");
-      content = after_last(content, "</think>");
-      while (content.starts_with('\n')) content.remove_prefix(1);
+  [[nodiscard]] Content assistant_turn(const Message& message, Content content, bool keeps_reasoning) const {
+    std::string reasoning = message.reasoning.value_or("");
+    if (!message.reasoning && !since(Release::kQwen38) && content.parts().size() == 1) {
+      const std::string whole = content.text();
+      if (const std::size_t end = whole.find("</think>"); end != std::string::npos) {
+        reasoning = after_last(std::string_view(whole).substr(0, end), "<think>");
+        std::string_view answer = after_last(whole, "</think>");
+        while (answer.starts_with('\n')) answer.remove_prefix(1);
+        content = std::string(answer);
+      }
     }
 
-    std::string text = keeps_reasoning ? fmt::format("<think>\n{}\n</think>\n\n", python::strip(reasoning)) : "";
-    text += content;
+    Content text = keeps_reasoning ? fmt::format("<think>\n{}\n</think>\n\n", python::strip(reasoning)) : "";
     std::string_view separator = content.empty() ? "" : "\n\n";
+    text.append(std::move(content));
     for (const ToolCall& call : message.tool_calls) {
-      text += fmt::format("{}<tool_call>\n<function={}>\n", std::exchange(separator, "\n"), call.name);
+      text.append(fmt::format("{}<tool_call>\n<function={}>\n", std::exchange(separator, "\n"), call.name));
       for (const python::JsonMember& argument : python::json_members(call.arguments)) {
-        text += fmt::format("<parameter={}>\n{}\n</parameter>\n", argument.key, argument_text(argument));
+        text.append(fmt::format("<parameter={}>\n{}\n</parameter>\n", argument.key, argument_text(argument)));
       }
-      text += "</function>\n</tool_call>";
+      text.append("</function>\n</tool_call>");
     }
     return text;
   }
@@ -227,6 +226,16 @@ class Renderer {
 };
 
 }  // namespace
+
+void Prompt::append_content(const Content& content, AddedTokens allowed) {
+  for (const Content::Part& part : content.parts()) {
+    if (const auto* piece = std::get_if<std::string>(&part)) {
+      append(*piece, allowed);
+    } else {
+      attachments.push_back({text.size(), std::get<1>(part)});
+    }
+  }
+}
 
 Prompt render_prompt(const TemplateStyle& style, const Conversation& conversation, const TemplateOptions& options) {
   if (conversation.messages.empty()) throw Error("a conversation needs at least one message");

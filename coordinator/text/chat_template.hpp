@@ -6,9 +6,16 @@
 
 namespace tandem {
 
-/// A rendered conversation. `Tokenizer::encode(prompt)` gives its ids, in which control-token spellings inside messages
-/// stay text.
+/// A rendered conversation. Control tokens that are spelled inside its messages are marked to stay text.
 struct Prompt : MarkedText {
+  struct PlacedAttachment {
+    std::size_t offset = 0;  ///< It comes before this byte of the text.
+    std::shared_ptr<const Attachment> attachment;
+  };
+
+  void append_content(const Content& content, AddedTokens allowed);
+
+  std::vector<PlacedAttachment> attachments;
   bool starts_in_reasoning = false;  ///< It ends inside an open <think> block.
 };
 

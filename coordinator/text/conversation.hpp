@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/text/content.hpp"
+
 namespace tandem {
 
 enum class Role : std::uint8_t { kSystem, kUser, kAssistant, kTool };
@@ -18,7 +20,7 @@ struct ToolCall {
 
 struct Message {
   Role role = Role::kUser;
-  std::string content;                     ///< Text parts are joined with nothing between them.
+  Content content;
   std::optional<std::string> reasoning{};  ///< An assistant's `reasoning_content`.
   std::vector<ToolCall> tool_calls{};
   std::string call_id{};  ///< The call that a tool's message answers. The template shows no ids.

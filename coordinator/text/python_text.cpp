@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -86,15 +87,20 @@ class Writer final : public Json::json_sax_t {
 
 }  // namespace
 
-std::string_view strip(std::string_view text) {
-  for (std::size_t before = std::string_view::npos; text.size() != before;) {
-    before = text.size();
-    for (const std::string_view space : kSpaces) {
-      while (text.starts_with(space)) text.remove_prefix(space.size());
-      while (text.ends_with(space)) text.remove_suffix(space.size());
-    }
+std::string_view lstrip(std::string_view text) {
+  while (true) {
+    const auto space = std::ranges::find_if(kSpaces, [&](std::string_view one) { return text.starts_with(one); });
+    if (space == kSpaces.end()) return text;
+    text.remove_prefix(space->size());
   }
-  return text;
+}
+
+std::string_view rstrip(std::string_view text) {
+  while (true) {
+    const auto space = std::ranges::find_if(kSpaces, [&](std::string_view one) { return text.ends_with(one); });
+    if (space == kSpaces.end()) return text;
+    text.remove_suffix(space->size());
+  }
 }
 
 std::optional<std::string> reformat_json(std::string_view json) {

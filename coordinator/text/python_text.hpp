@@ -8,8 +8,10 @@
 
 namespace tandem::python {
 
-/// `text.strip()`, which knows Unicode's spaces.
-std::string_view strip(std::string_view text);
+/// These know Unicode's spaces.
+std::string_view lstrip(std::string_view text);
+std::string_view rstrip(std::string_view text);
+inline std::string_view strip(std::string_view text) { return rstrip(lstrip(text)); }
 
 /// `json.dumps(json.loads(json), ensure_ascii=False)`; nothing if it is not JSON.
 std::optional<std::string> reformat_json(std::string_view json);

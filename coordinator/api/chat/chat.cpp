@@ -7,8 +7,7 @@
 #include <utility>
 
 #include "coordinator/api/chat/efforts.hpp"
-#include "coordinator/api/chat/pictures.hpp"
-#include "coordinator/api/openai/openai.hpp"
+#include "coordinator/api/chat/prompt_encoder.hpp"
 #include "coordinator/text/python_text.hpp"
 
 namespace tandem::api {
@@ -27,7 +26,7 @@ std::optional<Message> take_prefill(Chat& chat) {
   const bool open_ended =
       messages.size() > 1 && messages.back().role == Role::kAssistant && messages.back().tool_calls.empty();
   if (!open_ended || !chat.continues || !chat.options.add_generation_prompt) return std::nullopt;
-  if (chat.demands.bind_answer() && !python::strip(messages.back().content).empty()) return std::nullopt;
+  if (chat.demands.bind_answer() && !messages.back().content.stripped().empty()) return std::nullopt;
   Message prefill = std::move(messages.back());
   messages.pop_back();
   return prefill;
@@ -96,36 +95,6 @@ Role read_role(const Field& field) {
   field.refuse("must be system, developer, user, assistant or tool");
 }
 
-Attachments attachment_rule(Role role, bool last) {
-  return role == Role::kUser && last ? Attachments::kRefuse : Attachments::kNote;
-}
-
-std::string read_part(const Field& part, Attachments attachments) {
-  if (part.json().is_string()) return part.required_string();
-  const std::string type = part["type"].string().value_or("text");
-  if (type == "text" || type.ends_with("_text")) return part["text"].required_string();
-  if (type == "refusal") return part["refusal"].required_string();
-  if (type == "tool_reference") return fmt::format("The tool {} is available.", part["tool_name"].required_string());
-  if (type == "document" && part["source"]["type"].json() == "text") return part["source"]["data"].required_string();
-  if (auto picture = enclose_picture(part, attachments == Attachments::kRefuse)) return std::move(*picture);
-  if (attachments == Attachments::kRefuse) {
-    part["type"].refuse("must be text, an image or a video: audio and other files are not supported");
-  }
-  return fmt::format("[{:.64} left out: it cannot be read]", type);
-}
-
-std::string read_content(const Field& content, Attachments attachments, std::string_view separator) {
-  if (content.json().is_string()) return content.required_string();
-  if (content.present() && !content.json().is_array()) content.refuse("must be a string or an array of parts");
-  std::string text;
-  for (const Field& part : content.items()) append_text(text, read_part(part, attachments), separator);
-  return text;
-}
-
-void append_text(std::string& text, std::string_view more, std::string_view separator) {
-  text.append(text.empty() || more.empty() || meets_picture(text, more) ? "" : separator).append(more);
-}
-
 std::string read_call_id(const Field& id) { return id.json().is_string() ? id.required_string() : ""; }
 
 std::string read_arguments(const Field& arguments) {
@@ -170,16 +139,18 @@ Prompt render(Chat chat, const ServedModel& model) {
   const std::optional<Message> prefill = take_prefill(chat);
   order_tool_results(chat.conversation.messages);
   Prompt prompt = render_prompt(model.chat_template, chat.conversation, chat.options);
-  if (!prefill || python::strip(prefill->content).empty()) return prompt;
+  if (!prefill || prefill->content.stripped().empty()) return prompt;
   if (std::exchange(prompt.starts_in_reasoning, false)) {
     prompt.append(python::strip(prefill->reasoning.value_or("")), AddedTokens::kTags);
     prompt.append("\n</think>\n\n");
   }
-  prompt.append(prefill->content, AddedTokens::kTags);
+  prompt.append_content(prefill->content, AddedTokens::kTags);
   return prompt;
 }
 
-Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const GenerationFields& fields) {
+Turn prepare_turn(Chat chat, const Exchange& exchange, const GenerationFields& fields) {
+  const Field& body = exchange.body;
+  const ServedModel& model = exchange.model;
   CallRules rules{.tools = read_tool_types(chat.conversation.tools), .single_call = chat.demands.single_call};
   Demands demands = chat.demands;
   demands.thinking_budget = read_thinking_budget(body, model.defaults.thinking_budget);
@@ -190,11 +161,15 @@ Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const 
   const SamplingSettings preset = prompt.starts_in_reasoning ? presets.thinking : presets.not_thinking;
   Job job{.request = read_generation(body, model, preset, fields),
           .thinking = describe_thinking(prompt, options, model.chat_template)};
-  EncodedPrompt encoded = encode_prompt(prompt, model);
+  EncodedPrompt encoded = encode_prompt(prompt, exchange);
   job.request.prompt = std::move(encoded.tokens);
   job.request.pictures = std::move(encoded.pictures);
   job.constraints = constrain(demands, tools, prompt.starts_in_reasoning, model);
   return {std::move(job), OutputParser(prompt.starts_in_reasoning, std::move(rules))};
+}
+
+std::size_t count_tokens(Chat chat, const Exchange& exchange) {
+  return encode_prompt(render(std::move(chat), exchange.model), exchange).tokens.size();
 }
 
 StopCause end_turn(OutputParser& parser, const engine::Finish& finish) {

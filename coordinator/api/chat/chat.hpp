@@ -5,15 +5,13 @@
 #include <string_view>
 
 #include "coordinator/api/chat/constraints.hpp"
+#include "coordinator/api/chat/parts.hpp"
+#include "coordinator/api/exchange.hpp"
 #include "coordinator/api/generation.hpp"
-#include "coordinator/api/json.hpp"
-#include "coordinator/api/served_model.hpp"
+#include "coordinator/api/generation_fields.hpp"
 #include "coordinator/text/output_parser.hpp"
 
 namespace tandem::api {
-
-/// Between two texts that become one.
-inline constexpr std::string_view kParagraph = "\n\n";
 
 struct Chat {
   Conversation conversation;
@@ -29,15 +27,6 @@ void apply_effort(const Field& field, TemplateOptions& options);
 
 Role read_role(const Field& field);
 
-/// History is replayed forever, so an attachment is refused only in the user's newest message. Elsewhere a note takes
-/// its place.
-enum class Attachments : std::uint8_t { kRefuse, kNote };
-Attachments attachment_rule(Role role, bool last);
-std::string read_part(const Field& part, Attachments attachments);
-/// A string, or a list of parts.
-std::string read_content(const Field& content, Attachments attachments, std::string_view separator = "");
-void append_text(std::string& text, std::string_view more, std::string_view separator);
-
 /// Empty unless it is a string.
 std::string read_call_id(const Field& id);
 /// JSON text, however broken, or a JSON value.
@@ -52,19 +41,15 @@ Json function_tool(const std::string& name, const Json& description, const Json&
 
 Prompt render(Chat chat, const ServedModel& model);
 
-/// The names of the fields that differ between the protocols.
-struct GenerationFields {
-  const char* max_tokens = "max_tokens";
-  const char* stop = "stop";
-};
-
 /// A chat that is ready for the engine.
 struct Turn {
   Job job;
   OutputParser parser;
 };
 
-Turn prepare_turn(Chat chat, const Field& body, const ServedModel& model, const GenerationFields& fields = {});
+Turn prepare_turn(Chat chat, const Exchange& exchange, const GenerationFields& fields);
+/// Of the prompt that `prepare_turn` would make.
+std::size_t count_tokens(Chat chat, const Exchange& exchange);
 
 enum class StopCause : std::uint8_t { kEndOfTurn, kStopString, kToolCalls, kLength };
 

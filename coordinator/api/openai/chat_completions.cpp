@@ -3,7 +3,7 @@
 
 #include "common/limits.hpp"
 #include "coordinator/api/chat/chat.hpp"
-#include "coordinator/api/chat/pictures.hpp"
+#include "coordinator/api/chat/prompt_encoder.hpp"
 #include "coordinator/api/openai/openai.hpp"
 #include "coordinator/api/routes.hpp"
 
@@ -12,7 +12,7 @@ namespace {
 
 Message read_message(const Field& field, bool last) {
   const Role role = read_role(field["role"]);
-  Message message{.role = role, .content = read_content(field["content"], attachment_rule(role, last))};
+  Message message{.role = role, .content = read_content(field["content"], unreadable_in(role, last))};
   message.call_id = read_call_id(field["tool_call_id"]);
   if (role != Role::kAssistant) return message;
   for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
@@ -131,8 +131,10 @@ class ChatChoice final : public Choice {
 
 }  // namespace
 
-void chat_completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
-  Turn turn = prepare_turn(read_chat(body, model), body, model);
+void chat_completions(const Exchange& exchange) {
+  const Field& body = exchange.body;
+  const ServedModel& model = exchange.model;
+  Turn turn = prepare_turn(read_chat(body, model), exchange, kOpenAiFields);
   const bool with_logprobs = body["logprobs"].boolean().value_or(false);
   const int top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
   if (top_logprobs > 0 && !with_logprobs) body["top_logprobs"].refuse("needs \"logprobs\": true");
@@ -141,11 +143,12 @@ void chat_completions(const Field& body, const ServedModel& model, const std::sh
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, 1, [&](std::size_t /*prompt*/) {
     return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
   });
-  generate(model, std::move(turn.job), std::move(reply), responder);
+  generate(model, std::move(turn.job), std::move(reply), exchange.responder);
 }
 
-Json apply_template(const Field& body, const ServedModel& model) {
-  return {{"prompt", spell_prompt(render(read_chat(body, model), model), model)}};
+Json apply_template(const Exchange& exchange) {
+  const ServedModel& model = exchange.model;
+  return {{"prompt", spell_prompt(render(read_chat(exchange.body, model), model), model)}};
 }
 
 }  // namespace tandem::api

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "common/limits.hpp"
+#include "coordinator/api/chat/constraints.hpp"
 #include "coordinator/api/openai/openai.hpp"
 #include "coordinator/api/routes.hpp"
 
@@ -108,8 +109,10 @@ std::vector<std::vector<int>> read_prompts(const Field& field, const Tokenizer& 
 
 }  // namespace
 
-void completions(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
-  Job job{.request = read_generation(body, model, kPlainPreset)};
+void completions(const Exchange& exchange) {
+  const Field& body = exchange.body;
+  const ServedModel& model = exchange.model;
+  Job job{.request = read_generation(body, model, kPlainPreset, kOpenAiFields)};
   engine::Request& request = job.request;
   const bool echo = body["echo"].boolean().value_or(false);
   const std::optional<int> logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
@@ -122,7 +125,7 @@ void completions(const Field& body, const ServedModel& model, const std::shared_
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, job.batch.size(), [&](std::size_t prompt) {
     return std::make_unique<TextChoice>(body, model, job.batch[prompt], echo, logprobs.has_value());
   });
-  generate(model, std::move(job), std::move(reply), responder);
+  generate(model, std::move(job), std::move(reply), exchange.responder);
 }
 
 }  // namespace tandem::api

@@ -7,17 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/api/chat/chat.hpp"
 #include "coordinator/api/generation.hpp"
-#include "coordinator/api/json.hpp"
-#include "coordinator/api/served_model.hpp"
+#include "coordinator/api/generation_fields.hpp"
 
 namespace tandem::api {
 
-/// Reads sampling, limits and stops; the prompt and log-probabilities are left to the caller. `preset` lies under the
-/// server's defaults. Refuses fields that would change the result but are not supported.
-engine::Request read_generation(const Field& body, const ServedModel& model, const SamplingSettings& preset,
-                                const GenerationFields& fields = {});
+inline constexpr GenerationFields kOpenAiFields{.max_tokens = "max_tokens", .stop = "stop"};
 
 /// A token as log-probabilities name it: its text, or "bytes:\xe4\xbd" if it is not whole characters.
 std::string token_label(const Tokenizer& tokenizer, int token);
@@ -54,7 +49,7 @@ class OpenAiReply final : public ReplyFormat {
   OpenAiReply(const Field& body, std::string model_id, const Names& names, std::size_t prompts,
               const std::function<std::unique_ptr<Choice>(std::size_t prompt)>& make_choice);
 
-  [[nodiscard]] int choices() const override { return static_cast<int>(slots_.size()); }
+  [[nodiscard]] int choices() const override { return static_cast<int>(choices_.size()); }
   [[nodiscard]] std::string heartbeat() const override;
   void add_scores(int choice, const engine::PromptScores& scores) override;
   void add_output(int choice, const engine::Output& output) override;
@@ -64,7 +59,7 @@ class OpenAiReply final : public ReplyFormat {
   std::string fail(const Problem& problem) override;
 
  private:
-  struct Slot {
+  struct ChoiceState {
     std::unique_ptr<Choice> choice;
     std::vector<int> token_ids{};
     const char* finish_reason = nullptr;
@@ -78,7 +73,7 @@ class OpenAiReply final : public ReplyFormat {
   std::string model_id_;
   Names names_;
   std::int64_t created_;
-  std::vector<Slot> slots_;
+  std::vector<ChoiceState> choices_;
 };
 
 }  // namespace tandem::api

@@ -69,7 +69,8 @@ class ResponsesReply final : public BlockReply {
         tools_(request.tools),
         response_(new_response(body, id(), model.id)),
         summarizes_(body["reasoning"]["summary"].string().value_or("none") != "none") {
-    for (const Field& name : body["include"].items()) seals_ = seals_ || name.json() == "reasoning.encrypted_content";
+    for (const Field& name : body["include"].items())
+      includes_encrypted_ = includes_encrypted_ || name.json() == "reasoning.encrypted_content";
     if (response_["store"] == false) return;
     store_ = model.responses;
     input_items_ = to_text(request.items);
@@ -199,7 +200,8 @@ class ResponsesReply final : public BlockReply {
     Json item = reasons ? Json{{"type", "reasoning"}, {"summary", Json::array()}}
                         : Json{{"type", "message"}, {"role", "assistant"}};
     item[names(block).list] = block.complete ? Json::array({part(block)}) : Json::array();
-    if (reasons && seals_ && block.complete) item["encrypted_content"] = std::string(kReasoningPrefix) + block.text;
+    if (reasons && includes_encrypted_ && block.complete)
+      item["encrypted_content"] = std::string(kReasoningPrefix) + block.text;
     return item;
   }
 
@@ -221,8 +223,8 @@ class ResponsesReply final : public BlockReply {
   const Tokenizer& tokenizer_;
   std::map<std::string, ClientTool> tools_;
   Json response_;
-  bool summarizes_;     ///< The reasoning goes where a summary would.
-  bool seals_ = false;  ///< It also goes into `encrypted_content`.
+  bool summarizes_;                  ///< The reasoning goes where a summary would.
+  bool includes_encrypted_ = false;  ///< It also goes into `encrypted_content`.
   std::shared_ptr<ResponseStore> store_;
   std::string input_items_;
   int sequence_ = 0;
@@ -230,9 +232,12 @@ class ResponsesReply final : public BlockReply {
 
 }  // namespace
 
-void responses(const Field& body, const ServedModel& model, const std::shared_ptr<http::Responder>& responder) {
+void responses(const Exchange& exchange) {
+  const Field& body = exchange.body;
+  const ServedModel& model = exchange.model;
+  const std::shared_ptr<http::Responder>& responder = exchange.responder;
   ResponsesRequest request = read_responses_request(body, model);
-  Turn turn = prepare_turn(std::move(request.chat), body, model, {.max_tokens = "max_output_tokens"});
+  Turn turn = prepare_turn(std::move(request.chat), exchange, {.max_tokens = "max_output_tokens", .stop = "stop"});
   const auto reply = std::make_shared<ResponsesReply>(body, model, std::move(turn.parser), request);
   try {
     generate(model, std::move(turn.job), reply, responder);

@@ -5,7 +5,6 @@
 #include <charconv>
 #include <utility>
 
-#include "coordinator/api/chat/pictures.hpp"
 #include "coordinator/api/errors.hpp"
 #include "coordinator/api/routes.hpp"
 
@@ -49,10 +48,10 @@ void add_tools(const Field& tools, const std::string& space, ResponsesRequest& r
 }
 
 std::string read_reasoning(const Field& item) {
-  const std::string sealed = item["encrypted_content"].string().value_or("");
-  if (sealed.starts_with(kReasoningPrefix)) return sealed.substr(kReasoningPrefix.size());
-  const std::string text = read_content(item["content"], Attachments::kNote, kParagraph);
-  return text.empty() ? read_content(item["summary"], Attachments::kNote, kParagraph) : text;
+  const std::string replayed = item["encrypted_content"].string().value_or("");
+  if (replayed.starts_with(kReasoningPrefix)) return replayed.substr(kReasoningPrefix.size());
+  const std::string text = read_content(item["content"], Unreadable::kNote, kParagraph).text();
+  return text.empty() ? read_content(item["summary"], Unreadable::kNote, kParagraph).text() : text;
 }
 
 ToolCall read_call(const Field& item, const std::string& type) {
@@ -71,13 +70,13 @@ Message& assistant_turn(std::vector<Message>& messages) {
 
 void add_message_item(const Field& item, bool last, std::vector<Message>& messages) {
   const Role role = read_role(item["role"]);
-  std::string text = read_content(item["content"], attachment_rule(role, last), "\n");
+  Content content = read_content(item["content"], unreadable_in(role, last), "\n");
   if (role == Role::kAssistant) {
-    append_text(assistant_turn(messages).content, text, kParagraph);
+    assistant_turn(messages).content.append(std::move(content), kParagraph);
   } else if (role == Role::kSystem && messages.size() == 1 && messages[0].role == Role::kSystem) {
-    append_text(messages[0].content, text, kParagraph);
+    messages[0].content.append(std::move(content), kParagraph);
   } else {
-    messages.push_back({role, std::move(text)});
+    messages.push_back({role, std::move(content)});
   }
 }
 
@@ -96,7 +95,7 @@ void add_item(const Field& item, bool last, ResponsesRequest& request) {
     const Field output = item["output"];
     const bool is_object = output.json().is_object();
     messages.push_back(
-        {Role::kTool, is_object ? to_text(output.json()) : read_content(output, Attachments::kNote, "\n")});
+        {Role::kTool, is_object ? to_text(output.json()) : read_content(output, Unreadable::kNote, "\n")});
     messages.back().call_id = read_call_id(item["call_id"]);
   } else if (type == "tool_search_output") {
     add_tools(item["tools"], "", request);
@@ -123,7 +122,7 @@ Json stored_history(const Field& previous, const ServedModel& model) {
   return items;
 }
 
-/// An item that has only an id is one too.
+/// An item with an id but neither a type nor a role is a reference too.
 bool is_reference(const Field& item) {
   return item["type"].present() ? item["type"].json() == "item_reference"
                                 : item["id"].present() && !item["role"].present();
@@ -210,9 +209,9 @@ ResponsesRequest read_responses_request(const Field& body, const ServedModel& mo
   return request;
 }
 
-Json count_response_tokens(const Field& body, const ServedModel& model) {
-  const Prompt prompt = render(read_responses_request(body, model).chat, model);
-  return {{"object", "response.input_tokens"}, {"input_tokens", encode_prompt(prompt, model).tokens.size()}};
+Json count_response_tokens(const Exchange& exchange) {
+  const std::size_t count = count_tokens(read_responses_request(exchange.body, exchange.model).chat, exchange);
+  return {{"object", "response.input_tokens"}, {"input_tokens", count}};
 }
 
 std::string stored_response(const http::Request& request, const ServedModel& model) {

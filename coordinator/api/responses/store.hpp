@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "common/lru_cache.hpp"
 
 namespace tandem::api {
 
@@ -24,24 +25,21 @@ struct StoreLimits {
 /// Forgets the least recently used first. Any thread may call it.
 class ResponseStore {
  public:
-  explicit ResponseStore(const StoreLimits& limits = {}) : limits_(limits) {}
+  explicit ResponseStore(const StoreLimits& limits = {}) : records_(limits.bytes, limits.records) {}
 
   /// One that is larger than the whole store is not kept.
-  void put(StoredResponse response);
+  void put(StoredResponse response) {
+    const auto record = std::make_shared<const StoredResponse>(std::move(response));
+    records_.put(record->id, record, record->input_items.size() + record->response.size());
+  }
   /// Null if it is unknown.
-  std::shared_ptr<const StoredResponse> find(std::string_view id);
-  void erase(std::string_view id);
+  std::shared_ptr<const StoredResponse> find(std::string_view id) {
+    return records_.find(std::string(id)).value_or(nullptr);
+  }
+  void erase(const std::string& id) { records_.erase(id); }
 
  private:
-  using Records = std::list<std::shared_ptr<const StoredResponse>>;
-
-  Records::iterator locate(std::string_view id);
-  void drop(Records::iterator record);
-
-  StoreLimits limits_;
-  std::mutex mutex_;
-  Records records_;  ///< The most recently used comes first.
-  std::size_t bytes_ = 0;
+  LruCache<std::string, std::shared_ptr<const StoredResponse>> records_;
 };
 
 }  // namespace tandem::api

@@ -13,8 +13,8 @@
 #include "coordinator/cli/commands/model_setup.hpp"
 #include "coordinator/cli/commands/stats_log.hpp"
 #include "coordinator/cli/commands/summary.hpp"
-#include "coordinator/cli/flags/vision_flags.hpp"
 #include "coordinator/engine/engine.hpp"
+#include "coordinator/media/reader.hpp"
 #include "coordinator/web/panel.hpp"
 
 namespace tandem::cli {
@@ -41,6 +41,12 @@ api::EngineLink link_to(engine::Engine& engine) {
           .cancel = std::bind_front(&engine::Engine::cancel, &engine),
           .accepting = std::bind_front(&engine::Engine::accepting, &engine),
           .activity = std::bind_front(&engine::Engine::activity, &engine)};
+}
+
+/// Null without --vision.
+std::shared_ptr<media::Reader> make_media_reader(const ServeOptions& options) {
+  if (options.cluster.model.vision_cells == 0) return nullptr;
+  return std::make_shared<media::Reader>(options.media);
 }
 
 http::Server bind_port(const ServeOptions& options) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include "coordinator/media/reader.hpp"
-
 namespace tandem::cli {
 namespace {
 
@@ -67,11 +65,6 @@ void add_vision_flags(Flags& flags, ServeOptions& options) {
   flags.then([&] {
     if (vision_cells > 0) vision_cells = settings.max_tokens;
   });
-}
-
-std::shared_ptr<media::Reader> make_media_reader(const ServeOptions& options) {
-  if (options.cluster.model.vision_cells == 0) return nullptr;
-  return std::make_shared<media::Reader>(options.media);
 }
 
 }  // namespace tandem::cli

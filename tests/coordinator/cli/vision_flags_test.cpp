@@ -7,7 +7,6 @@ namespace {
 
 TEST_CASE("The tower reserves room for the largest picture, and only with --vision") {
   CHECK(accepted({}).cluster.model.vision_cells == 0);
-  CHECK(!make_media_reader(accepted({})).get());
   CHECK(accepted({"--vision"}).cluster.model.vision_cells == 4096);
   CHECK(accepted({"--vision-max-tokens", "100", "--vision"}).cluster.model.vision_cells == 100);
   CHECK(accepted({"--vision", "--vision-max-tokens", "32768"}).cluster.model.vision_cells == 16384);

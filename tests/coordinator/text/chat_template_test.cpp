@@ -121,6 +121,15 @@ TEST_CASE("the style of an unknown template is guessed from its variables and th
   CHECK(find_template_style("{{ reasoning_effort }}", "ninfer-qwen3.6").name() == "NInfer's Qwen3.6");
 }
 
+TEST_CASE("an attachment keeps its place, and the space beside it") {
+  Content content = " a ";
+  content.append(Content(Attachment{}), "-").append("b", "-").append("c ", "-");
+  const Prompt prompt = render_prompt(kQwen35, {{{kUser, content}}}, {.add_generation_prompt = false});
+  CHECK(prompt.text == "<|im_start|>user\na b-c<|im_end|>\n");
+  REQUIRE(prompt.attachments.size() == 1);
+  CHECK(prompt.text.substr(prompt.attachments[0].offset).starts_with("b-c"));
+}
+
 TEST_CASE("JSON is written as Python writes it") {
   CHECK(python::reformat_json("[1.0,1E2,1e16,0.00001,-0,-0.0,123456789012345678901234,{},[]]") ==
         "[1.0, 100.0, 1e+16, 1e-05, 0, -0.0, 123456789012345678901234, {}, []]");

@@ -1,0 +1,149 @@
+#include "coordinator/api/chat/prompt_encoder.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>
+
+#include "coordinator/api/errors.hpp"
+#include "coordinator/media/reader.hpp"
+
+namespace tandem::api {
+namespace {
+
+constexpr std::string_view kVisionStart = "<|vision_start|>";
+constexpr std::string_view kVisionEnd = "<|vision_end|>";
+/// For all of a request's pictures, during which it holds one of the few handler threads.
+constexpr std::chrono::seconds kReadingTime{120};
+
+bool is_video(const Attachment& attachment) { return attachment.kind == Attachment::Kind::kVideo; }
+std::string_view noun(const Attachment& attachment) { return is_video(attachment) ? "video" : "image"; }
+std::string placeholder(const Attachment& attachment) { return fmt::format("<|{}_pad|>", noun(attachment)); }
+
+/// Hands the prompt's texts and attachments to the two functions, in order.
+void for_each_piece(const Prompt& prompt, const auto& on_text, const auto& on_attachment) {
+  const std::string_view text = prompt.text;
+  auto next = prompt.attachments.begin();
+  std::size_t begin = 0;
+  for (const auto [end, allowed] : prompt.parts) {
+    for (; next != prompt.attachments.end() && next->offset <= end; begin = (next++)->offset) {
+      on_text(text.substr(begin, next->offset - begin), allowed);
+      on_attachment(*next->attachment);
+    }
+    on_text(text.substr(begin, end - begin), allowed);
+    begin = end;
+  }
+}
+
+/// The note that takes an unreadable picture's place, unless the request must fail for it.
+std::string give_up(const Attachment& picture, std::string_view field_suffix, std::string_view reason) {
+  const std::string field = fmt::format("{}{}", picture.field, field_suffix);
+  if (picture.required) throw BadRequest(field, fmt::format("cannot be read: {}", reason));
+  spdlog::warn("Left out the {} in {}: {}", noun(picture), picture.field, reason);
+  return fmt::format("[{} left out: {}]", noun(picture), reason);
+}
+
+std::string without_vision(const Attachment& picture) {
+  return give_up(picture, ".type", "the server sees pictures and video only if it is started with --vision");
+}
+
+class PromptEncoder {
+ public:
+  explicit PromptEncoder(const ServedModel& model) : model_(model) {}
+
+  void add_text(std::string_view text, AddedTokens allowed) { pending_.append(text, allowed); }
+
+  void add_picture(const Attachment& picture) {
+    const media::Scenes scenes = read(picture);
+    if (scenes.empty()) return;
+    const int pad = control_token(placeholder(picture));
+    pending_.append(kVisionStart);
+    for (const media::Scene& scene : scenes) {
+      if (is_video(picture)) pending_.append(fmt::format("<{:.1f} seconds>{}", scene.seconds, kVisionStart));
+      place(scene.picture, pad);
+      if (is_video(picture)) pending_.append(kVisionEnd);
+    }
+    pending_.append(kVisionEnd);
+  }
+
+  EncodedPrompt finish() && {
+    flush();
+    return std::move(prompt_);
+  }
+
+ private:
+  /// Gives no scenes if it has written a note instead.
+  media::Scenes read(const Attachment& picture) {
+    if (!model_.media) {
+      pending_.append(without_vision(picture), AddedTokens::kNone);
+      return {};
+    }
+    if (media::Clock::now() > deadline_) {
+      throw BadRequest(picture.field,
+                       fmt::format("is not reached after {} s of reading pictures; send fewer", kReadingTime.count()));
+    }
+    try {
+      if (picture.source.empty()) throw Error("it has no data; send the file's bytes as base64, not a file's id");
+      return model_.media->read(is_video(picture) ? media::Kind::kVideo : media::Kind::kPicture, picture.source,
+                                deadline_);
+    } catch (const Error& error) {
+      pending_.append(give_up(picture, "", error.what()), AddedTokens::kNone);
+      return {};
+    }
+  }
+
+  void place(const std::shared_ptr<const Picture>& picture, int pad) {
+    flush();
+    prompt_.pictures.push_back({static_cast<int>(prompt_.tokens.size()), picture});
+    prompt_.tokens.insert(prompt_.tokens.end(), picture->cells(), pad);
+    // Small files can hold large pictures, so memory is bounded here and not by the request's size.
+    cells_ += picture->cells();
+    if (const int context = model_.cluster.memory.max_context; cells_ > context) {
+      throw engine::Refusal(
+          engine::Refusal::Reason::kContextTooLong,
+          fmt::format("the prompt is too long: it has {} tokens or more, and the maximum context length is {} tokens; "
+                      "send fewer pictures, or start the server with a smaller --vision-max-tokens",
+                      prompt_.tokens.size(), context));
+    }
+  }
+
+  /// Tokenizes the text so far. It ends at a control token, so no word is split.
+  void flush() {
+    const std::vector<int> tokens = model_.tokenizer.encode(std::exchange(pending_, {}));
+    prompt_.tokens.insert(prompt_.tokens.end(), tokens.begin(), tokens.end());
+  }
+
+  [[nodiscard]] int control_token(const std::string& spelling) const {
+    const std::vector<int> tokens = model_.tokenizer.encode(spelling);
+    if (tokens.size() != 1) throw Error(fmt::format("the model's vocabulary lacks {}; convert it again", spelling));
+    return tokens.front();
+  }
+
+  const ServedModel& model_;
+  media::Clock::time_point deadline_ = media::Clock::now() + kReadingTime;
+  MarkedText pending_;
+  EncodedPrompt prompt_;
+  int cells_ = 0;
+};
+
+}  // namespace
+
+EncodedPrompt encode_prompt(const Prompt& prompt, const Exchange& exchange) {
+  PromptEncoder encoder(exchange.model);
+  for_each_piece(
+      prompt, [&](std::string_view text, AddedTokens allowed) { encoder.add_text(text, allowed); },
+      [&](const Attachment& picture) { encoder.add_picture(picture); });
+  return std::move(encoder).finish();
+}
+
+std::string spell_prompt(const Prompt& prompt, const ServedModel& model) {
+  std::string spelled;
+  for_each_piece(
+      prompt, [&](std::string_view text, AddedTokens /*allowed*/) { spelled += text; },
+      [&](const Attachment& picture) {
+        spelled += model.media ? fmt::format("{}{}{}", kVisionStart, placeholder(picture), kVisionEnd)
+                               : without_vision(picture);
+      });
+  return spelled;
+}
+
+}  // namespace tandem::api
