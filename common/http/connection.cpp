@@ -68,6 +68,7 @@ class Connection::Exchange final : public Responder {
     try {
       route(context_->site, request, self);
     } catch (const std::exception& error) {
+      if (request.cancelled.stop_requested()) return;  // The handler has given up its work for that reason.
       spdlog::error("{} {} failed: {}", request.method, request.path, error.what());
       abandon();
     }
@@ -139,6 +140,7 @@ void Connection::close() {
   read_timer_.cancel();
   write_timer_.cancel();
   release_buffered();
+  closed_.request_stop();
   if (const auto notice = std::exchange(departure_notice_, nullptr)) notice();
   context_.connections.erase(self);
   --context_.open_connections;
@@ -216,12 +218,18 @@ void Connection::dispatch() {
   phase_ = Phase::kHandling;
   read_timer_.expires_at(asio::steady_timer::time_point::max());
   request_.body = parser_->take_body();
-  auto& runner = is_slow(context_.site, request_) ? context_.handlers : context_.io;
-  asio::post(runner, [&context = context_, exchange = std::make_shared<Exchange>(*this), request = std::move(request_),
-                      buffered = std::exchange(buffered_, 0)] {
+  request_.cancelled = closed_.get_token();
+  const bool slow = is_slow(context_.site, request_);
+  auto handler = [&context = context_, exchange = std::make_shared<Exchange>(*this), request = std::move(request_),
+                  buffered = std::exchange(buffered_, 0)] {
     exchange->handle(request, exchange);
     context.buffered_bytes -= buffered;
-  });
+  };
+  if (slow) {
+    context_.handlers.post(std::move(handler));
+  } else {
+    asio::post(context_.io, std::move(handler));
+  }
 }
 
 /// Answers a request that was not read to its end.

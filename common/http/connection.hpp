@@ -10,8 +10,10 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <stop_token>
 #include <string>
 
+#include "common/http/handler_pool.hpp"
 #include "common/http/server.hpp"
 #include "common/http/wire.hpp"
 
@@ -22,7 +24,7 @@ class Connection;
 /// What a server's connections share. Responders keep it alive, so that they may outlive the server.
 struct Context : std::enable_shared_from_this<Context> {
   boost::asio::io_context io{1};  ///< One thread runs it, so connections need no locks.
-  boost::asio::io_context handlers;
+  HandlerPool handlers;
   Limits limits;
   Site site;
   std::set<std::shared_ptr<Connection>> connections;
@@ -87,6 +89,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::size_t buffered_ = 0;     ///< This connection's share of the context's `buffered_bytes`.
   std::uint64_t exchanges_ = 0;  ///< Numbers the requests, so that an old responder cannot answer a new one.
   std::function<void()> departure_notice_;
+  std::stop_source closed_;
 
   std::string heartbeat_;
   std::string output_;  ///< Waits for `sending_` to go out.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <stop_token>
 #include <string>
 
 namespace tandem::http {
@@ -15,7 +16,8 @@ struct Request {
   std::string path;  ///< Without the query string.
   Headers headers;   ///< Names are in lower case.
   std::string body;
-  std::string query = {};  ///< What follows the '?', undecoded.
+  std::string query = {};          ///< What follows the '?', undecoded.
+  std::stop_token cancelled = {};  ///< A stop is requested when the client leaves or the server drops it.
 };
 
 struct Response {

@@ -56,15 +56,14 @@ class Server::Impl {
     stop_listening_and(&Connection::close);
     io_work_.reset();
     if (io_thread_.joinable()) io_thread_.join();
-    handler_work_.reset();
-    for (std::thread& thread : handler_threads_) thread.join();
+    context_->handlers.join();
   }
 
-  void start(Site site, int handler_threads) {
+  void start(Site site, int max_handlers) {
     context_->site = std::move(site);
+    context_->handlers.start(max_handlers);
     accept();
     io_thread_ = std::thread([this] { context_->io.run(); });
-    for (int i = 0; i < handler_threads; ++i) handler_threads_.emplace_back([this] { context_->handlers.run(); });
   }
 
   void stop_listening_and(void (Connection::*action)()) {
@@ -102,9 +101,7 @@ class Server::Impl {
   tcp::endpoint endpoint_;
   asio::steady_timer retry_timer_{context_->io};
   Work io_work_{context_->io.get_executor()};
-  Work handler_work_{context_->handlers.get_executor()};
   std::thread io_thread_;
-  std::vector<std::thread> handler_threads_;
 };
 
 Server::Server(const std::string& host, int port, const Limits& limits)
@@ -112,7 +109,7 @@ Server::Server(const std::string& host, int port, const Limits& limits)
 
 Server::~Server() = default;
 
-void Server::start(Site site, int handler_threads) { impl_->start(std::move(site), handler_threads); }
+void Server::start(Site site, int max_handlers) { impl_->start(std::move(site), max_handlers); }
 
 void Server::drain() { impl_->stop_listening_and(&Connection::drain); }
 

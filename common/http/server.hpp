@@ -53,8 +53,8 @@ class Server {
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
-  /// Serves on background threads. Call it once.
-  void start(Site site, int handler_threads = 1);
+  /// Serves on background threads. Each slow handler gets one of its own, up to `max_handlers`. Call it once.
+  void start(Site site, int max_handlers = 1);
 
   /// Stops listening, and closes each connection as soon as it has no request to answer.
   void drain();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 
 #include "common/http/message.hpp"
 #include "coordinator/api/json.hpp"
@@ -13,6 +14,7 @@ struct Exchange {
   Field body;
   const ServedModel& model;
   std::shared_ptr<http::Responder> responder;
+  std::stop_token cancelled;  ///< The client has left. Slow work should then end, with any exception.
 };
 
 }  // namespace tandem::api

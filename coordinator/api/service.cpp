@@ -126,13 +126,14 @@ http::Site Service::site() const {
   };
   const auto generator = [this](const char* path, decltype(&completions) route) {
     return http::Route{"POST", path, [this, route](const http::Request& request, const Responder& out) {
-                         with_body(request, out, [&](const Field& body) { route({body, *model_, out}); });
+                         with_body(request, out,
+                                   [&](const Field& body) { route({body, *model_, out, request.cancelled}); });
                        }};
   };
   const auto converter = [this](const char* path, decltype(&tokenize) route) {
     return http::Route{"POST", path, [this, route](const http::Request& request, const Responder& out) {
                          with_body(request, out, [&](const Field& body) {
-                           out->send(json_response(route({body, *model_, out})));
+                           out->send(json_response(route({body, *model_, out, request.cancelled})));
                            spdlog::info("{}: answered a body of {} bytes", request.path, request.body.size());
                          });
                        }};

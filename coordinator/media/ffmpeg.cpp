@@ -29,7 +29,7 @@ std::string first_complaint(const OpenFile& errors) {
 }  // namespace
 
 FfmpegRun::FfmpegRun(const std::string& program, std::string_view file, std::vector<std::string> before,
-                     const std::vector<std::string>& after, Clock::time_point deadline)
+                     const std::vector<std::string>& after, const Deadline& deadline)
     : input_("video", OpenFile::Mode::kInMemory),
       errors_("complaints", OpenFile::Mode::kInMemory),
       deadline_(deadline),
@@ -73,7 +73,7 @@ void FfmpegRun::read(std::span<std::uint8_t> bytes) {
 bool FfmpegRun::refill() {
   std::optional<std::string_view> output;
   do {
-    if (Clock::now() > deadline_) throw Error("FFmpeg takes too long over it; send a shorter or smaller video");
+    deadline_.check();
     output = process_->read_some(buffer_, std::chrono::milliseconds(100));
   } while (!output);
   unread_ = *output;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/os/process.hpp"
-#include "coordinator/media/settings.hpp"
+#include "coordinator/media/deadline.hpp"
 
 namespace tandem::media {
 
@@ -18,7 +18,7 @@ class FfmpegRun {
  public:
   /// `before` and `after` are the arguments on either side of the input. Throws Error if the program is not installed.
   FfmpegRun(const std::string& program, std::string_view file, std::vector<std::string> before,
-            const std::vector<std::string>& after, Clock::time_point deadline);
+            const std::vector<std::string>& after, const Deadline& deadline);
 
   /// From its output, without the line's end. Nothing once the program has ended well; throws Error if it has failed.
   std::optional<std::string> read_line();
@@ -32,7 +32,7 @@ class FfmpegRun {
   OpenFile input_;
   OpenFile errors_;
   std::optional<Process> process_;
-  Clock::time_point deadline_;
+  Deadline deadline_;
   std::vector<char> buffer_;
   std::string_view unread_;
 };

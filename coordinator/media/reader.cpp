@@ -47,11 +47,25 @@ std::string_view inline_base64(std::string_view source) {
   return source.substr(mark + kMark.size());
 }
 
+/// Holds one of the semaphore's places.
+class Permit {
+ public:
+  Permit(std::counting_semaphore<>& places, const Deadline& deadline) : places_(places) {
+    while (!places.try_acquire_for(std::chrono::milliseconds(100))) deadline.check();
+  }
+  Permit(const Permit&) = delete;
+  Permit& operator=(const Permit&) = delete;
+  ~Permit() { places_.release(); }
+
+ private:
+  std::counting_semaphore<>& places_;
+};
+
 std::size_t pixel_bytes(const Scenes& scenes) { return scenes.size() * scenes.front().picture->rgb.size(); }
 
 }  // namespace
 
-Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, Clock::time_point deadline) {
+Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, const Deadline& deadline) {
   if (file.empty()) throw Error("it is empty");
   if (kind == Kind::kVideo) return pair_up(decode_video(file, max_tokens, deadline));
   Image image = decode_image(file);
@@ -59,15 +73,16 @@ Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, Clock::ti
   return {{make_picture(size, 1, resize(std::move(image), size).rgb)}};
 }
 
-Scenes Reader::read(Kind kind, std::string_view source, Clock::time_point deadline) {
+Scenes Reader::read(Kind kind, std::string_view source, const Deadline& deadline) {
   const bool remote = is_web_url(source);
-  const std::string fetched = remote ? fetch(std::string(source), settings_.fetch) : "";
+  const std::string fetched = remote ? fetch(std::string(source), settings_.fetch, deadline.cancelled) : "";
   const std::string_view content = remote ? std::string_view(fetched) : inline_base64(source);
   const XXH128_hash_t hash =
       XXH3_128bits_withSeed(content.data(), content.size(), 2U * static_cast<unsigned>(kind) + (remote ? 1U : 0U));
   const Key key{hash.low64, hash.high64};
   if (std::optional<Scenes> known = decoded_.find(key)) return std::move(*known);
 
+  const Permit permit(kind == Kind::kVideo ? video_decoders_ : picture_decoders_, deadline);
   const std::string unpacked = remote ? "" : decode_base64(content);
   Scenes scenes = decode_scenes(kind, remote ? fetched : unpacked, settings_.max_tokens, deadline);
   decoded_.put(key, scenes, pixel_bytes(scenes));

@@ -3,13 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <semaphore>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "common/lru_cache.hpp"
 #include "common/picture.hpp"
-#include "coordinator/media/settings.hpp"
+#include "coordinator/media/deadline.hpp"
 
 namespace tandem::media {
 
@@ -24,7 +25,7 @@ struct Scene {
 using Scenes = std::vector<Scene>;
 
 /// Throws Error, whose text calls the file "it".
-Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, Clock::time_point deadline);
+Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, const Deadline& deadline);
 
 /// Remembers the latest results, as clients send their whole history with each turn. Threads may share one.
 class Reader {
@@ -33,13 +34,16 @@ class Reader {
 
   /// `source` is a data URL, bare base64 or a web URL. What a web URL holds may change, so it is fetched each time.
   /// Throws as `decode_scenes` does.
-  Scenes read(Kind kind, std::string_view source, Clock::time_point deadline);
+  Scenes read(Kind kind, std::string_view source, const Deadline& deadline);
 
  private:
   using Key = std::pair<std::uint64_t, std::uint64_t>;
 
   Settings settings_;
   LruCache<Key, Scenes> decoded_{settings_.cache_bytes};
+  // A decoder may take hundreds of MiB, so only so many run at once. Pictures never wait for the far slower videos.
+  std::counting_semaphore<> picture_decoders_{4};
+  std::counting_semaphore<> video_decoders_{8};
 };
 
 }  // namespace tandem::media

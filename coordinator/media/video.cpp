@@ -55,7 +55,7 @@ struct VideoInfo {
   bool has_fps_mode = true;  ///< The option that older releases of FFmpeg call -vsync.
 };
 
-VideoInfo probe_video(std::string_view file, Clock::time_point deadline) {
+VideoInfo probe_video(std::string_view file, const Deadline& deadline) {
   FfmpegRun probe("ffprobe", file, {},
                   {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
                    "program_version=version:packet=pts_time,flags:stream=width,height,avg_frame_rate"},
@@ -92,7 +92,7 @@ std::optional<Image> read_ppm(FfmpegRun& ffmpeg) {
 
 }  // namespace
 
-std::vector<Frame> decode_video(std::string_view file, int max_tokens, Clock::time_point deadline) {
+std::vector<Frame> decode_video(std::string_view file, int max_tokens, const Deadline& deadline) {
   const VideoInfo info = probe_video(file, deadline);
   const std::vector<int> indices = sample_frames(info.frames, info.rate());
   // Rebuilding the filters when the size changes would count the frames from 0 again.

@@ -12,8 +12,7 @@ namespace {
 
 constexpr std::string_view kVisionStart = "<|vision_start|>";
 constexpr std::string_view kVisionEnd = "<|vision_end|>";
-/// For all of a request's pictures, during which it holds one of the few handler threads.
-constexpr std::chrono::seconds kReadingTime{120};
+constexpr std::chrono::seconds kReadingTime{120};  ///< For all of a request's attachments.
 
 bool is_video(const Attachment& attachment) { return attachment.kind == Attachment::Kind::kVideo; }
 std::string_view noun(const Attachment& attachment) { return is_video(attachment) ? "video" : "image"; }
@@ -48,12 +47,14 @@ std::string without_vision(const Attachment& picture) {
 
 class PromptEncoder {
  public:
-  explicit PromptEncoder(const ServedModel& model) : model_(model) {}
+  explicit PromptEncoder(const Exchange& exchange)
+      : model_(exchange.model), deadline_{media::Clock::now() + kReadingTime, exchange.cancelled} {}
 
   void add_text(std::string_view text, AddedTokens allowed) { pending_.append(text, allowed); }
 
   void add_picture(const Attachment& picture) {
     const media::Scenes scenes = read(picture);
+    if (deadline_.cancelled.stop_requested()) throw Error("the client has left");
     if (scenes.empty()) return;
     const int pad = control_token(placeholder(picture));
     pending_.append(kVisionStart);
@@ -77,7 +78,7 @@ class PromptEncoder {
       pending_.append(without_vision(picture), AddedTokens::kNone);
       return {};
     }
-    if (media::Clock::now() > deadline_) {
+    if (media::Clock::now() > deadline_.time) {
       throw BadRequest(picture.field,
                        fmt::format("is not reached after {} s of reading pictures; send fewer", kReadingTime.count()));
     }
@@ -119,7 +120,7 @@ class PromptEncoder {
   }
 
   const ServedModel& model_;
-  media::Clock::time_point deadline_ = media::Clock::now() + kReadingTime;
+  media::Deadline deadline_;
   MarkedText pending_;
   EncodedPrompt prompt_;
   int cells_ = 0;
@@ -128,7 +129,7 @@ class PromptEncoder {
 }  // namespace
 
 EncodedPrompt encode_prompt(const Prompt& prompt, const Exchange& exchange) {
-  PromptEncoder encoder(exchange.model);
+  PromptEncoder encoder(exchange);
   for_each_piece(
       prompt, [&](std::string_view text, AddedTokens allowed) { encoder.add_text(text, allowed); },
       [&](const Attachment& picture) { encoder.add_picture(picture); });

@@ -22,7 +22,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int kHandlerThreads = 4;
 constexpr std::chrono::seconds kFlushPeriod{3};  ///< For the last bytes to reach the clients.
 constexpr std::chrono::seconds kSavePeriod{15};  ///< For the cache to reach the disk.
 
@@ -66,7 +65,7 @@ class Coordinator {
       request_log_ = std::make_shared<api::RequestLog>(options_.request_log, options_.request_log_text);
     http::Site site = service_.site();
     web::add_panel(site, [this] { return service_.worker_metrics_urls(); });
-    server_.start(std::move(site), kHandlerThreads);
+    server_.start(std::move(site), options_.limits.connections);
   }
 
   void load() {

@@ -21,7 +21,7 @@ void measure(const char* path) {
   Scenes scenes;
   for (double& milliseconds : times) {
     const Clock::time_point start = Clock::now();
-    scenes = decode_scenes(Kind::kPicture, file, Settings().max_tokens, Clock::time_point::max());
+    scenes = decode_scenes(Kind::kPicture, file, Settings().max_tokens, {});
     milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - start).count();
   }
   std::ranges::sort(times);

@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 
 #include <future>
+#include <latch>
+#include <list>
 #include <thread>
 
 #include "common/error.hpp"
@@ -146,6 +148,26 @@ TEST_CASE_FIXTURE(Fixture, "each write is a chunk that arrives at once, even whi
   CHECK(client.ask(get_bytes("/hello")).status == 200);
   unblock.set_value();
   CHECK(slow.read_answer().status == 500);  // Its responder was dropped without an answer.
+}
+
+TEST_CASE("slow handlers hold up no other, and learn when their clients leave") {
+  constexpr int kSlow = 12;
+  std::latch started(kSlow);
+  std::latch ended(kSlow);
+  const auto wait = [&](const Request& in, const SharedResponder&) {
+    started.count_down();
+    while (!in.cancelled.stop_requested()) std::this_thread::sleep_for(1ms);
+    ended.count_down();
+  };
+  const auto echo = [](const Request& in, const SharedResponder& out) { out->send({.body = in.body}); };
+  Server server("127.0.0.1", 0);
+  server.start({.routes = {{"POST", "/wait", wait}, {"POST", "/echo", echo}}}, kSlow + 1);
+  std::list<Client> clients;
+  for (int i = 0; i < kSlow; ++i) clients.emplace_back(server.port()).send(post_bytes("/wait", ""));
+  started.wait();
+  CHECK(Client(server.port()).ask(post_bytes("/echo", "hi")).body == "hi");
+  clients.clear();
+  ended.wait();
 }
 
 TEST_CASE("a silent stream gets its heartbeat") {

@@ -19,7 +19,7 @@ using doctest::Contains;
 using namespace samples;
 
 std::shared_ptr<const Picture> read(Reader& reader, std::string_view source) {
-  return reader.read(Kind::kPicture, source, Clock::time_point::max()).at(0).picture;
+  return reader.read(Kind::kPicture, source, {}).at(0).picture;
 }
 
 /// Only classifies the address; nothing is sent to it.

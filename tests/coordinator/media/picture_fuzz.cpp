@@ -14,7 +14,7 @@ Corpus corpus() {
 
 void test_one_input(std::string_view input) {
   constexpr int kMaxTokens = 2;
-  const media::Scenes scenes = decode_scenes(media::Kind::kPicture, input, kMaxTokens, media::Clock::now());
+  const media::Scenes scenes = decode_scenes(media::Kind::kPicture, input, kMaxTokens, {media::Clock::now()});
   const Picture& picture = *scenes.at(0).picture;
   require(picture.cells() >= 1 && picture.cells() <= kMaxTokens, "the picture keeps to the limit");
   require(std::ssize(picture.rgb) == 3 * picture.cells() * kCellPixels * kCellPixels, "the pixels fill whole cells");

@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
   const std::string file(std::istreambuf_iterator<char>(std::cin), {});
   const Kind kind = std::string(argv[1]) == "video" ? Kind::kVideo : Kind::kPicture;
   try {
-    for (const auto& [picture, seconds] : decode_scenes(kind, file, std::stoi(argv[2]), Clock::time_point::max())) {
+    for (const auto& [picture, seconds] : decode_scenes(kind, file, std::stoi(argv[2]), {})) {
       std::cout << picture->frames << ' ' << picture->height << ' ' << picture->width << ' ' << seconds << '\n';
       std::cout.write(reinterpret_cast<const char*>(picture->rgb.data()), std::ssize(picture->rgb));
     }
