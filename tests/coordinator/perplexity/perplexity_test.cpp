@@ -5,7 +5,7 @@
 #include <random>
 
 #include "coordinator/perplexity/report.hpp"
-#include "tests/common/model/files.hpp"
+#include "tests/common/formats/files.hpp"
 
 namespace tandem::perplexity {
 namespace {

@@ -1,6 +1,6 @@
 #include "common/os/mapped_file.hpp"
 #include "coordinator/perplexity/report.hpp"
-#include "tests/common/model/fuzzing.hpp"
+#include "tests/common/formats/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace tandem::fuzz {

@@ -2,7 +2,7 @@
 
 #include "common/formats/open.hpp"
 #include "common/model/synthetic_model.hpp"
-#include "tests/common/model/gguf_writer.hpp"
+#include "tests/common/formats/gguf_writer.hpp"
 
 namespace tandem {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "common/limits.hpp"
-#include "tests/common/model/files.hpp"
+#include "tests/common/formats/files.hpp"
 
 namespace tandem {
 

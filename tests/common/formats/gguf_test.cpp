@@ -6,8 +6,8 @@
 
 #include "common/formats/open.hpp"
 #include "common/limits.hpp"
-#include "tests/common/model/files.hpp"
-#include "tests/common/model/gguf_writer.hpp"
+#include "tests/common/formats/files.hpp"
+#include "tests/common/formats/gguf_writer.hpp"
 
 namespace tandem {
 namespace {

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "common/formats/open.hpp"
-#include "tests/common/model/files.hpp"
+#include "tests/common/formats/files.hpp"
 
 namespace tandem {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "common/formats/gguf/names.hpp"
 #include "common/quant/blocks.hpp"
-#include "tests/common/model/fuzzing.hpp"
+#include "tests/common/formats/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace tandem::fuzz {

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "common/limits.hpp"
-#include "tests/common/model/fuzzing.hpp"
+#include "tests/common/formats/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace tandem::fuzz {

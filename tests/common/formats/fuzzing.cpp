@@ -1,4 +1,4 @@
-#include "tests/common/model/fuzzing.hpp"
+#include "tests/common/formats/fuzzing.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // An input's sections are config.json, the shard's header, tokenizer.json, the index, and the start of the weights.
 
 #include <fmt/format.h>
-#include "tests/common/model/fuzzing.hpp"
+#include "tests/common/formats/fuzzing.hpp"
 
 #include "tests/fuzz/fuzz.hpp"
 
