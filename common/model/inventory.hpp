@@ -1,4 +1,4 @@
-// What a model consists of.
+// How many of a model's weights have each type, and the memory that they take.
 #pragma once
 
 #include <cstdint>
@@ -8,15 +8,6 @@
 #include "common/model/model_file.hpp"
 
 namespace tandem {
-
-struct MatrixShape {
-  std::string name;  ///< As ModelFile takes it.
-  int rows = 0;
-  int columns = 0;
-};
-
-/// The matrices of the text model, with those of its MTP layer if it has one, but without a draft head.
-std::vector<MatrixShape> list_matrices(const ModelConfig& config);
 
 /// The matrices that have one type in the file and one type once they are loaded.
 struct TypeUse {

@@ -74,7 +74,7 @@ void decode_guarded(const StoredMatrix& matrix, int row, std::span<float> values
   for (const auto source : sources) ASAN_UNPOISON_MEMORY_REGION(source.data() + source.size(), guard(source));
 }
 
-void read_matrix(const ModelFile& model, const MatrixShape& shape) {
+void read_matrix(const ModelFile& model, const TensorSpec& shape) {
   const StoredMatrix matrix = model.matrix(shape.name, shape.rows, shape.columns);
   require(matrix.rows == shape.rows && matrix.columns == shape.columns, "a matrix has the shape that was asked for");
   require(matrix.columns % block_info(matrix.type).values == 0, "rows are whole blocks");
@@ -88,15 +88,18 @@ void read_matrix(const ModelFile& model, const MatrixShape& shape) {
 
 }  // namespace
 
-std::vector<MatrixShape> sample_matrices() {
-  return list_matrices({.hidden_size = kSampleHidden,
-                        .mlp_size = 256,
-                        .vocab_rows = 128,
-                        .query_heads = 1,
-                        .kv_heads = 1,
-                        .gdn_key_heads = 1,
-                        .gdn_value_heads = 2,
-                        .layers = {LayerKind::kGdn, LayerKind::kAttention}});
+std::vector<TensorSpec> sample_matrices() {
+  const TensorTable table({.hidden_size = kSampleHidden,
+                           .mlp_size = 256,
+                           .vocab_rows = 128,
+                           .query_heads = 1,
+                           .kv_heads = 1,
+                           .gdn_key_heads = 1,
+                           .gdn_value_heads = 2,
+                           .layers = {LayerKind::kGdn, LayerKind::kAttention}});
+  std::vector<TensorSpec> matrices;
+  std::ranges::copy_if(table, std::back_inserter(matrices), &TensorSpec::is_matrix);
+  return matrices;
 }
 
 std::vector<std::string> with_short_seeds(std::vector<std::string> samples) {
@@ -145,8 +148,11 @@ void read_model(const std::filesystem::path& path) {
   const TextAssets text = model->text_assets();
   require(std::ssize(text.tokens) <= config.vocab_rows, "each token has a row");
   require(text.draft_tokens.empty() || text.draft_tokens.back() < std::ssize(text.tokens), "drafts are tokens");
-  for (const MatrixShape& shape : list_matrices(config)) read_matrix(*model, shape);
-  if (config.has_draft_head) read_matrix(*model, {"mtp.draft_head.weight", config.vocab_rows, config.hidden_size});
+  for (const TensorSpec& shape : TensorTable(config)) {
+    if (shape.is_matrix) read_matrix(*model, shape);
+  }
+  if (config.has_draft_head)
+    read_matrix(*model, {"mtp.draft_head.weight", true, config.vocab_rows, config.hidden_size});
 
   const int channels = (2 * config.gdn_key_heads + config.gdn_value_heads) * kGdnHeadDim;
   for (const auto& [name, count] :

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/model/inventory.hpp"
+#include "common/model/tensor_table.hpp"
 
 namespace tandem::fuzz {
 
@@ -23,7 +23,7 @@ inline constexpr std::string_view kSampleTokenizer =
     R"({"model":{"vocab":{"a":0,"b":1,"ab":2},"merges":[["a","b"]]},"added_tokens":[{"id":3,"content":"<|im_end|>"}]})";
 
 /// The matrices of a model with that config.
-std::vector<MatrixShape> sample_matrices();
+std::vector<TensorSpec> sample_matrices();
 
 /// Few blind edits leave a header whole enough to reach the later checks. So each sample also has a short seed, which
 /// stands for it with a few of its numbers, strings or bytes replaced.

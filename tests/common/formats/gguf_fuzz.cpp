@@ -48,12 +48,12 @@ std::map<std::string, std::string> sample_keys() {
 
 /// Its matrices take the block types in turn, from `turn` on, as far as their rows allow.
 std::string sample_header(std::size_t turn, const std::map<std::string, std::string>& keys) {
-  std::vector<MatrixShape> tensors = sample_matrices();
-  tensors.push_back({"norm.weight", 1, kSampleHidden});
-  tensors.push_back({"layers.0.linear_attn.conv1d.weight", 512, kConvTaps});
+  std::vector<TensorSpec> tensors = sample_matrices();
+  tensors.push_back({"norm.weight", false, 1, kSampleHidden});
+  tensors.push_back({"layers.0.linear_attn.conv1d.weight", false, 512, kConvTaps});
   std::string header = "GGUF" + raw(3) + raw<std::uint64_t>(tensors.size()) + raw<std::uint64_t>(keys.size());
   for (const auto& [key, value] : keys) header += counted(key) + value;
-  for (const auto& [name, rows, columns] : tensors) {
+  for (const auto& [name, is_matrix, rows, columns, split, sections] : tensors) {
     BlockInfo type = kBlockInfos[turn++ % kBlockInfos.size()];
     if (type.gguf_id <= 0 || columns % type.values != 0) type = block_info(BlockType::kF16);
     header += counted(gguf_name(name, 2).name) + raw(2) + raw<std::uint64_t>(columns) + raw<std::uint64_t>(rows);

@@ -16,7 +16,7 @@ std::string tensor(const std::string& name, std::string_view dtype, int rows, in
                      rows * columns * bytes);
 }
 
-std::string module(const MatrixShape& shape, int scheme) {
+std::string module(const TensorSpec& shape, int scheme) {
   const int n = shape.rows;
   const int k = shape.columns;
   const auto part = [&](const char* suffix, std::string_view dtype, int rows, int columns) {
@@ -48,7 +48,7 @@ std::string module(const MatrixShape& shape, int scheme) {
 std::string sample(int turn) {
   std::string header = "{" + tensor("model.norm.weight", "F32", 1, kSampleHidden) +
                        tensor("model.layers.0.linear_attn.conv1d.weight", "F16", 512, kConvTaps);
-  for (const MatrixShape& shape : sample_matrices()) header += module(shape, turn++ % kSchemes);
+  for (const TensorSpec& shape : sample_matrices()) header += module(shape, turn++ % kSchemes);
   std::string groups;  // Valid as g_idx for 128 columns and for 256.
   for (int column = 0; column < 256; ++column) groups += raw(column / 128 * 2 + column % 2);
   return fmt::format(R"({{{1},"quantization_config":{{"quant_method":"gptq"}}}}{0}{2}"__metadata__":{{}}}}{0}{3}{0})"
