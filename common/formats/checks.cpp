@@ -18,9 +18,27 @@ void throw_other_architecture(const std::filesystem::path& model, const std::str
   throw Error(model.string() + " holds a model of architecture '" + architecture + "'. " + kSupported);
 }
 
-void throw_scaled_rope(const std::filesystem::path& model, const std::string& setting) {
-  throw Error(model.string() + " asks for RoPE scaling (" + setting +
-              "), which Tandem does not take from a file. Use the model as it was released, with --rope yarn.");
+void throw_unknown_layout(const std::filesystem::path& model, std::string_view problem) {
+  throw Error(model.string() + " has a layout that Tandem does not know: " + std::string(problem) +
+              ". Update Tandem, or use another conversion of the model.");
+}
+
+void throw_missing_tensor(const std::filesystem::path& model, const std::string& tensor) {
+  throw_unknown_layout(model, "it has no tensor " + tensor);
+}
+
+void throw_unused_tensor(const std::filesystem::path& model, const std::string& tensor) {
+  throw_unknown_layout(model, "it has a tensor " + tensor + ", which Tandem would not use");
+}
+
+void check_no_overlap(const std::filesystem::path& model, std::vector<Extent> extents) {
+  std::erase_if(extents, [](const Extent& extent) { return extent.bytes == 0; });
+  std::ranges::stable_sort(extents, {}, &Extent::offset);
+  const auto overlap = [](const Extent& first, const Extent& next) { return first.bytes > next.offset - first.offset; };
+  const auto first = std::ranges::adjacent_find(extents, overlap);
+  if (first == extents.end()) return;
+  throw Error(model.string() + " has tensors that overlap: " + first[0].name + " and " + first[1].name +
+              ". Download it again; if that does not help, its writer uses a layout that Tandem does not know.");
 }
 
 void check_geometry(const std::filesystem::path& model, const ModelConfig& config, const FixedSizes& sizes) {

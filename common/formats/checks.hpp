@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -13,8 +14,20 @@ namespace tandem {
 
 [[noreturn]] void throw_other_architecture(const std::filesystem::path& model, const std::string& architecture);
 
-/// Throws Error for a file that asks for RoPE scaling such as YaRN, since plain RoPE would give other results.
-[[noreturn]] void throw_scaled_rope(const std::filesystem::path& model, const std::string& setting);
+/// Throws Error for a file that is well formed, but not arranged as any converter that Tandem knows arranges it.
+[[noreturn]] void throw_unknown_layout(const std::filesystem::path& model, std::string_view problem);
+[[noreturn]] void throw_missing_tensor(const std::filesystem::path& model, const std::string& tensor);
+/// Running without a tensor of the trunk would give wrong text.
+[[noreturn]] void throw_unused_tensor(const std::filesystem::path& model, const std::string& tensor);
+
+/// The bytes of a tensor.
+struct Extent {
+  std::string name;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+void check_no_overlap(const std::filesystem::path& model, std::vector<Extent> extents);
 
 /// The sizes that the kernels are built for, as a file states them.
 struct FixedSizes {

@@ -7,6 +7,7 @@
 #include "common/error.hpp"
 #include "common/formats/checks.hpp"
 #include "common/formats/json_fields.hpp"
+#include "common/formats/rope_scaling.hpp"
 #include "common/os/mapped_file.hpp"
 
 namespace tandem {
@@ -18,8 +19,23 @@ using nlohmann::json;
 void check_architecture(const fs::path& model, const json& root) {
   const std::string type = root.value("model_type", "unknown");
   if (type != "qwen3_5" && type != "qwen3_5_text") throw_other_architecture(model, type);
-  const std::string rope_type = text_config(root).at("rope_parameters").value("rope_type", "default");
-  if (rope_type != "default") throw_scaled_rope(model, rope_type);
+}
+
+void read_rope_scaling(const fs::path& model, const json& text, ModelConfig& config) {
+  // In transformers, the older `rope_scaling` replaces `rope_parameters`.
+  const json& rope = member(text, "rope_scaling").empty() ? text.at("rope_parameters") : text.at("rope_scaling");
+  const std::string type = rope.value("rope_type", rope.value("type", "default"));
+  if (type == "default" || type == "mrope") return;
+  const json& original = member(rope, "original_max_position_embeddings");
+  RopeScaling scaling{.type = type, .trained_positions = original.is_null() ? config.max_positions : as_int(original)};
+  const json& factor = member(rope, "factor");
+  scaling.factor = factor.is_null() ? 1.0 * config.max_positions / scaling.trained_positions : factor.get<double>();
+  for (const char* name :
+       {"attention_factor", "beta_fast", "beta_slow", "extrapolation_factor", "mscale_all_dim", "truncate"}) {
+    const json& value = member(rope, name);
+    if (!value.is_null()) scaling.constants[name] = value.is_boolean() ? value.get<bool>() : value.get<double>();
+  }
+  apply_rope_scaling(model, scaling, config);
 }
 
 std::vector<LayerKind> layer_kinds(const fs::path& model, const json& text) {
@@ -133,10 +149,11 @@ ModelConfig read_model_config(const fs::path& model, const json& root) {
   config.rms_epsilon = text.at("rms_norm_eps").get<float>();
   config.rope_theta = rope.at("rope_theta").get<float>();
   config.tied_embeddings = root.value("tie_word_embeddings", text.value("tie_word_embeddings", false));
-  const double rotary_share = rope.value("partial_rotary_factor", text.value("partial_rotary_factor", 0.25));
+  read_rope_scaling(model, text, config);
+  const double rotary_fraction = rope.value("partial_rotary_factor", text.value("partial_rotary_factor", 0.25));
   check_geometry(model, config,
                  {.head_dim = size("head_dim"),
-                  .rotary_dim = static_cast<int>(std::clamp(rotary_share, 0.0, 1.0) * kHeadDim),
+                  .rotary_dim = static_cast<int>(std::clamp(rotary_fraction, 0.0, 1.0) * kHeadDim),
                   .gdn_key_dim = size("linear_key_head_dim"),
                   .gdn_value_dim = size("linear_value_head_dim"),
                   .conv_taps = size("linear_conv_kernel_dim")});

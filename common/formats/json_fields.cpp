@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "common/formats/checks.hpp"
 #include "common/os/mapped_file.hpp"
 
 namespace tandem {
@@ -21,11 +22,16 @@ class BadNumber : public std::runtime_error {
 }  // namespace
 
 void use_json(const std::filesystem::path& path, std::string_view text, const std::function<void(const json&)>& use) {
+  const auto problem = [](const json::exception& error) {
+    const std::string_view message = error.what();  // It starts with the exception's id, in brackets.
+    return message.substr(message.find(' ') + 1, 200);
+  };
   try {
     use(json::parse(text));
+  } catch (const json::parse_error& error) {
+    throw_damaged(path, problem(error));
   } catch (const json::exception& error) {
-    const std::string_view message = error.what();  // It starts with the exception's id, in brackets.
-    throw_damaged(path, message.substr(message.find(' ') + 1, 200));
+    throw_unknown_layout(path, problem(error));
   } catch (const BadNumber& error) {
     throw_damaged(path, error.what());
   }

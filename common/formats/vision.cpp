@@ -117,7 +117,7 @@ class Mmproj final : public VisionFile {
   }
 
  private:
-  StoredTensors tensors_;
+  GgufTensors tensors_;
   VisionConfig config_;
 };
 

@@ -33,7 +33,7 @@ struct ModelConfig {
   int kv_heads = 0;
   int gdn_key_heads = 0;
   int gdn_value_heads = 0;
-  int max_positions = 0;
+  int max_positions = 0;  ///< That it was trained on, before YaRN stretches them.
   float rms_epsilon = 0;
   float rope_theta = 0;
   bool tied_embeddings = false;  ///< There is no `lm_head.weight`; the embedding serves as the head.
@@ -42,6 +42,7 @@ struct ModelConfig {
   VisionConfig vision{};  ///< Of a tower in the same file, whose tensors are named `visual.*`.
   /// There is an `mtp.draft_head.weight`: a cheaper head of the same shape, valid in the rows TextAssets::draft_tokens.
   bool has_draft_head = false;
+  float yarn_factor = 1;  ///< That the file asks for, which is the default of --yarn-factor.
 };
 
 }  // namespace tandem

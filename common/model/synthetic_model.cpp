@@ -7,7 +7,9 @@
 #include <numeric>
 #include <random>
 
+#include "common/error.hpp"
 #include "common/half.hpp"
+#include "common/model/tensor_table.hpp"
 
 namespace tandem {
 namespace {
@@ -55,13 +57,28 @@ std::mt19937 random_for(const std::string& name) {
   return std::mt19937(seed);
 }
 
+ModelConfig config_of_27b(int layers) {
+  ModelConfig config{.hidden_size = 5120,
+                     .mlp_size = 17408,
+                     .vocab_rows = 248320,
+                     .query_heads = 24,
+                     .kv_heads = 4,
+                     .gdn_key_heads = 16,
+                     .gdn_value_heads = 48,
+                     .max_positions = 262144,
+                     .rms_epsilon = 1e-6F,
+                     .rope_theta = 1e7F,
+                     .has_mtp = true,
+                     .layers = {}};
+  for (int after = layers - 1; after >= 0; --after) {
+    config.layers.push_back(after % kAttentionPeriod == 0 ? LayerKind::kAttention : LayerKind::kGdn);
+  }
+  return config;
+}
+
 class SyntheticModel final : public ModelFile {
  public:
-  explicit SyntheticModel(int layers) {
-    for (int after = layers - 1; after >= 0; --after) {
-      config_.layers.push_back(after % kAttentionPeriod == 0 ? LayerKind::kAttention : LayerKind::kGdn);
-    }
-  }
+  explicit SyntheticModel(int layers) : config_(config_of_27b(layers)) {}
 
   [[nodiscard]] const ModelConfig& config() const override { return config_; }
   [[nodiscard]] std::string name() const override {
@@ -75,6 +92,7 @@ class SyntheticModel final : public ModelFile {
   }
 
   [[nodiscard]] StoredMatrix matrix(const std::string& name, int rows, int columns) const override {
+    check_size(name, rows, columns);
     const BlockType type = type_of(name);
     std::vector<std::byte>& pool = pools_[{type, columns}];
     if (pool.empty()) pool = random_rows(type, columns);
@@ -85,6 +103,7 @@ class SyntheticModel final : public ModelFile {
   }
 
   [[nodiscard]] std::vector<float> values(const std::string& name, int count) const override {
+    check_size(name, count, 1);
     float middle = 0;
     if (name.ends_with("linear_attn.norm.weight")) middle = 1;  // The only norm that is not zero-centred.
     if (name.ends_with("A_log")) middle = -3;                   // Heads that remember for some tens of tokens.
@@ -96,18 +115,14 @@ class SyntheticModel final : public ModelFile {
   }
 
  private:
-  ModelConfig config_{.hidden_size = 5120,
-                      .mlp_size = 17408,
-                      .vocab_rows = 248320,
-                      .query_heads = 24,
-                      .kv_heads = 4,
-                      .gdn_key_heads = 16,
-                      .gdn_value_heads = 48,
-                      .max_positions = 262144,
-                      .rms_epsilon = 1e-6F,
-                      .rope_theta = 1e7F,
-                      .has_mtp = true,
-                      .layers = {}};
+  void check_size(const std::string& name, std::int64_t rows, int columns) const {
+    const TensorSpec& tensor = table_.at(name);
+    if (rows * columns != std::int64_t{tensor.rows} * tensor.columns)
+      throw Error("Tensor " + name + " has another size.");
+  }
+
+  ModelConfig config_;
+  TensorTable table_{config_};
   mutable std::map<std::pair<BlockType, int>, std::vector<std::byte>> pools_;  ///< By type and columns.
 };
 

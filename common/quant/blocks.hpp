@@ -48,6 +48,8 @@ enum class BlockType : std::uint8_t {
   kInt5,      ///< 32 values: scale, 16 bytes of u's low 4 bits, 4 of its high bit. Weight = scale * (u - 16).
   kInt6,      ///< 32 values: scale, 16 bytes of u's low 4 bits, 8 of its high 2. Weight = scale * (u - 32).
   kFP8,       ///< 128 values: scale, 128 bytes of E4M3. Weight = scale * value.
+
+  kQ1_0,  ///< GGUF's. 128 values: FP16 scale, 16 bytes of bits. Weight = scale if its bit is set, or else -scale.
 };
 
 struct BlockInfo {
@@ -67,7 +69,7 @@ inline constexpr auto kBlockInfos = std::to_array<BlockInfo>({
     {"IQ1_M", 256, 56, 29},   {"IQ1_S", 256, 50, 19}, {"MXFP4", 32, 17, 39},    {"NVFP4", 64, 36, 40},
     {"TQ1_0", 256, 54, 34},   {"TQ2_0", 256, 66, 35}, {"Q2_0", 64, 18, 42},     {"PQ2_0", 128, 34, 142},
     {"PTQ1_0", 128, 28, 143}, {"INT4", 32, 20},       {"INT4_ZERO", 32, 24},    {"INT5", 32, 24},
-    {"INT6", 32, 28},         {"FP8", 128, 132},
+    {"INT6", 32, 28},         {"FP8", 128, 132},      {"Q1_0", 128, 18, 41},
 });
 
 inline constexpr auto kBlockTypes = [] {
@@ -75,7 +77,7 @@ inline constexpr auto kBlockTypes = [] {
   for (std::size_t i = 0; i < types.size(); ++i) types[i] = static_cast<BlockType>(i);
   return types;
 }();
-static_assert(kBlockTypes.back() == BlockType::kFP8);
+static_assert(kBlockTypes.back() == BlockType::kQ1_0);
 
 constexpr BlockInfo block_info(BlockType type) { return kBlockInfos[static_cast<std::size_t>(type)]; }
 

@@ -116,7 +116,7 @@ void fp8(Bytes b, CodeGroup* out) {
   for (int g = 0; g < 8; ++g) out[g] = {read<decltype(CodeGroup::codes)>(b + 4 + kValues * g), read<float>(b), 0};
 }
 
-// ---- Two and three bits. ----
+// ---- One to three bits. ----
 
 /// Value i of group g, in 64 bytes of which each run of 32 holds four runs of 32 values.
 int bit_pair(Bytes pairs, int g, int i) { return pairs[g / 8 * 32 + g % 2 * kValues + i] >> (g / 2 % 4 * 2) & 3; }
@@ -147,6 +147,11 @@ void tq2_0(Bytes b, CodeGroup* out) {
 template <int kGroups>
 void pair_stream(Bytes b, CodeGroup* out) {
   for (int g = 0; g < kGroups; ++g) out[g] = group(half_at(b), 0, [&](int i) { return field<2>(b + 2 + 4 * g, i); });
+}
+
+/// d, then a stream of bits. Its two levels are the outer ones of the ternary coding.
+void q1_0(Bytes b, CodeGroup* out) {
+  for (int g = 0; g < 8; ++g) out[g] = group(half_at(b), 0, [&](int i) { return 2 * field<1>(b + 2 + 2 * g, i); });
 }
 
 /// Three runs of bytes, then d. A byte is a base-3 fraction of five digits, or four in the last run. A run's first
@@ -309,6 +314,7 @@ constexpr auto kFormats = std::to_array<Format>({
     {kQ2_0, pair_stream<4>, kTernary},
     {kPQ2_0, pair_stream<8>, kTernary},
     {kPTQ1_0, trits<8>, kTernary},
+    {kQ1_0, q1_0, kTernary},
     {kInt4, integers<4>, {.zero = 8}},
     {kInt4Zero, int4_zero, {.zero = 8, .offsets = true}},
     {kInt5, integers<5>, {.bits = 5, .zero = 16}},

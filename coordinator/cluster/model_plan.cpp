@@ -9,6 +9,7 @@
 #include "common/half.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
+#include "common/model/tensor_table.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -18,7 +19,7 @@ namespace {
 constexpr std::uint64_t kContextBytes = 544 * plan::kMib;
 constexpr std::uint64_t kRuntimeBytes = 64 * plan::kMib;  ///< Mailboxes, and the scratch of attention in a round.
 
-std::uint64_t share_of_matrices(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
+std::uint64_t matrix_bytes_per_rank(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
   const bool with_mtp = !options.model.draft_vocabulary.empty();
   return loaded_bytes(count_types(file, bits, with_mtp), on_cpu) / options.placement.ranks;
 }
@@ -38,10 +39,10 @@ std::string advise_quantizing(const ClusterOptions& options, const std::vector<p
   if (!std::filesystem::exists(options.model.model_path, ignored)) return {};
   const std::unique_ptr<ModelFile> file = open_model(options.model.model_path, options.model.mtp_path);
   const bool on_cpu = options.placement.on_cpu();
-  const std::uint64_t now = share_of_matrices(options, *file, options.model.quantize_bits, on_cpu);
+  const std::uint64_t now = matrix_bytes_per_rank(options, *file, options.model.quantize_bits, on_cpu);
   std::string advice;
   for (const int bits : kQuantizeBits) {
-    const std::uint64_t saved = now - std::min(now, share_of_matrices(options, *file, bits, on_cpu));
+    const std::uint64_t saved = now - std::min(now, matrix_bytes_per_rank(options, *file, bits, on_cpu));
     std::vector<proto::Footprint> lighter = footprints;
     for (proto::Footprint& cost : lighter) cost.weights -= std::min(cost.weights, saved);
     const std::optional<plan::MemoryPlan> plan = try_plan(options, lighter);
@@ -87,11 +88,12 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
   const ModelConfig& config = file.config();
   const int ranks = options.placement.ranks;
   const int bits = options.model.quantize_bits;
-  const std::uint64_t cpu_matrices = share_of_matrices(options, file, bits, true);
-  const std::uint64_t gpu_matrices = share_of_matrices(options, file, bits, false);
+  const std::uint64_t cpu_matrices = matrix_bytes_per_rank(options, file, bits, true);
+  const std::uint64_t gpu_matrices = matrix_bytes_per_rank(options, file, bits, false);
   const Growth growth = find_growth(count_types(file, bits, !options.model.draft_vocabulary.empty()), false);
   // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
-  const std::uint64_t expanded = sizeof(Half) * 2 * config.mlp_size / ranks * config.hidden_size;
+  const TensorSpec gate = TensorTable(config).at("layers.0.mlp.gate_proj.weight");  // With up, the largest product.
+  const std::uint64_t expanded = 2 * sizeof(Half) * gate.indices_of_rank(0, ranks).size() * gate.columns;
   const std::uint64_t inbox_row = sizeof(Half) * 2 * (ranks - 1) * config.hidden_size;
   for (int rank = 0; rank < ranks; ++rank) {
     proto::Footprint& cost = on_cpu[rank];

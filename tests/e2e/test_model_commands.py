@@ -105,6 +105,13 @@ def test_inspect_describes_the_model_and_plans_as_serve_does(checkpoint, tmp_pat
     assert f"--kv-capacity {memory['kv_capacity']} --max-concurrency {memory['max_concurrency']}" in result.stdout
 
 
+def test_inspect_names_the_flags_that_have_no_effect(checkpoint):
+    result = run("inspect", checkpoint.folder, "--backend", "cpu", "--step-timeout-ms", 5, "--no-cuda-graph", flags=[])
+    assert result.returncode == 0
+    assert "--step-timeout-ms has no effect" in result.stderr
+    assert "--no-cuda-graph has no effect" in result.stderr
+
+
 @pytest.fixture(scope="module")
 def hollow_27b(checkpoint, tmp_path_factory):
     """A BF16 folder of the 27B's size, whose weights are a hole in the file."""

@@ -1,49 +1,17 @@
 """Quantized safetensors and .ninfer files decode to their weights, and are served as transformers computes them."""
 
 import json
-import math
-import subprocess
 
 import pytest
 import torch
 
-from agreement import check_prompt_logprobs
 from checkpoints import SHARED, TINY_QWEN, random_checkpoint, tiny_qwen
+from decoded_tensors import assert_decodes_to, assert_same, assert_served_as, read, run_reader
 from ninfer_files import RECIPES, T2, Container, draft_tokens, rotate, save_ninfer
-from server import PROGRAMS, serve
+from server import serve
 
 SCHEMES = pytest.importorskip("quantized_folders", reason="compressed-tensors is not installed").SCHEMES
 SAMPLE = SHARED / "ninfer-sample"
-
-
-def run_reader(path, requests):
-    """`requests` has each tensor's kind and shape by its name."""
-    lines = "".join(f"{kind} {name} {math.prod(shape[:-1])} {shape[-1]}\n" for name, (kind, shape) in requests.items())
-    return subprocess.run([PROGRAMS / "print_tensors", path], input=lines.encode(), capture_output=True, check=False)
-
-
-def read(path, requests):
-    result = run_reader(path, requests)
-    assert result.returncode == 0, result.stderr
-    values = torch.frombuffer(bytearray(result.stdout), dtype=torch.float32)
-    parts = values.split([math.prod(shape) for _, shape in requests.values()])
-    return {name: part.reshape(shape) for (name, (_, shape)), part in zip(requests.items(), parts, strict=True)}
-
-
-def assert_same(got, expected):
-    """But for FP32's rounding of a product or a rotation."""
-    for name, values in expected.items():
-        torch.testing.assert_close(got[name], values, rtol=1e-6, atol=1e-6 * values.abs().max().item(), msg=name)
-
-
-def assert_decodes_to(path, tensors):
-    kinds = {name: "matrix" if t.dim() == 2 and "visual" not in name else "values" for name, t in tensors.items()}
-    assert_same(read(path, {name: (kinds[name], tensor.shape) for name, tensor in tensors.items()}), tensors)
-
-
-def assert_served_as(path, checkpoint, tensors, ranks):
-    with serve(path, "--tp", ranks, "--kv-dtype", "f16") as server:
-        check_prompt_logprobs(server, checkpoint.model(tensors), checkpoint.prompt)
 
 
 @pytest.fixture(scope="module")
@@ -152,6 +120,8 @@ def swap(old, new):
         ("m.ninfer", lambda data: data.replace(b"row_split_k128_v1", b"row_split_k128_v2"), "row_split_k128_v2"),
         ("m.ninfer", lambda data: data.replace(b"q6_g64_fp16", b"q5_g64_fp16"), "does not fit its shape"),
         ("m.ninfer", swap(b'"range": [0, ', b'"range":[0,99'), "reaches outside"),
+        ("m.ninfer", swap(b'"text/final_norm": {', b'"text/extra_norm": {'), "has a tensor text/extra_norm"),
+        ("m.ninfer", swap(b'"offset": 0, "bytes": ', b'"offset":0,"bytes":9'.rjust(22)), "overlap"),
         ("m.ninfer.part-0001", lambda _: None, "m.ninfer.part-0001 is missing"),
         ("m.ninfer.part-0001", lambda data: data[:-1], "m.ninfer.part-0001 is truncated"),
         ("m.ninfer.part-0001", lambda data: data[:16] + bytes(16) + data[32:], "is not part 1"),

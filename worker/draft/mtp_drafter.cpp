@@ -50,10 +50,10 @@ class MtpDrafter final : public Drafter {
     width_ = shape.model.hidden_size;
     const int columns = split_evenly(2 * width_, shape.ranks, kernels::kColumnMultiple, "MTP input size");
     first_column_ = shape.rank * columns;
-    embedding_norm_ = loader.whole("mtp.pre_fc_norm_embedding.weight", width_);
-    hidden_norm_ = loader.whole("mtp.pre_fc_norm_hidden.weight", width_);
-    combine_ = loader.column_share("mtp.fc.weight", columns);
-    decoder_ = {{loader.layer("mtp.layers.0.", LayerKind::kAttention)}, loader.whole("mtp.norm.weight", width_)};
+    embedding_norm_ = loader.own_values("mtp.pre_fc_norm_embedding.weight");
+    hidden_norm_ = loader.own_values("mtp.pre_fc_norm_hidden.weight");
+    combine_ = loader.own_columns("mtp.fc.weight");
+    decoder_ = {{loader.layer("mtp.layers.0.", LayerKind::kAttention)}, loader.own_values("mtp.norm.weight")};
     head_ = load_draft_head(loader, vocabulary_);
     weights_ = loader.release();
   }

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/error.hpp"
 
@@ -18,9 +17,8 @@ Shard ShardLoader::model() {
   for (std::size_t i = 0; i < model.layers.size(); ++i) {
     shard.decoder.layers.push_back(layer(fmt::format("layers.{}.", i), model.layers[i]));
   }
-  shard.decoder.final_norm = whole("norm.weight", hidden_);
-  shard.head.table =
-      model.tied_embeddings ? shard.embedding : stack(WeightRole::kTable, {{"lm_head.weight", {shape_.table_rows}}});
+  shard.decoder.final_norm = own_values("norm.weight");
+  shard.head.table = model.tied_embeddings ? shard.embedding : stack(WeightRole::kTable, "", {"lm_head.weight"});
   shard.head.vocabulary = {.count = std::clamp(shape_.vocab_size - shape_.first_token(), 0, shape_.table_rows),
                            .first_token = shape_.first_token()};
   shard.store = release();
@@ -29,19 +27,19 @@ Shard ShardLoader::model() {
 
 Layer ShardLoader::layer(const std::string& prefix, LayerKind kind) {
   Layer layer;
-  layer.input_norm = whole(prefix + "input_layernorm.weight", hidden_);
+  layer.input_norm = own_values(prefix + "input_layernorm.weight");
   if (kind == LayerKind::kAttention) {
     attention(prefix + "self_attn.", layer);
   } else {
     gdn(prefix + "linear_attn.", layer);
   }
-  layer.mlp_norm = whole(prefix + "post_attention_layernorm.weight", hidden_);
+  layer.mlp_norm = own_values(prefix + "post_attention_layernorm.weight");
   mlp(prefix + "mlp.", layer);
   return layer;
 }
 
 const kernels::Weights* ShardLoader::embedding() {
-  MatrixPart table = part({"embed_tokens.weight", {shape_.table_rows}});
+  MatrixPart table{read_matrix("embed_tokens.weight"), own_indices("embed_tokens.weight")};
   if (!table.stored.input.columns.empty()) {
     throw Error("the embedding's columns are stored in another order; use another quantization of the model");
   }
@@ -50,52 +48,41 @@ const kernels::Weights* ShardLoader::embedding() {
 
 /// Channels may go to the ranks in any order. In that of the last matrix's columns, its input needs no reordering.
 void ShardLoader::mlp(const std::string& prefix, Layer& layer) {
-  const int size = shape_.model.mlp_size;
-  StoredMatrix down = file_->matrix(prefix + "down_proj.weight", hidden_, size);
-  std::vector<int> channels = own_run(shape_.mlp_size);
+  StoredMatrix down = read_matrix(prefix + "down_proj.weight");
+  std::vector<int> channels = own_indices(prefix + "down_proj.weight");
   if (!down.input.columns.empty()) {
     for (int& channel : channels) channel = down.input.columns[channel];
   }
-  layer.gate_up = matrix({WeightRole::kGated,
-                          {{file_->matrix(prefix + "gate_proj.weight", size, hidden_), channels},
-                           {file_->matrix(prefix + "up_proj.weight", size, hidden_), channels}},
-                          {{0, hidden_}}});
+  layer.gate_up = matrix(
+      {WeightRole::kGated,
+       {{read_matrix(prefix + "gate_proj.weight"), channels}, {read_matrix(prefix + "up_proj.weight"), channels}},
+       {{0, hidden_}}});
   layer.down = matrix(share_of_columns(std::move(down), channels));
 }
 
 void ShardLoader::attention(const std::string& prefix, Layer& layer) {
-  const int queries = shape_.query_heads * kHeadDim;
-  const int keys = shape_.kv_heads * kHeadDim;
-  layer.mixer_in = stack(WeightRole::kProjection, {{prefix + "q_proj.weight", {2 * queries}},
-                                                   {prefix + "k_proj.weight", {keys}},
-                                                   {prefix + "v_proj.weight", {keys}}});
-  layer.mixer = AttentionMixer{whole(prefix + "q_norm.weight", kHeadDim), whole(prefix + "k_norm.weight", kHeadDim)};
+  layer.mixer_in = stack(WeightRole::kProjection, prefix, {"q_proj.weight", "k_proj.weight", "v_proj.weight"});
+  layer.mixer = AttentionMixer{own_values(prefix + "q_norm.weight"), own_values(prefix + "k_norm.weight")};
   layer.state_index = attention_layers_++;
-  layer.mixer_out = column_share(prefix + "o_proj.weight", queries);
+  layer.mixer_out = own_columns(prefix + "o_proj.weight");
 }
 
 void ShardLoader::gdn(const std::string& prefix, Layer& layer) {
-  const int heads = shape_.value_heads;
-  const int keys = shape_.key_heads * kGdnHeadDim;
-  const int values = heads * kGdnHeadDim;
-  layer.mixer_in = stack(WeightRole::kProjection, {{prefix + "in_proj_qkv.weight", {keys, keys, values}},
-                                                   {prefix + "in_proj_z.weight", {values}},
-                                                   {prefix + "in_proj_a.weight", {heads}},
-                                                   {prefix + "in_proj_b.weight", {heads}}});
+  layer.mixer_in = stack(WeightRole::kProjection, prefix,
+                         {"in_proj_qkv.weight", "in_proj_z.weight", "in_proj_a.weight", "in_proj_b.weight"});
   std::vector<int> out_heads;
   layer.mixer_out = gdn_output(prefix + "out_proj.weight", out_heads);
-  layer.mixer = kernels::GdnWeights{
-      .conv = value_share({prefix + "conv1d.weight", {keys * kConvTaps, keys * kConvTaps, values * kConvTaps}}),
-      .a_log = value_share({prefix + "A_log", {heads}}),
-      .dt_bias = value_share({prefix + "dt_bias", {heads}}),
-      .norm = whole(prefix + "norm.weight", kGdnHeadDim),
-      .out_heads = upload(out_heads)};
+  layer.mixer = kernels::GdnWeights{.conv = own_values(prefix + "conv1d.weight"),
+                                    .a_log = own_values(prefix + "A_log"),
+                                    .dt_bias = own_values(prefix + "dt_bias"),
+                                    .norm = own_values(prefix + "norm.weight"),
+                                    .out_heads = upload(out_heads)};
   layer.state_index = gdn_layers_++;
 }
 
 /// Takes the columns of this rank's value heads in their stored order, and says in `out_heads` where each one went.
 const kernels::Weights* ShardLoader::gdn_output(const std::string& name, std::vector<int>& out_heads) {
-  StoredMatrix stored = file_->matrix(name, hidden_, shape_.model.gdn_value_heads * kGdnHeadDim);
+  StoredMatrix stored = read_matrix(name);
   std::vector<int> inputs;
   out_heads.resize(shape_.value_heads);
   int taken = 0;
@@ -108,41 +95,34 @@ const kernels::Weights* ShardLoader::gdn_output(const std::string& name, std::ve
   return matrix(share_of_columns(std::move(stored), inputs));
 }
 
-/// The indices that this rank takes, out of `total(cut)`.
-std::vector<int> ShardLoader::indices(const RowCut& cut) const {
-  std::vector<int> result;
-  int first = 0;
-  for (const int block : cut.blocks) {
-    for (int i = 0; i < block; ++i) result.push_back(first + shape_.rank * block + i);
-    first += shape_.ranks * block;
-  }
-  return result;
+StoredMatrix ShardLoader::read_matrix(const std::string& name) const {
+  const TensorSpec& tensor = table_.at(name);
+  return file_->matrix(name, tensor.rows, tensor.columns);
 }
 
-int ShardLoader::total(const RowCut& cut) const {
-  return shape_.ranks * std::reduce(cut.blocks.begin(), cut.blocks.end());
+std::vector<int> ShardLoader::own_indices(const std::string& name) const {
+  return table_.at(name).indices_of_rank(shape_.rank, shape_.ranks);
 }
 
-/// This rank's rows of a matrix that reads the hidden state.
-MatrixPart ShardLoader::part(const RowCut& cut) const {
-  return {file_->matrix(cut.name, total(cut), hidden_), indices(cut)};
-}
-
-const kernels::Weights* ShardLoader::stack(WeightRole role, const std::vector<RowCut>& cuts) {
+const kernels::Weights* ShardLoader::stack(WeightRole role, const std::string& prefix,
+                                           std::initializer_list<const char*> names) {
   MatrixShare share{role, {}, {{0, hidden_}}};
-  for (const RowCut& cut : cuts) share.parts.push_back(part(cut));
+  for (const char* name : names) share.parts.push_back({read_matrix(prefix + name), own_indices(prefix + name)});
   return matrix(share);
 }
 
-const kernels::Weights* ShardLoader::column_share(const std::string& name, int count) {
-  return matrix(share_of_columns(file_->matrix(name, hidden_, count * shape_.ranks), own_run(count)));
+const kernels::Weights* ShardLoader::own_columns(const std::string& name) {
+  return matrix(share_of_columns(read_matrix(name), own_indices(name)));
 }
 
-const float* ShardLoader::value_share(const RowCut& cut) {
-  const std::vector<float> all = file_->values(cut.name, total(cut));
-  std::vector<float> mine;
-  for (const int index : indices(cut)) mine.push_back(all[index]);
-  return upload(mine);
+const float* ShardLoader::own_values(const std::string& name) {
+  const TensorSpec& tensor = table_.at(name);
+  const std::vector<float> all = file_->values(name, tensor.rows * tensor.columns);
+  std::vector<float> own;
+  for (const int row : own_indices(name)) {
+    std::copy_n(all.begin() + std::ptrdiff_t{row} * tensor.columns, tensor.columns, std::back_inserter(own));
+  }
+  return upload(own);
 }
 
 const kernels::Weights* ShardLoader::matrix(const MatrixShare& share) {

@@ -1,4 +1,4 @@
-// Cuts a rank's share out of a model file.
+// Loads a rank's part of each tensor, as the model's TensorTable splits it.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/model/model_file.hpp"
+#include "common/model/tensor_table.hpp"
 #include "worker/model/matrix_share.hpp"
 #include "worker/model/shard.hpp"
 
@@ -39,11 +40,11 @@ class ShardLoader {
   Shard model();
   /// An attention layer takes the next layer of the KV pages.
   Layer layer(const std::string& prefix, LayerKind kind);
-  /// This rank's `count` columns of a matrix that writes the hidden state.
-  const kernels::Weights* column_share(const std::string& name, int count);
+  /// Of a matrix whose columns are split, so that an all-reduce must follow its product.
+  const kernels::Weights* own_columns(const std::string& name);
   const kernels::Weights* matrix(const MatrixShare& share);
-  /// A vector that every rank has all of.
-  const float* whole(const std::string& name, int count) { return upload(file_->values(name, count)); }
+  /// Of a small tensor.
+  const float* own_values(const std::string& name);
 
   template <typename T>
   const T* upload(const std::vector<T>& values) {
@@ -54,29 +55,23 @@ class ShardLoader {
   WeightStore release() { return std::exchange(store_, {}); }
 
  private:
-  /// A tensor whose rows are blocks that are each cut among the ranks; `blocks` has one rank's rows of each.
-  struct RowCut {
-    std::string name;
-    std::vector<int> blocks;
-  };
-
   const kernels::Weights* embedding();
   void mlp(const std::string& prefix, Layer& layer);
   void attention(const std::string& prefix, Layer& layer);
   void gdn(const std::string& prefix, Layer& layer);
   const kernels::Weights* gdn_output(const std::string& name, std::vector<int>& out_heads);
-  [[nodiscard]] std::vector<int> indices(const RowCut& cut) const;
-  [[nodiscard]] int total(const RowCut& cut) const;
-  [[nodiscard]] std::vector<int> own_run(int count) const { return integers_from(shape_.rank * count, count); }
-  [[nodiscard]] MatrixPart part(const RowCut& cut) const;
-  const kernels::Weights* stack(kernels::WeightRole role, const std::vector<RowCut>& cuts);
-  const float* value_share(const RowCut& cut);
+  [[nodiscard]] StoredMatrix read_matrix(const std::string& name) const;
+  [[nodiscard]] std::vector<int> own_indices(const std::string& name) const;
+  /// This rank's rows of matrices that read the hidden state, one matrix after the other.
+  const kernels::Weights* stack(kernels::WeightRole role, const std::string& prefix,
+                                std::initializer_list<const char*> names);
   const std::byte* upload_bytes(std::span<const std::byte> bytes);
 
   kernels::Backend& backend_;
   std::shared_ptr<const ModelFile> file_;
   const ShardShape& shape_;
   OnLoaded on_loaded_;
+  TensorTable table_{shape_.model};
   int hidden_ = shape_.model.hidden_size;
   WeightStore store_;
   WeightBytes bytes_;

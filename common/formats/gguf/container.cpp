@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/error.hpp"
+#include "common/formats/checks.hpp"
 #include "common/limits.hpp"
 
 namespace tandem {
@@ -81,7 +82,7 @@ class Cursor {
       type = read_type();
       count = read_count();
     }
-    if (type == ValueType::kArray) throw_damaged(file_->path(), "a key holds nested arrays");
+    if (type == ValueType::kArray) throw_unknown_layout(file_->path(), "a key holds nested arrays");
     if (type == ValueType::kText) {
       for (std::uint64_t i = 0; i < count; ++i) read_text();
     } else {
@@ -105,21 +106,12 @@ class Cursor {
   }
 
   [[noreturn]] void throw_wrong_type(const std::string& key) const {
-    throw_damaged(file_->path(), "key " + key + " has the wrong type");
+    throw_unknown_layout(file_->path(), "key " + key + " has an unexpected type");
   }
 
   const MappedFile* file_;
   std::uint64_t offset_;
 };
-
-BlockType block_type(std::uint32_t id, const std::string& tensor, const std::filesystem::path& path) {
-  for (const BlockType type : kBlockTypes) {
-    if (std::cmp_equal(block_info(type).gguf_id, id)) return type;
-  }
-  throw Error(path.string() + " stores tensor " + tensor + " as type " + std::to_string(id) +
-              ", which Tandem does not know; it may be that of a fork of llama.cpp. Use another quantization of the "
-              "model, such as Q4_K_M.");
-}
 
 /// The path of part `number`, from 1, if `path` is named like NAME-00001-of-00003.gguf.
 std::optional<std::filesystem::path> sibling_part(const std::filesystem::path& path, int number) {
@@ -165,7 +157,7 @@ GgufFile::GgufFile(const std::filesystem::path& path) : file_(path) {
     cursor.skip_value();
   }
   for (std::uint64_t i = 0; i < tensor_count; ++i) {
-    TensorRecord& tensor = tensors_.emplace_back();
+    GgufDirectory::Record& tensor = directory_.records.emplace_back();
     tensor.name = cursor.read_text();
     const auto rank = cursor.read<std::uint32_t>();
     if (rank == 0 || rank > 8) throw_damaged(path, "tensor " + tensor.name + " has an impossible shape");
@@ -177,7 +169,9 @@ GgufFile::GgufFile(const std::filesystem::path& path) : file_(path) {
 
   const int alignment = integer_or("general.alignment", 32);
   if (alignment <= 0) throw_damaged(path, "its alignment is not positive");
-  data_offset_ = round_up<std::uint64_t>(cursor.offset(), alignment);
+  directory_.alignment = alignment;
+  directory_.data_offset = round_up<std::uint64_t>(cursor.offset(), alignment);
+  std::ranges::stable_sort(directory_.records, {}, &GgufDirectory::Record::offset);
 }
 
 int GgufFile::integer(const std::string& key) const {
@@ -199,7 +193,7 @@ std::string GgufFile::text(const std::string& key) const {
 
 std::vector<int> GgufFile::integers(const std::string& key) const {
   Cursor cursor(file_, value_offset(key));
-  cursor.expect_type(ValueType::kArray, key);
+  if (cursor.read_type() != ValueType::kArray) return {integer(key)};
   const ValueType type = cursor.read_type();
   std::vector<int> values(cursor.read_count());
   for (int& value : values) value = cursor.read_integer(type, key);
@@ -215,8 +209,8 @@ std::vector<std::string> GgufFile::texts(const std::string& key) const {
   return values;
 }
 
-void GgufFile::add_tensors(StoredTensors& table, std::string_view prefix) const {
-  add_own_tensors(table, prefix);
+void GgufFile::add_tensors(GgufTensors& table, std::string_view prefix) const {
+  table.add(file_, directory_, prefix);
   const int parts = integer_or("split.count", 1);
   if (parts > std::numeric_limits<std::uint16_t>::max()) throw_damaged(path(), "it has too many parts");
   for (int number = 2; number <= parts; ++number) {
@@ -228,22 +222,14 @@ void GgufFile::add_tensors(StoredTensors& table, std::string_view prefix) const 
       throw Error(part.path().string() + " is not part " + std::to_string(number) + " of " + path().string() +
                   ". Download all files of the model again.");
     }
-    part.add_own_tensors(table, prefix);
+    table.add(part.file_, part.directory_, prefix);
   }
 }
 
 std::uint64_t GgufFile::value_offset(const std::string& key) const {
   const auto found = value_offsets_.find(key);
-  if (found == value_offsets_.end()) throw_damaged(path(), "it has no key " + key);
+  if (found == value_offsets_.end()) throw_unknown_layout(path(), "it has no key " + key);
   return found->second;
-}
-
-void GgufFile::add_own_tensors(StoredTensors& table, std::string_view prefix) const {
-  for (const TensorRecord& tensor : tensors_) {
-    if (!tensor.name.starts_with(prefix)) continue;
-    const std::uint64_t offset = data_offset_ + file_.slice(data_offset_, tensor.offset).size();
-    table.add(tensor.name, block_type(tensor.type_id, tensor.name, path()), tensor.shape, file_, offset);
-  }
 }
 
 std::filesystem::path first_gguf_part(const std::filesystem::path& path) {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/formats/stored_tensors.hpp"
+#include "common/formats/gguf/tensors.hpp"
 #include "common/os/mapped_file.hpp"
 
 namespace tandem {
@@ -25,27 +25,19 @@ class GgufFile {
   [[nodiscard]] int integer_or(const std::string& key, int absent) const { return has(key) ? integer(key) : absent; }
   [[nodiscard]] float real(const std::string& key) const;
   [[nodiscard]] std::string text(const std::string& key) const;
+  /// A single integer counts as a list of one.
   [[nodiscard]] std::vector<int> integers(const std::string& key) const;
   [[nodiscard]] std::vector<std::string> texts(const std::string& key) const;
 
   /// Adds the tensors whose names start with `prefix`, from this file and from the other parts if it is split.
-  void add_tensors(StoredTensors& table, std::string_view prefix = "") const;
+  void add_tensors(GgufTensors& table, std::string_view prefix = "") const;
 
  private:
-  struct TensorRecord {
-    std::string name;
-    std::vector<std::uint64_t> shape;  ///< The contiguous dimension last.
-    std::uint32_t type_id = 0;
-    std::uint64_t offset = 0;  ///< From `data_offset_`.
-  };
-
   [[nodiscard]] std::uint64_t value_offset(const std::string& key) const;
-  void add_own_tensors(StoredTensors& table, std::string_view prefix) const;
 
   MappedFile file_;
   std::map<std::string, std::uint64_t> value_offsets_;  ///< Where each key's type and value start.
-  std::vector<TensorRecord> tensors_;
-  std::uint64_t data_offset_ = 0;
+  GgufDirectory directory_;
 };
 
 /// The part of a split file that has the keys; any other path comes back as it is.

@@ -1,13 +1,16 @@
 #include "common/formats/gguf/model.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "common/error.hpp"
 #include "common/formats/checks.hpp"
 #include "common/formats/gguf/container.hpp"
-#include "common/formats/gguf/names.hpp"
+#include "common/formats/gguf/layout.hpp"
 #include "common/formats/gguf/rotation.hpp"
+#include "common/formats/rope_scaling.hpp"
 
 namespace tandem {
 namespace {
@@ -16,7 +19,13 @@ enum class TokenType : std::uint8_t { kControl = 3, kUserDefined = 4, kUnused = 
 
 bool operator==(int stored, TokenType type) { return stored == static_cast<int>(type); }
 
-std::string block_prefix(int block) { return "blk." + std::to_string(block) + "."; }
+/// Whether a token only fills a spare row of the embedding. Ollama marks those as added tokens, named [PAD0] and so on.
+bool is_padding_token(int type, std::string_view token) {
+  constexpr std::string_view kStart = "[PAD";
+  const bool is_numbered = token.starts_with(kStart) && token.ends_with(']') && token.size() > kStart.size() + 1 &&
+                           token.find_first_not_of("0123456789", kStart.size()) == token.size() - 1;
+  return type == TokenType::kUnused || (type == TokenType::kUserDefined && is_numbered);
+}
 
 void check_architecture(const GgufFile& file) {
   if (file.integer_or("split.no", 0) > 0) {
@@ -29,8 +38,24 @@ void check_architecture(const GgufFile& file) {
                 "Give the model's own GGUF file.");
   }
   if (architecture != "qwen35") throw_other_architecture(file.path(), architecture);
-  const std::string scaling = "qwen35.rope.scaling.type";
-  if (file.has(scaling) && file.text(scaling) != "none") throw_scaled_rope(file.path(), file.text(scaling));
+}
+
+void read_rope_scaling(const GgufFile& file, ModelConfig& config) {
+  const auto key = [](const std::string& name) { return "qwen35.rope.scaling." + name; };
+  // As llama.cpp reads them, a factor of 0 or 1 scales nothing, and one without a type scales linearly.
+  const float factor = file.has(key("factor")) ? file.real(key("factor")) : 1;
+  const std::string type = file.has(key("type")) ? file.text(key("type")) : "linear";
+  if (type == "none" || ((factor == 0 || factor == 1) && (type == "linear" || type == "yarn"))) return;
+  RopeScaling scaling{type, factor, file.integer_or(key("original_context_length"), config.max_positions)};
+  for (const auto& [stored, name] : {std::pair{"yarn_attn_factor", "attention_factor"},
+                                     {"yarn_beta_fast", "beta_fast"},
+                                     {"yarn_beta_slow", "beta_slow"},
+                                     {"yarn_ext_factor", "extrapolation_factor"},
+                                     {"yarn_log_multiplier", "mscale_all_dim"}}) {
+    if (file.has(key(stored))) scaling.constants[name] = file.real(key(stored));
+  }
+  scaling.constants["truncate"] = file.integer_or(key("yarn_truncate"), 1);
+  apply_rope_scaling(file.path(), scaling, config);
 }
 
 int layer_count(const GgufFile& file) {
@@ -41,24 +66,24 @@ int layer_count(const GgufFile& file) {
 }
 
 /// The tensors tell each layer's kind, whichever keys the converter wrote for it.
-std::vector<LayerKind> layer_kinds(const GgufFile& file, const StoredTensors& tensors) {
+std::vector<LayerKind> layer_kinds(const GgufFile& file, const GgufTensors& tensors) {
   const int count = layer_count(file);
   std::vector<LayerKind> layers;
   for (int i = 0; i < count; ++i) {
-    if (tensors.contains(block_prefix(i) + "attn_qkv.weight")) {
-      layers.push_back(LayerKind::kGdn);
-    } else if (tensors.contains(block_prefix(i) + "attn_q.weight")) {
-      layers.push_back(LayerKind::kAttention);
-    } else if (i == 0 && tensors.contains(gguf_name("mtp.fc.weight", count).name)) {
-      throw Error(file.path().string() + " holds only the MTP layer. Give the model's own GGUF file.");
-    } else {
-      throw_damaged(file.path(), "layer " + std::to_string(i) + " is missing");
+    const std::string block = gguf_block_prefix(i);
+    if (!tensors.any_starts_with(block)) {
+      if (i == 0 && has_gguf_mtp(tensors, count)) {
+        throw Error(file.path().string() + " holds only the MTP layer. Give the model's own GGUF file.");
+      }
+      throw_unknown_layout(file.path(), "layer " + std::to_string(i) + " is missing");
     }
+    const bool is_gdn = tensors.contains(block + "ssm_conv1d.weight") || tensors.contains(block + "ssm_out.weight");
+    layers.push_back(is_gdn ? LayerKind::kGdn : LayerKind::kAttention);
   }
   return layers;
 }
 
-ModelConfig read_config(const GgufFile& file, const StoredTensors& tensors) {
+ModelConfig read_config(const GgufFile& file, const GgufTensors& tensors) {
   const auto size = [&](const std::string& key) { return file.integer("qwen35." + key); };
   ModelConfig config;
   config.layers = layer_kinds(file, tensors);
@@ -66,14 +91,17 @@ ModelConfig read_config(const GgufFile& file, const StoredTensors& tensors) {
   config.mlp_size = size("feed_forward_length");
   config.vocab_rows = tensors.rows("token_embd.weight");
   config.query_heads = size("attention.head_count");
-  config.kv_heads = size("attention.head_count_kv");
+  // Ollama states a count for each layer, which is 0 for the recurrent ones.
+  for (const int heads : file.integers("qwen35.attention.head_count_kv"))
+    config.kv_heads = std::max(config.kv_heads, heads);
   config.gdn_key_heads = size("ssm.group_count");
   config.gdn_value_heads = size("ssm.time_step_rank");
   config.max_positions = size("context_length");
   config.rms_epsilon = file.real("qwen35.attention.layer_norm_rms_epsilon");
   config.rope_theta = file.real("qwen35.rope.freq_base");
   config.tied_embeddings = !tensors.contains("output.weight");
-  config.has_mtp = tensors.contains(gguf_name("mtp.fc.weight", layer_count(file)).name);
+  config.has_mtp = has_gguf_mtp(tensors, layer_count(file));
+  read_rope_scaling(file, config);
   check_geometry(file.path(), config,
                  {.head_dim = size("attention.key_length"),
                   .rotary_dim = size("rope.dimension_count"),
@@ -84,16 +112,20 @@ ModelConfig read_config(const GgufFile& file, const StoredTensors& tensors) {
 }
 
 /// Such a file also has copies of the embedding and the head; the model's own serve instead. Returns its rotation.
-GgufRotation add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, StoredTensors& tensors) {
+GgufRotation add_mtp_layer(const std::filesystem::path& path, const GgufFile& model, GgufTensors& tensors) {
   const GgufFile file(first_gguf_part(path));
   check_architecture(file);
   const int layers = layer_count(model);
-  if (file.integer_or("qwen35.nextn_predict_layers", 0) == 0 || layer_count(file) != layers ||
-      file.integer("qwen35.embedding_length") != model.integer("qwen35.embedding_length")) {
+  const bool fits = file.integer_or("qwen35.nextn_predict_layers", 0) > 0 && layer_count(file) == layers &&
+                    file.integer("qwen35.embedding_length") == model.integer("qwen35.embedding_length");
+  // The model's own MTP layer, if it has one, may be merged or named otherwise, so none of it stays.
+  tensors.remove(gguf_block_prefix(layers));
+  tensors.remove("mtp.");
+  if (fits) file.add_tensors(tensors, gguf_block_prefix(layers));
+  if (!has_gguf_mtp(tensors, layers)) {
     throw Error(path.string() + " has no MTP layer for " + model.path().string() +
                 ". Use the mtp-*.gguf file of the same model.");
   }
-  file.add_tensors(tensors, block_prefix(layers));
   return GgufRotation(file);
 }
 
@@ -102,8 +134,12 @@ class GgufModel final : public ModelFile {
   GgufModel(const std::filesystem::path& path, const std::filesystem::path& mtp_path) : file_(path), tensors_(path) {
     check_architecture(file_);
     file_.add_tensors(tensors_);
-    if (!mtp_path.empty()) mtp_rotation_ = add_mtp_layer(mtp_path, file_, tensors_);
     config_ = read_config(file_, tensors_);
+    layout_.emplace(tensors_, config_).check_all_used(path);
+    if (mtp_path.empty()) return;
+    mtp_rotation_ = add_mtp_layer(mtp_path, file_, tensors_);
+    config_.has_mtp = true;
+    layout_.emplace(tensors_, config_);
   }
 
   [[nodiscard]] const ModelConfig& config() const override { return config_; }
@@ -119,7 +155,7 @@ class GgufModel final : public ModelFile {
     std::vector<int> types = file_.integers("tokenizer.ggml.token_type");
     if (types.size() != assets.tokens.size())
       throw_damaged(file_.path(), "its tokens and their types differ in number");
-    while (!types.empty() && types.back() == TokenType::kUnused) types.pop_back();
+    while (!types.empty() && is_padding_token(types.back(), assets.tokens[types.size() - 1])) types.pop_back();
     assets.tokens.resize(types.size());
     for (int id = 0; id < std::ssize(types); ++id) {
       const bool control = types[id] == TokenType::kControl;
@@ -128,8 +164,9 @@ class GgufModel final : public ModelFile {
     for (const std::string& merge : file_.texts("tokenizer.ggml.merges")) {
       assets.merges.push_back(split_merge(file_.path(), merge));
     }
-    for (const char* key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id"}) {
-      if (file_.has(key)) assets.stop_tokens.push_back(file_.integer(key));
+    for (const char* key :
+         {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eos_token_ids", "tokenizer.ggml.eot_token_id"}) {
+      if (file_.has(key)) std::ranges::copy(file_.integers(key), std::back_inserter(assets.stop_tokens));
     }
     if (file_.has("tokenizer.chat_template")) assets.chat_template = file_.text("tokenizer.chat_template");
     complete_text_assets(file_.path(), config_, assets);
@@ -137,12 +174,14 @@ class GgufModel final : public ModelFile {
   }
 
   [[nodiscard]] StoredMatrix matrix(const std::string& name, int rows, int columns) const override {
-    const GgufName stored = stored_name(name);
-    StoredMatrix matrix = tensors_.matrix(stored.name, rows, columns);
+    const GgufLocation location = locate(name);
+    const GgufName& stored = location.plain;
+    const std::pair shape{location.rows_before + rows + location.rows_after, columns};
+    StoredMatrix matrix = tensors_.matrix(location.name, shape, location.rows_before, rows);
     const GgufRotation& rotation = name.starts_with("mtp.") ? mtp_rotation_ : rotation_;
-    matrix.input = rotation.input_of(stored.name, columns);
-    // NVFP4 has a scale for the whole tensor.
-    const std::string scale = stored.name.substr(0, stored.name.rfind('.')) + ".scale";
+    matrix.input = rotation.input_of(location.name, columns);
+    if (matrix.input.empty()) matrix.input = rotation.input_of(stored.name, columns);
+    const std::string scale = location.scale_name();
     if (tensors_.contains(scale)) matrix.row_scales.assign(rows, tensors_.values(scale, 1).front());
     if (rotation.is_untiled(stored.name) && stored.tiling == Tiling::kColumns) return matrix;
     if (stored.tiling == Tiling::kColumns) {
@@ -155,8 +194,9 @@ class GgufModel final : public ModelFile {
   }
 
   [[nodiscard]] std::vector<float> values(const std::string& name, int count) const override {
-    const GgufName stored = stored_name(name);
-    std::vector<float> values = tensors_.values(stored.name, count);
+    const GgufLocation location = locate(name);
+    const GgufName& stored = location.plain;
+    std::vector<float> values = tensors_.values(location.name, count);
     for (float& value : values) {
       if (stored.change == ValueChange::kPlusOne) value -= 1;
       if (stored.change == ValueChange::kNegativeExp) value = std::log(-value);
@@ -169,10 +209,12 @@ class GgufModel final : public ModelFile {
   }
 
  private:
-  [[nodiscard]] GgufName stored_name(const std::string& name) const {
-    GgufName stored = gguf_name(name, static_cast<int>(config_.layers.size()));
-    if (config_.gdn_value_heads == config_.gdn_key_heads) stored.tiling = Tiling::kNone;
-    return stored;
+  [[nodiscard]] GgufLocation locate(const std::string& name) const {
+    GgufLocation location = layout_->locate(name);
+    // Only Ollama writes that key.
+    const bool is_tiled = file_.integer_or("qwen35.ssm.v_head_reordered", 1) != 0;
+    if (!is_tiled || config_.gdn_value_heads == config_.gdn_key_heads) location.plain.tiling = Tiling::kNone;
+    return location;
   }
 
   [[nodiscard]] int stored_head(int head) const {
@@ -198,10 +240,11 @@ class GgufModel final : public ModelFile {
   }
 
   GgufFile file_;
-  StoredTensors tensors_;
+  GgufTensors tensors_;
   GgufRotation rotation_{file_};
   GgufRotation mtp_rotation_ = rotation_;
   ModelConfig config_;
+  std::optional<GgufLayout> layout_;
 };
 
 }  // namespace

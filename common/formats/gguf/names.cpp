@@ -66,7 +66,7 @@ GgufName apply(std::span<const Rule> rules, const std::string& name, const std::
 GgufName gguf_name(const std::string& logical, int layers) {
   constexpr std::string_view kLayers = "layers.";
   constexpr std::string_view kMtpLayer = "mtp.layers.0.";
-  const std::string mtp_block = "blk." + std::to_string(layers) + ".";
+  const std::string mtp_block = gguf_block_prefix(layers);
   if (logical.starts_with(kMtpLayer)) return apply(kLayerRules, logical.substr(kMtpLayer.size()), mtp_block);
   if (logical.starts_with("mtp.")) return apply(kMtpRules, logical, mtp_block);
   if (!logical.starts_with(kLayers)) return apply(kModelRules, logical, "");

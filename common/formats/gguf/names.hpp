@@ -26,6 +26,8 @@ struct GgufName {
   Tiling tiling = Tiling::kNone;
 };
 
+inline std::string gguf_block_prefix(int block) { return "blk." + std::to_string(block) + "."; }
+
 /// `logical` is a name as ModelFile takes it. The MTP layer is the block after the model's `layers` layers.
 GgufName gguf_name(const std::string& logical, int layers);
 

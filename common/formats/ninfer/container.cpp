@@ -146,11 +146,14 @@ Container::Container(const MappedFile& entry) {
 
   std::uint64_t total = 0;
   for (const Payload& payload : payloads_) total += payload.bytes.size();
+  std::vector<Extent> extents;
   for (const auto& [id, object] : directory_.objects) {
+    extents.push_back({id, object.offset, object.bytes});
     if (object.offset <= total && object.bytes <= total - object.offset) continue;
     if (!has_parts) throw_truncated(entry);
     throw_damaged(path, id + " lies outside its files");
   }
+  check_no_overlap(path, std::move(extents));
 }
 
 void Container::add_part(const std::string& name, std::uint64_t bytes, std::span<const std::byte> artifact_id) {

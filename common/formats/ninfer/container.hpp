@@ -54,7 +54,7 @@ struct Directory {
 /// Whether the file starts like a container or one of its parts.
 bool has_magic(const MappedFile& file);
 
-/// Every object and range of its directory lies inside the files.
+/// Every object and range of its directory lies inside the files, and no two objects overlap.
 class Container {
  public:
   explicit Container(const MappedFile& entry);

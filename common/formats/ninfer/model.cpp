@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <set>
 
 #include "common/error.hpp"
 #include "common/formats/checks.hpp"
@@ -10,6 +11,7 @@
 #include "common/formats/ninfer/formats.hpp"
 #include "common/formats/ninfer/older_versions.hpp"
 #include "common/model/rows.hpp"
+#include "common/model/tensor_table.hpp"
 
 namespace tandem::ninfer {
 namespace {
@@ -119,6 +121,7 @@ class Model final : public ModelFile {
     config_.has_mtp = has("mtp/input_projection");
     config_.has_draft_head = config_.has_mtp && has(kDraftHead);
     if (!has("vision/position_embedding")) config_.vision = {};
+    check_all_used();
   }
 
   [[nodiscard]] const ModelConfig& config() const override { return config_; }
@@ -175,8 +178,19 @@ class Model final : public ModelFile {
   [[nodiscard]] const std::filesystem::path& path() const { return container_.path(); }
   [[nodiscard]] bool has(const std::string& parameter) const { return directory_.bindings.contains(parameter); }
 
+  void check_all_used() const {
+    std::set<std::string> used{kHead};
+    for (const TensorSpec& tensor : TensorTable(config_)) {
+      for (std::string& parameter : parameters_of(tensor.name)) used.insert(std::move(parameter));
+    }
+    for (const auto& [name, ranges] : directory_.bindings) {
+      const bool scales_activations = name.ends_with("input_scale_divisor");  // Tandem does not quantize those.
+      if (name.starts_with("text/") && !used.contains(name) && !scales_activations) throw_unused_tensor(path(), name);
+    }
+  }
+
   [[nodiscard]] const Binding& binding(const std::string& parameter) const {
-    if (!has(parameter)) throw_damaged(path(), "it has no tensor " + parameter);
+    if (!has(parameter)) throw_missing_tensor(path(), parameter);
     return directory_.bindings.at(parameter);
   }
 

@@ -54,7 +54,7 @@ class Shapes {
   [[nodiscard]] bool has(const std::string& name) const { return objects_.contains(name); }
 
   [[nodiscard]] const Object& at(const std::string& name) const {
-    if (!has(name)) throw_damaged(model_, "it has no tensor " + name);
+    if (!has(name)) throw_missing_tensor(model_, name);
     return objects_.at(name);
   }
 
@@ -86,7 +86,7 @@ std::string newer_name(std::string name) {
   return name;
 }
 
-/// The parameters that a tensor holds one after the other, each with its share. Empty if it is only one.
+/// The parameters that a tensor holds one after the other, each with its relative size. Empty if it is only one.
 std::vector<std::pair<std::string, int>> fused_parts(const std::string& name, const ModelConfig& config) {
   const int queries = config.query_heads;
   const int keys = config.kv_heads;
@@ -131,12 +131,12 @@ Directory as_version_3(const fs::path& model, const Directory& older) {
       continue;
     }
     const Object* object = binding.front().object;
-    std::uint64_t shares = 0;
-    for (const auto& [part, share] : parts) shares += share;
-    if (object->elements() % shares != 0) throw_damaged(model, "tensor " + id + " does not fit the model's heads");
+    std::uint64_t total = 0;
+    for (const auto& [part, size] : parts) total += size;
+    if (object->elements() % total != 0) throw_damaged(model, "tensor " + id + " does not fit the model's heads");
     std::uint64_t begin = 0;
-    for (const auto& [part, share] : parts) {
-      const std::uint64_t end = begin + object->elements() / shares * share;
+    for (const auto& [part, size] : parts) {
+      const std::uint64_t end = begin + object->elements() / total * size;
       directory.bindings[name.substr(0, name.rfind('/') + 1) + part] = {{object, std::exchange(begin, end), end}};
     }
   }

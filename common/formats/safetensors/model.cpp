@@ -1,5 +1,7 @@
 #include "common/formats/safetensors/model.hpp"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -8,6 +10,7 @@
 #include "common/formats/hugging_face.hpp"
 #include "common/formats/json_fields.hpp"
 #include "common/formats/safetensors/schemes.hpp"
+#include "common/model/tensor_table.hpp"
 
 namespace tandem::safetensors {
 namespace {
@@ -33,6 +36,9 @@ void check_transforms(const fs::path& folder, const json& quantization) {
 SchemeSettings read_settings(const fs::path& folder, const json& root) {
   const json& quantization =
       member(root.contains("quantization_config") ? root : text_config(root), "quantization_config");
+  if (!quantization.contains("quant_method") && member(root, "quantization").contains("bits")) {
+    throw_other_scheme(folder, "MLX");
+  }
   if (quantization.is_null()) return {};
   const auto text = [&](const char* key) {
     return member(quantization, key).is_string() ? quantization[key].get<std::string>() : "";
@@ -71,6 +77,43 @@ Description read_description(const fs::path& folder) {
   return description;
 }
 
+/// Whether the tensor is calibration data for quantized activations or KV, or a buffer that the config determines.
+bool has_no_effect(std::string_view name) {
+  constexpr auto kEndings = std::to_array<std::string_view>(
+      {".input_scale", ".input_global_scale", ".input_zero_point", ".output_scale", ".output_zero_point",
+       ".activation_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale", ".q_zero_point",
+       ".k_zero_point", ".v_zero_point", ".k_bias", ".v_bias", "_quantizer._amax", ".inv_freq"});
+  return std::ranges::any_of(kEndings, [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+/// A folder may also hold a vision tower, an MTP layer, and other heads or adapters outside the model's module.
+bool lies_in_trunk(const std::string& name, const Tensor& tensor) {
+  const std::string top = name.substr(0, name.find('.'));
+  if (top == "layers" || top == "embed_tokens" || top == "norm" || top == "lm_head") return true;
+  return tensor.name != name && top != "visual" && top != "vision_tower" && top != "mtp";
+}
+
+void check_all_used(const fs::path& folder, const Shards& shards, const ModelConfig& config) {
+  std::map<std::string, bool> is_matrix;
+  for (const TensorSpec& tensor : TensorTable(config)) is_matrix[tensor.name] = tensor.is_matrix;
+  for (const auto& [name, tensor] : shards.all()) {
+    if (!lies_in_trunk(name, tensor) || has_no_effect(name)) continue;
+    const std::size_t suffix = name.rfind('.') + 1;
+    const std::string weight = name.substr(0, suffix) + "weight";
+    const bool has_parts = is_matrix.contains(weight) && is_matrix.at(weight);
+    const bool is_used = has_parts ? belongs_to_matrix(shards, weight, name.substr(suffix)) : is_matrix.contains(name);
+    if (!is_used) throw_unused_tensor(folder, tensor.name);
+  }
+}
+
+/// MLX's converter swaps the last two dimensions of each convolution, and adds the 1 to each zero-centred norm.
+bool is_from_mlx(const Shards& shards) {
+  return std::ranges::any_of(shards.all(), [](const auto& entry) {
+    const Tensor& tensor = entry.second;
+    return tensor.name.ends_with("conv1d.weight") && tensor.shape.size() == 3 && tensor.shape[1] == kConvTaps;
+  });
+}
+
 class Model final : public ModelFile {
  public:
   Model(const fs::path& folder, Description description)
@@ -78,6 +121,7 @@ class Model final : public ModelFile {
     if (has_matrix(shards_, "lm_head.weight")) config_.tied_embeddings = false;
     config_.has_mtp = has_matrix(shards_, "mtp.fc.weight");
     if (!has_matrix(shards_, "visual.pos_embed.weight")) config_.vision = {};
+    check_all_used(folder, shards_, config_);
   }
 
   [[nodiscard]] const ModelConfig& config() const override { return config_; }
@@ -102,14 +146,26 @@ class Model final : public ModelFile {
   }
 
   [[nodiscard]] std::vector<float> values(const std::string& name, int count) const override {
-    return read_values(shards_, settings_, name, count);
+    std::vector<float> values = read_values(shards_, settings_, name, count);
+    if (includes_one(name)) {
+      for (float& value : values) value -= 1;
+    }
+    return values;
   }
 
  private:
+  /// An MTP layer that kept its original names was copied in without MLX's changes.
+  [[nodiscard]] bool includes_one(const std::string& name) const {
+    if (!is_from_mlx_ || name.find("norm") == std::string::npos) return false;
+    return !name.ends_with("linear_attn.norm.weight") && !name.starts_with("visual.") &&
+           !shards_.at(name).name.starts_with("mtp.");
+  }
+
   fs::path folder_;
   Shards shards_;
   ModelConfig config_;
   SchemeSettings settings_;
+  bool is_from_mlx_ = is_from_mlx(shards_);
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "common/formats/checks.hpp"
 #include "common/limits.hpp"
@@ -116,8 +117,8 @@ class Module {
   StoredMatrix read(const SchemeSettings& settings, int rows, int columns) {
     planes_ = {.name = {}, .rows = rows, .columns = columns};
     const Tensor& stored = use(*codes());
-    if (columns % kCodeRun != 0) throw_damaged(stored.file.path(), "the rows of " + stored.name + " are not whole");
-    if (find("svdquant_lora_a") != nullptr) throw_unknown_type(stored.file.path(), stored.name, "SVDQuant");
+    if (columns % kCodeRun != 0)
+      throw_unknown_layout(stored.file.path(), "the rows of " + stored.name + " are not whole");
     if (find("qweight") != nullptr) {
       read_transposed(stored, settings);
     } else {
@@ -186,7 +187,8 @@ class Module {
   /// How many of `total` rows or columns share each of `count` scales.
   static int tile_size(const Tensor& scales, int total, std::size_t count) {
     if (count > 1 && std::cmp_equal(ceil_div(total, kFp8Block), count)) return kFp8Block;
-    if (count == 0 || total % count != 0) throw_damaged(scales.file.path(), scales.name + " does not fit its matrix");
+    if (count == 0 || total % count != 0)
+      throw_unknown_layout(scales.file.path(), scales.name + " does not fit its matrix");
     return static_cast<int>(total / count);
   }
 
@@ -289,7 +291,7 @@ class Module {
     if (groups[order.back()] < 0) return {};  // compressed-tensors' mark for no order.
     for (int place = 0; place < planes_.columns; ++place) {
       if (groups[order[place]] == place / planes_.group) continue;
-      throw_damaged(indices->file.path(), indices->name + " does not make equal groups");
+      throw_unknown_layout(indices->file.path(), indices->name + " does not make equal groups");
     }
     if (std::ranges::is_sorted(order)) return {};
     planes_.codes = [order, scattered = std::move(planes_.codes)](int row, int first, Codes codes) {
@@ -332,6 +334,29 @@ const Tensor* plain_tensor(const Shards& shards, const std::string& name) {
 }  // namespace
 
 bool has_matrix(const Shards& shards, const std::string& name) { return Module(shards, name).codes() != nullptr; }
+
+bool belongs_to_matrix(const Shards& shards, const std::string& name, const std::string& suffix) {
+  const Module module(shards, name);
+  const Tensor* tensor = module.find(suffix.c_str());
+  const Tensor* codes = module.codes();
+  if (tensor == codes) return true;
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+  if (suffix == "bias") return std::ranges::all_of(tensor->bytes, is_zero);  // AutoGPTQ gives every module one.
+  const bool is_plain = codes != nullptr && float_type(*codes);
+  if (suffix == "pre_quant_scale") return !is_plain;
+  // A checkpoint that was decompressed keeps these beside its plain weights.
+  static const std::set<std::string> kParts = {"weight_scale",
+                                               "weight_scale_inv",
+                                               "weight_scale_2",
+                                               "weight_global_scale",
+                                               "weight_zero_point",
+                                               "weight_shape",
+                                               "weight_g_idx",
+                                               "scales",
+                                               "qzeros",
+                                               "g_idx"};
+  return kParts.contains(suffix);
+}
 
 StoredMatrix read_matrix(const Shards& shards, const SchemeSettings& settings, const std::string& name, int rows,
                          int columns) {

@@ -18,6 +18,10 @@ struct SchemeSettings {
 /// Whether there is a matrix `name`, which ends in ".weight", in any scheme.
 bool has_matrix(const Shards& shards, const std::string& name);
 
+/// Whether the tensor `suffix`, such as "weight_scale", of the module of matrix `name` either goes into that matrix or
+/// has no bearing on its product.
+bool belongs_to_matrix(const Shards& shards, const std::string& name, const std::string& suffix);
+
 // As in ModelFile.
 StoredMatrix read_matrix(const Shards& shards, const SchemeSettings& settings, const std::string& name, int rows,
                          int columns);

@@ -1,5 +1,7 @@
 #include "common/formats/safetensors/shards.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -30,12 +32,10 @@ std::set<fs::path> shard_paths(const fs::path& folder) {
   return paths;
 }
 
-std::string logical_name(std::string name) {
-  // The nesting of these two depends on the program that saved the checkpoint.
-  for (const std::string_view prefix : {"model.", "language_model.", "model."}) {
-    if (name.starts_with(prefix)) name.erase(0, prefix.size());
-  }
-  return name;
+std::string logical_name(std::string_view name) {
+  // The order of these two, and how often they repeat, depends on the program that saved the checkpoint.
+  while (name.starts_with("model.") || name.starts_with("language_model.")) name.remove_prefix(name.find('.') + 1);
+  return std::string(name);
 }
 
 bool size_fits_shape(const Tensor& tensor) {
@@ -45,35 +45,15 @@ bool size_fits_shape(const Tensor& tensor) {
   return found == kBytes.end() || tensor.bytes.size() == tensor.elements() * found->second;
 }
 
-}  // namespace
-
-void Tensor::expect_shape(int wanted_rows, int wanted_columns) const {
-  check_shape(file.path(), name, {rows, columns}, {wanted_rows, wanted_columns});
-}
-
-void Tensor::throw_unreadable_type() const { throw_unknown_type(file.path(), name, dtype); }
-
-Shards::Shards(const fs::path& folder) : folder_(folder) {
-  for (const fs::path& shard : shard_paths(folder)) add(shard);
-}
-
-const Tensor* Shards::find(const std::string& name) const {
-  const auto found = tensors_.find(name);
-  return found != tensors_.end() ? &found->second : nullptr;
-}
-
-const Tensor& Shards::at(const std::string& name) const {
-  const Tensor* tensor = find(name);
-  if (tensor == nullptr) throw_damaged(folder_, "it has no tensor " + name);
-  return *tensor;
-}
-
-void Shards::add(const fs::path& shard) {
+/// By logical name.
+std::map<std::string, Tensor> read_shard(const fs::path& shard) {
   const MappedFile file(shard);
   std::uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, file.slice(0, sizeof(header_bytes)).data(), sizeof(header_bytes));
   const std::uint64_t data_offset = sizeof(header_bytes) + file.slice(sizeof(header_bytes), header_bytes).size();
 
+  std::map<std::string, Tensor> tensors;
+  std::vector<Extent> extents;
   use_json(shard, file.text().substr(sizeof(header_bytes), header_bytes), [&](const json& header) {
     for (const auto& [name, record] : header.items()) {
       if (name == "__metadata__") continue;
@@ -85,9 +65,60 @@ void Shards::add(const fs::path& shard) {
       const Tensor tensor{file, name,    record.at("dtype").get<std::string>(),      shape,
                           rows, columns, file.slice(data_offset, end).subspan(begin)};
       if (!size_fits_shape(tensor)) throw_damaged(shard, "the size of tensor " + name + " does not fit its shape");
-      tensors_.insert_or_assign(logical_name(name), tensor);
+      tensors.insert_or_assign(logical_name(name), tensor);
+      extents.push_back({name, begin, end - begin});
     }
   });
+  check_no_overlap(shard, std::move(extents));
+  return tensors;
+}
+
+}  // namespace
+
+void Tensor::expect_shape(int wanted_rows, int wanted_columns) const {
+  check_shape(file.path(), name, {rows, columns}, {wanted_rows, wanted_columns});
+}
+
+void Tensor::throw_unreadable_type() const { throw_unknown_type(file.path(), name, dtype); }
+
+Shards::Shards(const fs::path& folder) : folder_(folder) {
+  const std::set<fs::path> listed = shard_paths(folder);
+  for (const fs::path& shard : listed) {
+    for (const auto& [name, tensor] : read_shard(shard)) tensors_.insert_or_assign(name, tensor);
+  }
+  for (const fs::path& shard : files_with_extension(folder, ".safetensors")) {
+    if (!listed.contains(shard)) add_unlisted_mtp(shard);
+  }
+}
+
+const Tensor* Shards::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  return found != tensors_.end() ? &found->second : nullptr;
+}
+
+const Tensor& Shards::at(const std::string& name) const {
+  const Tensor* tensor = find(name);
+  if (tensor == nullptr) {
+    throw Error(folder_.string() + " has no tensor " + name + ". Download all of its safetensors files; if they are " +
+                "there, it has a layout that Tandem does not know.");
+  }
+  return *tensor;
+}
+
+/// Some uploads add the MTP layer as a file that their index omits. The listed files win, module by module.
+void Shards::add_unlisted_mtp(const fs::path& shard) {
+  std::map<std::string, Tensor> found;
+  try {
+    found = read_shard(shard);
+  } catch (const Error& error) {
+    spdlog::warn("Ignoring a file that the model's index does not list: {}", error.what());
+  }
+  std::erase_if(found, [&](const auto& entry) {
+    const std::string module = entry.first.substr(0, entry.first.rfind('.') + 1);
+    const auto listed = tensors_.lower_bound(module);
+    return !module.starts_with("mtp.") || (listed != tensors_.end() && listed->first.starts_with(module));
+  });
+  tensors_.merge(found);
 }
 
 }  // namespace tandem::safetensors

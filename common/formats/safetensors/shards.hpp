@@ -14,7 +14,7 @@ namespace tandem::safetensors {
 
 struct Tensor {
   MappedFile file;
-  std::string name;
+  std::string name;  ///< As the file spells it.
   std::string dtype;
   std::vector<std::uint64_t> shape;
   int rows = 0;  ///< All dimensions but the last.
@@ -36,9 +36,10 @@ class Shards {
   [[nodiscard]] const Tensor* find(const std::string& name) const;
   /// Throws Error if there is none.
   [[nodiscard]] const Tensor& at(const std::string& name) const;
+  [[nodiscard]] const std::map<std::string, Tensor>& all() const { return tensors_; }
 
  private:
-  void add(const std::filesystem::path& shard);
+  void add_unlisted_mtp(const std::filesystem::path& shard);
 
   std::filesystem::path folder_;
   std::map<std::string, Tensor> tensors_;

@@ -1,6 +1,7 @@
 #include "coordinator/cli/commands/inspect.hpp"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <iostream>
@@ -41,7 +42,7 @@ std::string describe_vision(const proto::Measure& paths, const ModelFile& file) 
     const bool is_own = file.config().vision.depth > 0 && paths.mmproj_path.empty();
     return fmt::format("yes, {} blocks of width {}{}", tower.depth, tower.width, is_own ? "" : ", in an mmproj file");
   } catch (const Error&) {
-    if (paths.vision_cells > 0 || !paths.mmproj_path.empty()) throw;
+    if (paths.vision_cells > 0) throw;
     return "no usable tower, in the model or beside it";
   }
 }
@@ -59,7 +60,10 @@ void print_geometry(const ModelFile& file, const TextAssets& text, const proto::
              fmt::format("{} key and {} value heads of {}", config.gdn_key_heads, config.gdn_value_heads, kGdnHeadDim));
   print_line("Vocabulary", fmt::format("{} tokens in {} rows{}", text.tokens.size(), config.vocab_rows,
                                        config.tied_embeddings ? "; the embedding is also the head" : ""));
-  print_line("Context", fmt::format("{} tokens", config.max_positions));
+  print_line("Context", fmt::format("{} tokens", config.max_positions) +
+                            (config.yarn_factor == 1
+                                 ? ""
+                                 : fmt::format(", times {} by the YaRN that the file states", config.yarn_factor)));
   print_line("Chat template", find_template_style(text.chat_template).name());
   print_line("MTP", describe_mtp(config, text));
   print_line("Vision", describe_vision(paths, file));
@@ -111,6 +115,7 @@ void print_plan(const InspectOptions& options, const ModelFile& file) {
 void add_inspect_flags(Flags& flags, InspectOptions& options) {
   proto::Measure& model = options.cluster.model;
   flags.positional("MODEL", options.model, "As for serve").required();
+  add_download_flags(flags, options);
   add_hardware_flags(flags, options);
   Flag& cards = flags.list("--cards", options.cards, 1, kMaxCardGib,
                            "Plan for GPUs of so many GiB, such as 16,16 [this machine's hardware]");
@@ -123,10 +128,22 @@ void add_inspect_flags(Flags& flags, InspectOptions& options) {
   add_speculation_flags(flags, options);
   flags.group("Vision");
   flags.toggle("--vision", [&model] { model.vision_cells = media::Settings().max_tokens; }, "Plan for the tower too");
-  flags.text("--mmproj", "FILE", model.mmproj_path, "A GGUF file with the vision tower [as for serve]");
+  flags.text("--mmproj", "FILE", model.mmproj_path,
+             "A GGUF file with the vision tower; implies --vision [as for serve]");
+  flags.then([&flags, &options] {
+    proto::Measure& paths = options.cluster.model;
+    if (!paths.mmproj_path.empty()) paths.vision_cells = media::Settings().max_tokens;
+    // The config file and the environment are also those of `serve`, where these flags have their effect.
+    for (const char* flag : {"--step-timeout-ms", "--draft-tokens"}) {
+      if (flags.source_of(flag) == Source::kCommandLine) options.flags_without_effect.emplace_back(flag);
+    }
+  });
 }
 
 int run_inspect(InspectOptions options) {
+  for (const std::string& flag : options.flags_without_effect) {
+    spdlog::warn("{} has no effect: inspect runs no step, and the memory plan does not depend on it", flag);
+  }
   cluster::ClusterOptions& cluster = options.cluster;
   cluster.placement =
       options.cards.empty() ? cluster::find_placement(options.placement) : cluster::imagine_cards(options.cards);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "coordinator/cli/flags/options.hpp"
@@ -7,7 +8,8 @@
 namespace tandem::cli {
 
 struct InspectOptions : ModelOptions {
-  std::vector<int> cards;  ///< Their sizes in GiB. Empty plans for this machine.
+  std::vector<int> cards;                         ///< Their sizes in GiB. Empty plans for this machine.
+  std::vector<std::string> flags_without_effect;  ///< Those of `serve` that were given, but only steer its steps.
 };
 
 void add_inspect_flags(Flags& flags, InspectOptions& options);

@@ -43,6 +43,10 @@ void add_mtp_file(hub::ModelSource& source, std::unique_ptr<ModelFile>& file, st
 
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
   auto& model = options.cluster.model;
+  if (!model.mtp_path.empty() && options.speculation.mode == "off") spdlog::warn("--mtp has no effect with --spec off");
+  if (!options.cluster.cuda_graphs && options.cluster.placement.on_cpu()) {
+    spdlog::warn("--no-cuda-graph has no effect: the ranks run on the CPU");
+  }
   hub::ModelSource source(options.model, gpu_bytes_by_rank(options.cluster.placement, options.cluster.memory.rank_mib),
                           options.update_model);
   model.model_path = source.path();
@@ -55,6 +59,10 @@ std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
     model.mmproj_path = source.projector();
   }
   if (!file->config().has_mtp && options.speculation.mode != "off") add_mtp_file(source, file, model.mtp_path);
+  if (const float stated = file->config().yarn_factor; stated != 1 && options.takes_files_yarn_factor) {
+    spdlog::info("The model asks for YaRN with a factor of {}; --rope native runs it without", stated);
+    model.yarn_factor = stated;
+  }
   return file;
 }
 

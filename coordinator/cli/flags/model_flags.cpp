@@ -8,17 +8,21 @@ namespace {
 
 constexpr int kDefaultDiskMib = 32768;
 
-void add_rope_flags(Flags& flags, float& yarn_factor) {
-  const auto choose = [&yarn_factor](const std::string& rope) {
+void add_rope_flags(Flags& flags, ModelOptions& options) {
+  float& yarn_factor = options.cluster.model.yarn_factor;
+  const auto choose = [&](const std::string& rope) {
     if (rope != "native" && rope != "yarn") throw BadFlag("must be native or yarn");
     yarn_factor = rope == "yarn" ? kMaxYarnFactor : 1;
+    options.takes_files_yarn_factor = rope == "yarn";
   };
-  const auto stretch = [&yarn_factor](const std::string& factor) {
+  const auto stretch = [&](const std::string& factor) {
     if (yarn_factor == 1) throw BadFlag("needs --rope yarn");
     yarn_factor = static_cast<float>(to_real(factor, 1, kMaxYarnFactor));
+    options.takes_files_yarn_factor = false;
   };
-  flags.custom("--rope", "native|yarn", choose, "yarn stretches the model's context, for every request [native]");
-  flags.custom("--yarn-factor", "X", stretch, "By how much, up to 4 [4]");
+  flags.custom("--rope", "native|yarn", choose,
+               "yarn stretches the model's context, for every request [as the file says]");
+  flags.custom("--yarn-factor", "X", stretch, "By how much, up to 4 [the file's factor, or 4]");
 }
 
 }  // namespace
@@ -59,7 +63,7 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
   flags.automatic("--kv-capacity", memory.kv_capacity, kMaxTokens, "Tokens of all requests together [what fits]");
   flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8", "rk8v4", "rk4v4"},
                "How keys and values are stored; bf16 means f16 [int8]");
-  add_rope_flags(flags, options.cluster.model.yarn_factor);
+  add_rope_flags(flags, options);
   flags.custom(
       "--quantize", "4|6|8",
       [&bits = options.cluster.model.quantize_bits](const std::string& text) {

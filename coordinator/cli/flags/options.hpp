@@ -20,6 +20,7 @@ namespace tandem::cli {
 struct ModelOptions {
   std::string model;  ///< If empty, `serve` chooses one by the hardware and `bench` makes one up.
   bool update_model = false;
+  bool takes_files_yarn_factor = true;  ///< If the file states one. No flag has named another.
   cluster::PlacementOptions placement;
   cluster::ClusterOptions cluster;  ///< Without what depends on the hardware or the model file.
   engine::SpeculationOptions speculation;

@@ -57,7 +57,7 @@ inline std::vector<float> counting(std::size_t count) {
 
 inline std::vector<float> decoded_row(const StoredMatrix& matrix, int row) {
   std::vector<float> values(matrix.columns);
-  decode_blocks(matrix.type, matrix.row(row), values);
+  matrix.decode_row(row, values);
   return values;
 }
 

@@ -24,6 +24,7 @@ namespace tandem::fuzz {
 namespace {
 
 constexpr std::size_t kLongestShortInput = 256;
+constexpr std::size_t kNoiseBytes = 140'000;
 
 /// The extent of each quoted string and each run of digits.
 std::vector<std::pair<std::size_t, std::size_t>> fields_of(std::string_view text) {
@@ -127,11 +128,16 @@ std::vector<std::string_view> sections_of(std::string_view input, std::size_t co
 
 std::string filler(std::string_view start) {
   static const std::string kNoise = [] {
-    std::string noise(kFillerBytes, ' ');
+    std::string noise(kNoiseBytes, ' ');
     std::ranges::generate(noise, std::minstd_rand());
     return noise;
   }();
-  return std::string(start) + kNoise.substr(std::min(start.size(), kFillerBytes));
+  return std::string(start) + kNoise.substr(std::min(start.size(), kNoiseBytes));
+}
+
+std::filesystem::path add_zeros(const std::filesystem::path& file) {
+  std::filesystem::resize_file(file, std::filesystem::file_size(file) + kFillerBytes);
+  return file;
 }
 
 std::filesystem::path write_file(const std::string& name, std::string_view bytes) {

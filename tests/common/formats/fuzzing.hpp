@@ -1,4 +1,4 @@
-// What the readers' fuzz targets share. Their inputs are headers. The weights are filler, in which all tensors overlap.
+// What the readers' fuzz targets share. Their inputs are headers. The weights are filler.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,7 @@
 namespace tandem::fuzz {
 
 inline constexpr int kSampleHidden = 128;
-inline constexpr std::size_t kFillerBytes = 140'000;
+inline constexpr std::size_t kFillerBytes = 1'200'000;
 inline constexpr std::string_view kSectionBreak = "\n----\n";
 
 inline constexpr std::string_view kSampleConfig = R"("model_type":"qwen3_5_text","hidden_size":128,"vocab_size":128,
@@ -34,8 +34,9 @@ std::string expand(std::string_view input, const std::vector<std::string>& sampl
 /// Exactly `count`; the missing ones are empty.
 std::vector<std::string_view> sections_of(std::string_view input, std::size_t count);
 
-/// `start`, then fixed noise up to kFillerBytes.
+/// `start`, then fixed noise. It is far shorter than kFillerBytes, to which add_zeros() brings a file at no cost.
 std::string filler(std::string_view start);
+std::filesystem::path add_zeros(const std::filesystem::path& file);
 
 /// Writes into a folder that lasts as long as the process.
 std::filesystem::path write_file(const std::string& name, std::string_view bytes);

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "common/formats/gguf/names.hpp"
+#include "common/limits.hpp"
 #include "common/quant/blocks.hpp"
 #include "tests/common/formats/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
@@ -53,11 +54,16 @@ std::string sample_header(std::size_t turn, const std::map<std::string, std::str
   tensors.push_back({"layers.0.linear_attn.conv1d.weight", false, 512, kConvTaps});
   std::string header = "GGUF" + raw(3) + raw<std::uint64_t>(tensors.size()) + raw<std::uint64_t>(keys.size());
   for (const auto& [key, value] : keys) header += counted(key) + value;
-  for (const auto& [name, is_matrix, rows, columns, split, sections] : tensors) {
+  std::uint64_t offset = 0;
+  for (const TensorSpec& tensor : tensors) {
+    const std::uint64_t rows = tensor.rows;
+    const std::uint64_t columns = tensor.columns;
     BlockInfo type = kBlockInfos[turn++ % kBlockInfos.size()];
+    if (type.name == "FP8") type = {"F8_E4M3", 8, 8, 43};
     if (type.gguf_id <= 0 || columns % type.values != 0) type = block_info(BlockType::kF16);
-    header += counted(gguf_name(name, 2).name) + raw(2) + raw<std::uint64_t>(columns) + raw<std::uint64_t>(rows);
-    header += raw(type.gguf_id) + raw<std::uint64_t>(0);
+    header += counted(gguf_name(tensor.name, 2).name) + raw(2) + raw(columns) + raw(rows);
+    header += raw(type.gguf_id) + raw(offset);
+    offset += round_up<std::uint64_t>(rows * columns / type.values * type.bytes, 32);
   }
   return header;
 }
@@ -80,11 +86,13 @@ const std::vector<std::string> kSamples = make_samples();
 }  // namespace
 
 Corpus corpus() {
-  return {with_short_seeds(kSamples), {counted("qwen35.nextn_predict_layers"), counted("blk.0.ffn_up.scale")}};
+  return {with_short_seeds(kSamples),
+          {counted("qwen35.nextn_predict_layers"), counted("blk.0.ffn_up.scale"), counted("blk.0.attn_qkv_gate.weight"),
+           counted("blk.1.attn_qkv.weight"), counted("mtp.fc.weight"), counted("qwen35.rope.scaling.factor")}};
 }
 
 void test_one_input(std::string_view input) {
-  read_model(write_file("model.gguf", expand(input, kSamples) + filler("")));
+  read_model(add_zeros(write_file("model.gguf", expand(input, kSamples) + filler(""))));
 }
 
 }  // namespace tandem::fuzz

@@ -30,6 +30,7 @@ struct GgufWriter {
     std::uint64_t columns = 0;
     std::string data;
     int type_id = 0;
+    int shift = 0;  ///< Added to the offset that the header states.
   };
 
   std::map<std::string, std::string> keys;
@@ -48,7 +49,7 @@ struct GgufWriter {
     for (const auto& [name, tensor] : tensors) {
       data.resize(round_up(data.size(), alignment));
       header += counted(name) + bytes_of(2) + bytes_of(tensor.columns) + bytes_of(tensor.rows);
-      header += bytes_of(tensor.type_id) + bytes_of<std::uint64_t>(data.size());
+      header += bytes_of(tensor.type_id) + bytes_of<std::uint64_t>(data.size() + tensor.shift);
       data += tensor.data;
     }
     header.resize(round_up(header.size(), alignment));

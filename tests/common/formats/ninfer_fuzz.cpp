@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <tuple>
+#include <utility>
 
 #include "common/limits.hpp"
 #include "tests/common/formats/fuzzing.hpp"
@@ -13,8 +14,9 @@ namespace {
 using namespace std::string_literals;
 
 constexpr std::size_t kEntryPayload = 20'000;  ///< Version 3 has the rest in a part, so large tensors cross files.
-constexpr int kIntegersAt = 256;               ///< 255 down to 0, which serves for orders and for ids.
-constexpr int kDescriptorsAt = 2048;
+constexpr int kIntegersAt = 256;               ///< 255 down to 0, twice: for an order and for ids.
+constexpr int kDescriptorsAt = 4096;           ///< Where the GGML_K tensor starts.
+constexpr int kOthersAt = 32'768;
 
 /// A layout, and a tensor's size in it.
 std::pair<std::string, int> layout_of(const std::string& format, int rows, int columns) {
@@ -56,11 +58,15 @@ std::string objects(std::string_view id_key) {
   std::string list =
       fmt::format(R"("objects":[{{"{}":"frontend/tokenizer.json","kind":"resource","offset":0,"bytes":{}}})", id_key,
                   kSampleTokenizer.size());
+  int next_integers = kIntegersAt;
+  int next_other = kOthersAt;
   for (const auto& [id, format, rows, columns] : kTensors) {
     const auto [layout, bytes] = layout_of(format, rows, columns);
+    int& next = format == "int32" ? next_integers : next_other;
+    const int offset = format == "GGML_K" ? kDescriptorsAt : std::exchange(next, next + bytes);
     list += fmt::format(
         R"(,{{"{}":"{}","kind":"tensor","shape":[{},{}],"format":"{}","layout":"{}","offset":{},"bytes":{}}})", id_key,
-        id, rows, columns, format, layout, format == "int32" ? kIntegersAt : kDescriptorsAt, bytes);
+        id, rows, columns, format, layout, offset, bytes);
   }
   return list + "]";
 }
@@ -92,7 +98,7 @@ std::string bindings() {
 std::string sample(char version, const std::string& directory) {
   std::string payload(kSampleTokenizer);
   payload.resize(kIntegersAt);
-  for (int value = 255; value >= 0; --value) payload += raw(value);
+  for (int value = 511; value >= 0; --value) payload += raw(value % 256);
   payload.resize(kDescriptorsAt);
   for (std::uint64_t row = 0; row < 128; ++row) payload += raw(2 * 210 * row + row / 64);
   return fmt::format("{1}{2}{0}{{{3}}}{0}{4}", kSectionBreak, "NINFER\0"s, version, directory, payload);
@@ -131,8 +137,10 @@ void test_one_input(std::string_view input) {
   const std::string payload = filler(sections[2]);
   const std::string header =
       fmt::format("{}{}{}{}", sections[0], raw<std::uint64_t>(sections[1].size()), id, sections[1]);
-  if (has_parts) write_file("part", padded("NINPRT\0\3"s + raw<std::uint64_t>(1) + id) + payload.substr(kEntryPayload));
-  read_model(write_file("model.ninfer", padded(header) + payload.substr(0, has_parts ? kEntryPayload : kFillerBytes)));
+  if (has_parts)
+    add_zeros(write_file("part", padded("NINPRT\0\3"s + raw<std::uint64_t>(1) + id) + payload.substr(kEntryPayload)));
+  read_model(add_zeros(
+      write_file("model.ninfer", padded(header) + payload.substr(0, has_parts ? kEntryPayload : kFillerBytes))));
 }
 
 }  // namespace tandem::fuzz

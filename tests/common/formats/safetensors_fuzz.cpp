@@ -1,8 +1,10 @@
 // An input's sections are config.json, the shard's header, tokenizer.json, the index, and the start of the weights.
 
 #include <fmt/format.h>
-#include "tests/common/formats/fuzzing.hpp"
 
+#include <utility>
+
+#include "tests/common/formats/fuzzing.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace tandem::fuzz {
@@ -10,17 +12,27 @@ namespace {
 
 constexpr int kSchemes = 7;
 
-std::string tensor(const std::string& name, std::string_view dtype, int rows, int columns) {
-  const int bytes = dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1;
-  return fmt::format(R"("{}":{{"dtype":"{}","shape":[{},{}],"data_offsets":[0,{}]}},)", name, dtype, rows, columns,
-                     rows * columns * bytes);
-}
+constexpr int kGroupIndexBytes = 1024;
+constexpr int kMostGroupIndices = 4;
 
-std::string module(const TensorSpec& shape, int scheme) {
+/// Hands out the bytes of a shard. They start with the `g_idx` tensors, whose values must be valid.
+struct ShardLayout {
+  std::string tensor(const std::string& name, std::string_view dtype, int rows, int columns) {
+    const int bytes = rows * columns * (dtype.ends_with("32") ? 4 : dtype.ends_with("16") ? 2 : 1);
+    const int begin = name.ends_with("g_idx") ? kGroupIndexBytes * group_indices++ : std::exchange(end, end + bytes);
+    return fmt::format(R"("{}":{{"dtype":"{}","shape":[{},{}],"data_offsets":[{},{}]}},)", name, dtype, rows, columns,
+                       begin, begin + bytes);
+  }
+
+  int group_indices = 0;
+  int end = kMostGroupIndices * kGroupIndexBytes;
+};
+
+std::string module(ShardLayout& layout, const TensorSpec& shape, int scheme) {
   const int n = shape.rows;
   const int k = shape.columns;
   const auto part = [&](const char* suffix, std::string_view dtype, int rows, int columns) {
-    return tensor(shape.name.substr(0, shape.name.rfind('.') + 1) + suffix, dtype, rows, columns);
+    return layout.tensor(shape.name.substr(0, shape.name.rfind('.') + 1) + suffix, dtype, rows, columns);
   };
   switch (n % 8 == 0 ? scheme : -1) {
     case 0:
@@ -46,11 +58,12 @@ std::string module(const TensorSpec& shape, int scheme) {
 }
 
 std::string sample(int turn) {
-  std::string header = "{" + tensor("model.norm.weight", "F32", 1, kSampleHidden) +
-                       tensor("model.layers.0.linear_attn.conv1d.weight", "F16", 512, kConvTaps);
-  for (const TensorSpec& shape : sample_matrices()) header += module(shape, turn++ % kSchemes);
+  ShardLayout layout;
+  std::string header = "{" + layout.tensor("model.norm.weight", "F32", 1, kSampleHidden) +
+                       layout.tensor("model.layers.0.linear_attn.conv1d.weight", "F16", 512, kConvTaps);
+  for (const TensorSpec& shape : sample_matrices()) header += module(layout, shape, turn++ % kSchemes);
   std::string groups;  // Valid as g_idx for 128 columns and for 256.
-  for (int column = 0; column < 256; ++column) groups += raw(column / 128 * 2 + column % 2);
+  for (int i = 0; i < kMostGroupIndices * 256; ++i) groups += raw(i % 256 / 128 * 2 + i % 2);
   return fmt::format(R"({{{1},"quantization_config":{{"quant_method":"gptq"}}}}{0}{2}"__metadata__":{{}}}}{0}{3}{0})"
                      R"({{"weight_map":{{"x":"model.safetensors"}}}}{0}{4})",
                      kSectionBreak, kSampleConfig, header, kSampleTokenizer, groups);
@@ -72,8 +85,8 @@ void test_one_input(std::string_view input) {
   write_file("config.json", sections[0]);
   write_file("tokenizer.json", sections[2]);
   write_file("model.safetensors.index.json", sections[3]);
-  read_model(write_file("model.safetensors",
-                        raw<std::uint64_t>(sections[1].size()) + std::string(sections[1]) + filler(sections[4])));
+  read_model(add_zeros(write_file(
+      "model.safetensors", raw<std::uint64_t>(sections[1].size()) + std::string(sections[1]) + filler(sections[4]))));
 }
 
 }  // namespace tandem::fuzz

@@ -1,5 +1,7 @@
 #include <doctest/doctest.h>
 
+#include <map>
+
 #include "common/formats/open.hpp"
 #include "tests/common/formats/files.hpp"
 
@@ -117,6 +119,80 @@ TEST_CASE_FIXTURE(Checkpoint, "a tensor of an unknown type is named when it is n
               "no tensor embed_tokens.weight_scale");
 }
 
+TEST_CASE_FIXTURE(Checkpoint, "a config that states YaRN gives its factor and the trained positions") {
+  for (const char* rope :
+       {R"(, "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 1024})",
+        R"(, "rope_parameters": {"rope_theta": 1e7, "rope_type": "yarn", "truncate": true,
+                                "original_max_position_embeddings": 1024})"}) {
+    write_config(rope);
+    CHECK(open_model(path())->config().yarn_factor == 4);
+    CHECK(open_model(path())->config().max_positions == 1024);
+  }
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "prefixes may repeat") {
+  write("2.safetensors",
+        shard("model.language_model.language_model.language_model.norm.weight", "F32", "[2]", bytes_of(counting(2))));
+  CHECK(open_model(path())->values("norm.weight", 2) == counting(2));
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "a shard that the index omits supplies only missing MTP tensors") {
+  write("model.safetensors.index.json", R"({"weight_map": {"x": "model.safetensors", "y": "listed.safetensors"}})");
+  write("listed.safetensors", shard("mtp.norm.weight", "F32", "[1]", bytes_of(1.0F)));
+  write("mtp.safetensors", shard("mtp.fc.weight", "F32", "[1, 1]", bytes_of(3.0F)));
+  write("stale.safetensors", shard("mtp.norm.weight", "F32", "[1]", bytes_of(2.0F)));
+  write("head.safetensors", shard("lm_head.weight", "F32", "[1]", bytes_of(2.0F)));
+  write("partial.safetensors", "cut");
+  const auto model = open_model(path());
+  CHECK(model->config().has_mtp);
+  CHECK(model->config().tied_embeddings);
+  CHECK(model->values("mtp.norm.weight", 1)[0] == 1);
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "the 1 that MLX adds to zero-centred norms is taken off") {
+  const std::map<std::string, float> norms = {{"language_model.model.norm.weight", 2},
+                                              {"language_model.model.layers.1.self_attn.k_norm.weight", 2},
+                                              {"language_model.model.layers.0.linear_attn.norm.weight", 3},
+                                              {"language_model.mtp.pre_fc_norm_hidden.weight", 2},
+                                              {"mtp.norm.weight", 3}};
+  for (const auto& [name, read] : norms) write(name + ".safetensors", shard(name, "F32", "[1]", bytes_of(3.0F)));
+  for (const bool is_mlx : {false, true}) {
+    write("conv.safetensors", shard("language_model.model.layers.0.linear_attn.conv1d.weight", "F32",
+                                    is_mlx ? "[1, 4, 1]" : "[1, 1, 4]", bytes_of(counting(4))));
+    const auto model = open_model(path());
+    CHECK(model->values("layers.0.linear_attn.conv1d.weight", 4) == counting(4));
+    for (const auto& [name, read] : norms) {
+      const std::size_t prefix = name.rfind("model.");
+      CHECK(model->values(name.substr(prefix == std::string::npos ? 0 : prefix + 6), 1)[0] == (is_mlx ? read : 3));
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "a tensor of a folder's trunk that would not be used is named") {
+  const auto add = [&](const std::string& name, float value) {
+    write("2.safetensors", shard(name, "F32", "[1]", bytes_of(value)));
+  };
+  for (const std::string name : {"model.layers.1.self_attn.q_proj.bias", "layers.2.mlp.up_proj.weight", "lm_head.bias",
+                                 "model.layers.0.self_attn.q_proj.weight", "model.embed_tokens.pre_quant_scale",
+                                 "model.layers.0.mlp.up_proj.lora_A.weight", "model.language_model.gate.weight"}) {
+    add(name, 1);
+    check_refused(path(), ("it has a tensor " + name).c_str());
+  }
+  for (const char* harmless : {"model.layers.1.self_attn.q_proj.bias", "model.layers.1.self_attn.k_proj.k_scale",
+                               "model.layers.0.mlp.up_proj.input_global_scale", "model.rotary_emb.inv_freq",
+                               "model.visual.merger.norm.bias", "mtp.layers.1.mlp.up_proj.weight", "score.weight"}) {
+    add(harmless, 0);
+    CHECK_NOTHROW(open_model(path()));
+  }
+}
+
+TEST_CASE_FIXTURE(Checkpoint, "safetensors that share bytes are refused") {
+  const std::string header = R"({"a": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]},
+                                 "b": {"dtype": "F16", "shape": [2], "data_offsets": [2, 6]}})";
+  write("2.safetensors", bytes_of<std::uint64_t>(header.size()) + header + "123456");
+  check_refused(path(), "overlap: a and b");
+}
+
 TEST_CASE("an unusable safetensors folder is refused with the cause") {
   const auto check_file = [](const std::string& name, const std::string& bytes, const char* mention) {
     const Checkpoint checkpoint;
@@ -149,8 +225,14 @@ TEST_CASE("an unusable safetensors folder is refused with the cause") {
                "transform");
   checkpoint.write_config(R"(, "hidden_size": 4294967298)");
   check_refused(checkpoint.path(), "4294967298");
-  checkpoint.write_config(R"(, "rope_parameters": {"rope_type": "yarn"})");
-  check_refused(checkpoint.path(), "yarn");
+  checkpoint.write_config(R"(, "rope_parameters": {"rope_theta": 1e7, "rope_type": "dynamic"})");
+  check_refused(checkpoint.path(), "dynamic");
+  checkpoint.write_config(R"(, "rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1})");
+  check_refused(checkpoint.path(), "attention_factor 1");
+  checkpoint.write("config.json", R"({"model_type": "qwen3_5_text"})");
+  check_refused(checkpoint.path(), "layout that Tandem does not know: key 'rope_parameters' not found");
+  checkpoint.write("config.json", R"({"model_type": "qwen3_5_text", "quantization": {"bits": 4}, )" + kGeometry + "}");
+  check_refused(checkpoint.path(), "MLX");
   check_refused(ModelFolder().path(), "no config.json");
 }
 

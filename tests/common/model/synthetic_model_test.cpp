@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/model/tensor_table.hpp"
+
 namespace tandem {
 namespace {
 
-constexpr int kColumns = 1024;
-
 std::vector<float> row_of(const ModelFile& model, const std::string& name, int row) {
-  const StoredMatrix matrix = model.matrix(name, row + 1, kColumns);
-  std::vector<float> values(kColumns);
+  const TensorSpec tensor = TensorTable(model.config()).at(name);
+  const StoredMatrix matrix = model.matrix(name, tensor.rows, tensor.columns);
+  std::vector<float> values(tensor.columns);
   decode_blocks(matrix.type, matrix.row(row), values);
   return values;
 }
@@ -32,7 +33,7 @@ TEST_CASE("synthetic rows are centred, about 1 long, and the same for every rank
     double sum = 0;
     double squares = 0;
     for (int row = 0; row < kRows; ++row) {
-      const std::vector<float> values = row_of(*model, name, 100 * row);
+      const std::vector<float> values = row_of(*model, name, 50 * row);
       sum += std::reduce(values.begin(), values.end());
       squares += std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
     }
