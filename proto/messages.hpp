@@ -16,11 +16,12 @@ struct Failure {
   std::string message;
 };
 
+using CommandBody =
+    std::variant<Measure, Load, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy, Await, Ping>;
+
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
-  std::variant<Measure, Load, Configure, Open, Prefill, Round, SwapOut, SwapIn, Discard, Checkpoint, Resume, Transfer,
-               Await, Ping, Repage, Shuttle>
-      body;
+  CommandBody body;
 };
 
 struct Reply {

@@ -28,7 +28,6 @@ struct Measure {
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
   int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
-  bool prefix_reuse = false;  ///< Whether checkpoints will be taken.
   int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
   int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
   std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
@@ -45,7 +44,7 @@ struct Footprint {
   std::uint64_t per_chunk_token = 0;
   std::uint64_t per_slot = 0;
   std::uint64_t per_page = 0;
-  int state_pages = 0;  ///< Pages that hold one checkpoint's state, or 0 without reuse. `fixed` includes that many.
+  int state_pages = 0;  ///< Pages that hold one checkpoint's state. `fixed` includes that many.
   std::uint64_t host_free = 0;
   std::uint64_t weight_growth = 0;  ///< Of `weights`, what repacking adds to the file's bytes.
   std::string grown_types{};        ///< Those that grow, such as "IQ2_S, Q3_K".

@@ -47,7 +47,7 @@ struct Prefill {
   /// With pictures, in place of the offset: three rotary positions for each token, and for the one that follows.
   std::vector<int> rope_positions{};
   std::vector<ChunkPicture> pictures{};
-  /// Host pages that a Shuttle stored, to be rated by how much their mean keys resemble the chunk's mean query.
+  /// Host pages with mean keys, to be rated by how much those resemble the chunk's mean query.
   std::vector<int> pages_to_rate{};
 
   [[nodiscard]] bool is_followed() const { return next_token >= 0 || sample; }
@@ -59,14 +59,14 @@ struct RoundEntry {
   int keep = 0;
   int position = 0;         ///< Of the anchor: the tokens that the slot holds once `keep` is applied.
   int anchor = 0;           ///< The latest generated token.
-  int mtp_drafts = 0;       ///< Tokens for the drafter to draft, or else
+  int draft_count = 0;      ///< Tokens for the drafter to draft, or else
   std::vector<int> drafts;  ///< the coordinator's own.
   /// Appended to the slot's pages, which then cover the anchor, the drafts and one more token.
   std::vector<int> new_pages;
   TokenMask mask{};  ///< For the token after the anchor. The coordinator drops a later sample that is not allowed.
   int rope_offset = 0;
 
-  [[nodiscard]] int rows() const { return 1 + mtp_drafts + static_cast<int>(drafts.size()); }
+  [[nodiscard]] int rows() const { return 1 + draft_count + static_cast<int>(drafts.size()); }
 };
 
 /// Commits, drafts, then samples a token after the anchor and after each draft. Plain decoding has no drafts.

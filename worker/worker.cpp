@@ -100,8 +100,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const std::size_t base = bytes(0, 0, 0);
   const std::size_t per_page = bytes(0, 0, 1) - base;
   const std::array region_bytes{drafter_->checkpoint_bytes(), shape.recurrent_bytes()};
-  const int state_pages =
-      command.prefix_reuse ? count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers) : 0;
+  const int state_pages = count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers);
   const Growth growth =
       find_growth(count_types(*file_, 0, command.drafter == proto::DrafterKind::kMtp), device_.kernels_name() == "cpu");
   return {.device_name = backend.device_name(),
@@ -170,7 +169,7 @@ std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
     if (tower_ != nullptr) layout += fmt::format(" {:x}", tower_->fingerprint());
     entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();
   }
-  mover_ = std::make_unique<Mover>(device_.backend(), pool, runner_->host_pool(), std::move(disk));
+  mover_ = std::make_unique<Mover>(device_.backend(), runner_->host_pages(), std::move(disk));
   return entries;
 }
 

@@ -24,7 +24,7 @@ Json memory_plan(const cluster::MemoryPlan& plan) {
           {"max_concurrency", plan.slots},
           {"prefill_chunk", plan.prefill_chunk},
           {"cache_bytes",
-           {{"gpu", plan.state_pages > 0 ? plan.pages * plan.page_bytes : 0},
+           {{"gpu", plan.prefix_reuse ? plan.pages * plan.page_bytes : 0},
             {"host", plan.host_pages * plan.page_bytes},
             {"disk", plan.disk_pages * plan.page_bytes}}},
           {"kvmem_window", plan.window.pages * kPageTokens},

@@ -31,7 +31,7 @@ Seconds default_step_timeout(const CommandBody& command, bool on_cpu, std::uint6
     for (const auto& [first_row, picture] : prefill->pictures) add_rows(picture.cells(), picture.cells());
   }
   if (const auto* round = std::get_if<proto::Round>(&command)) {
-    for (const auto& entry : round->entries) add_rows(1 + entry.mtp_drafts + entry.drafts.size(), entry.position);
+    for (const auto& entry : round->entries) add_rows(entry.rows(), entry.position);
   }
   const double seconds_per_row_and_gigabyte = on_cpu ? 1 : 0.005;
   return Seconds(kLeastSeconds + rows * (1 + static_cast<double>(weight_bytes) / 1e9) * seconds_per_row_and_gigabyte);
@@ -129,7 +129,7 @@ class ProcessCluster final : public Cluster {
                               .slots = memory.slots,
                               .prefill_chunk = memory.prefill_chunk,
                               .cuda_graphs = options_.cuda_graphs,
-                              .host_pages = memory.host_pages + memory.window.archive_pages,
+                              .host_pages = memory.host_pages + memory.swap_pages,
                               .cache_dir = options_.cache_dir};
     std::vector<proto::Ready> replies = workers_->ask<proto::Ready>(command, on_wake_, LoadProgress(workers_->ranks()));
     status.disk_entries.clear();

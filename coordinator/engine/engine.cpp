@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr const char* kShuttingDown = "the server is shutting down";
 constexpr std::chrono::seconds kPingInterval{5};
-/// Times the faults in a row less one: a card that was just reset needs a moment.
+/// Each fault in a row after the first adds this much to the pause before a restart, since a reset card needs time.
 constexpr std::chrono::milliseconds kRestartPause{500};
 
 /// Far from those of any other run that used the same cache folder, and never 0.
@@ -261,7 +261,7 @@ class Engine::Loop {
   }
 
   void start_step() {
-    std::optional<cluster::CommandBody> command = scheduler_.start_step();
+    std::optional<proto::CommandBody> command = scheduler_.start_step();
     if (!command && Clock::now() - step_start_ < kPingInterval) return;
     step_ = command ? Step::kScheduled : Step::kPing;
     if (!command) command = proto::Ping{};
@@ -347,7 +347,7 @@ class Engine::Loop {
   }
 
   cluster::Cluster& cluster_;
-  const cluster::MemoryPlan plan_;
+  const plan::MemoryPlan plan_;
   const EngineOptions options_;
 
   // Shared between threads.

@@ -50,7 +50,7 @@ struct Meters::Series {
   std::array<TierSeries, kTiers.size()> tiers{TierSeries(Tier::kGpu), TierSeries(Tier::kHost), TierSeries(Tier::kDisk)};
   Counter& misses = counter("tandem_prefix_cache_misses_total", "Finished requests that read their whole prompt.");
   Gauge& transferring = gauge("tandem_prefix_cache_copying", "1 while pages move between tiers.");
-  Gauge& archived = gauge("tandem_kvmem_bytes", "Host memory that holds conversations longer than the pool.");
+  Gauge& windowed_bytes = gauge("tandem_kvmem_bytes", "Host memory that holds conversations longer than the pool.");
   Counter& windowed = counter("tandem_kvmem_requests_total", "Finished requests that saw only a window.");
 
   Gauge& running = gauge("tandem_requests_running", "Requests that hold a slot.");
@@ -78,16 +78,25 @@ struct Meters::Series {
   Counter& restarts = counter("tandem_worker_restarts_total", "Times that all ranks were started again.");
 };
 
-Meters::Meters(const cluster::MemoryPlan& plan)
-    : pages_(plan.pages), page_bytes_(static_cast<double>(plan.page_bytes)), series_(std::make_unique<Series>()) {}
+Meters::Meters(const plan::MemoryPlan& plan)
+    : pages_(plan.pages),
+      page_bytes_(static_cast<double>(plan.page_bytes)),
+      has_window_(plan.window.pages > 0),
+      series_(std::make_unique<Series>()) {}
 
 Meters::~Meters() = default;
 
 void Meters::observe(Scheduler& scheduler) {
-  const PrefixCache& cache = scheduler.cache();
-  for (const Tier tier : kTiers) series_->of(tier).held.Set(page_bytes_ * cache.cached_pages(tier));
+  PrefixCache& cache = scheduler.cache();
+  const int windowed = has_window_ ? cache.windowed_pages() : 0;
+  for (const Tier tier : kTiers) {
+    series_->of(tier).held.Set(page_bytes_ * (cache.cached_pages(tier) - (tier == Tier::kHost ? windowed : 0)));
+  }
+  const Scheduler::Counts counts = scheduler.take_counts();
+  series_->swaps.Increment(counts.swaps);
+  series_->cached_tokens.Increment(counts.cached_tokens);
   series_->transferring.Set(cache.transferring() ? 1 : 0);
-  series_->archived.Set(page_bytes_ * scheduler.archived_pages());
+  series_->windowed_bytes.Set(page_bytes_ * windowed);
   series_->running.Set(scheduler.running());
   series_->waiting.Set(scheduler.waiting());
   series_->kv_usage.Set(1 - static_cast<double>(cache.room()) / pages_);
@@ -96,18 +105,13 @@ void Meters::observe(Scheduler& scheduler) {
   series_->free_pages.Set(cache.free_pages());
 }
 
-void Meters::observe(const cluster::CommandBody& command) {
+void Meters::observe(const proto::CommandBody& command) {
   if (const auto* prefill = std::get_if<proto::Prefill>(&command)) {
     series_->prompt_tokens.Increment(static_cast<double>(prefill->tokens.size()));
   }
   if (std::holds_alternative<proto::Round>(command)) series_->rounds.Increment();
-  if (std::holds_alternative<proto::SwapOut>(command)) series_->swaps.Increment();
-  if (const auto* resume = std::get_if<proto::Resume>(&command);
-      resume != nullptr && resume->state_tier == Tier::kGpu) {
-    series_->cached_tokens.Increment(resume->length);
-  }
-  if (const auto* transfer = std::get_if<proto::Transfer>(&command)) {
-    for (const proto::Move& move : transfer->moves) {
+  if (const auto* copy = std::get_if<proto::Copy>(&command)) {
+    for (const proto::Move& move : copy->moves) {
       const double bytes = page_bytes_ * static_cast<double>(std::min(move.from_pages.size(), move.to_pages.size()));
       series_->of(move.from).read.Increment(bytes);
       series_->of(move.to).written.Increment(bytes);
@@ -127,7 +131,6 @@ void Meters::observe(const Event& event) {
   series_->accepted.Increment(finish->accepted_drafts);
   (finish->cache.cached_tokens > 0 ? series_->of(finish->cache.tier).hits : series_->misses).Increment();
   if (finish->windowed) series_->windowed.Increment();
-  if (finish->cache.is_archived) series_->cached_tokens.Increment(finish->cache.cached_tokens);
   if (finish->completion_tokens > 1) {
     series_->per_token.Observe(finish->completion_ms / 1000 / (finish->completion_tokens - 1));
   }

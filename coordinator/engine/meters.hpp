@@ -12,11 +12,11 @@ class Meters {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  explicit Meters(const cluster::MemoryPlan& plan);
+  explicit Meters(const plan::MemoryPlan& plan);
   ~Meters();
 
   void observe(Scheduler& scheduler);
-  void observe(const cluster::CommandBody& command);
+  void observe(const proto::CommandBody& command);
   void observe(const Event& event);
   void observe_queue_time(Seconds time);
   void observe_first_token(Seconds time);
@@ -28,6 +28,7 @@ class Meters {
 
   int pages_;
   double page_bytes_;
+  bool has_window_;
   std::unique_ptr<Series> series_;
 };
 

@@ -63,7 +63,6 @@ struct CacheUse {
   int shared_tokens = 0;  ///< That it had in common with the closest cached sequence.
   int message = 0;        ///< The one in which it left that sequence, from 1. 0 for a prompt without messages.
   proto::Tier tier = proto::Tier::kGpu;  ///< The slowest that the cached tokens came from.
-  bool is_archived = false;              ///< They were computed through a window.
 };
 
 struct Finish {
@@ -93,6 +92,17 @@ using Event = std::variant<PromptScores, Output, Finish, Failure>;
 
 /// Runs on the engine's thread, so it must neither block nor throw. It may call Engine::submit and Engine::cancel.
 using EventSink = std::function<void(Event)>;
+
+struct RequestProgress {
+  enum class Phase : std::uint8_t { kQueued, kReading, kWriting, kSwapped };
+
+  RequestId id = 0;
+  Phase phase = Phase::kQueued;
+  int prompt_tokens = 0;
+  int prompt_tokens_done = 0;  ///< Cached or read.
+  int cached_tokens = 0;
+  int completion_tokens = 0;
+};
 
 /// Why a request was not accepted.
 class Refusal : public Error {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/limits.hpp"
-#include "coordinator/engine/window/window.hpp"
+#include "coordinator/engine/window/window_view.hpp"
 
 namespace tandem::engine {
 namespace {
@@ -16,7 +16,7 @@ void require(bool holds, const std::string& message) {
   if (!holds) throw Refusal(Refusal::Reason::kInvalid, message);
 }
 
-void check_length(const Request& request, const Vocabulary& vocabulary, const cluster::MemoryPlan& plan) {
+void check_length(const Request& request, const Vocabulary& vocabulary, const plan::MemoryPlan& plan) {
   const std::size_t length = request.prompt.size() + (request.max_tokens == 0 ? 0 : 1);
   if (std::cmp_greater(length, plan.max_context)) {
     // Coding agents compact their history when they read these very words, and take both numbers from them.
@@ -34,7 +34,7 @@ void check_length(const Request& request, const Vocabulary& vocabulary, const cl
 
 }  // namespace
 
-void validate(const Request& request, const Vocabulary& vocabulary, const cluster::MemoryPlan& plan) {
+void validate(const Request& request, const Vocabulary& vocabulary, const plan::MemoryPlan& plan) {
   const auto is_token = [&](int token) { return token >= 0 && token < std::ssize(vocabulary.token_bytes); };
   const std::size_t last_token = vocabulary.token_bytes.size() - 1;
   require(!request.prompt.empty(), "the prompt is empty");

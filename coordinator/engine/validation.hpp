@@ -7,6 +7,6 @@
 namespace tandem::engine {
 
 /// Throws Refusal for a request that does not fit, or whose commands a worker would refuse.
-void validate(const Request& request, const Vocabulary& vocabulary, const cluster::MemoryPlan& plan);
+void validate(const Request& request, const Vocabulary& vocabulary, const plan::MemoryPlan& plan);
 
 }  // namespace tandem::engine

@@ -167,8 +167,9 @@ void plan_prefix_cache(const MemoryOptions& options, const std::vector<proto::Fo
                        MemoryPlan& plan) {
   constexpr int kDefaultHostShare = 4;  // The default takes one part in this many of the free host memory.
   plan.state_pages = footprints[0].state_pages;
-  if (plan.state_pages == 0) return;
   for (const proto::Footprint& cost : footprints) plan.page_bytes += cost.per_page;
+  plan.prefix_reuse = options.prefix_reuse;
+  if (!plan.prefix_reuse) return;
   const auto bytes_of = [](int mib) { return static_cast<std::uint64_t>(mib) << 20; };
   const auto pages_in = [&](std::uint64_t bytes) {
     return static_cast<int>(std::min(bytes / plan.page_bytes, kMostPages));
@@ -203,7 +204,7 @@ WindowPlan shape_window(const MemoryOptions& options, const MemoryPlan& plan) {
   return window;
 }
 
-/// The archive takes half of the host memory for KV, or as much more as the longest context needs.
+/// The host tier grows to hold the longest context, unless --host-kv-mib fixes its size.
 void plan_window(const MemoryOptions& options, int longest, std::uint64_t host_free, MemoryPlan& plan) {
   constexpr int kLeastStates = 2;
   plan.window = shape_window(options, plan);
@@ -221,8 +222,17 @@ void plan_window(const MemoryOptions& options, int longest, std::uint64_t host_f
                             options.host_mib ? "raise --host-kv-mib" : "free some memory", tokens));
   }
   plan.max_context = std::min(longest, tokens);
-  plan.window.archive_pages = std::max(pages_for(plan.max_context) + state_pages, plan.host_pages / 2);
-  plan.host_pages = std::max(0, plan.host_pages - plan.window.archive_pages);
+  plan.window.host_pages = pages_for(plan.max_context) + state_pages;
+  plan.host_pages = std::max(plan.host_pages, plan.window.host_pages);
+}
+
+/// Room to swap out all sequences but one at their longest, within three quarters of the host memory that is left.
+void plan_swaps(std::uint64_t host_free, MemoryPlan& plan) {
+  if (plan.slots * pages_for(plan.max_context) <= plan.pages) return;
+  const std::uint64_t longest = std::min(plan.pages, pages_for(plan.max_context)) + plan.state_pages;
+  const std::uint64_t left = host_free - std::min(host_free, plan.host_pages * plan.page_bytes);
+  plan.swap_pages =
+      static_cast<int>(std::min({(plan.slots - 1) * longest, left / 4 * 3 / plan.page_bytes, kMostPages}));
 }
 
 }  // namespace
@@ -260,6 +270,7 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
   }
   plan_prefix_cache(options, footprints, plan);
   if (options.kvmem && plan.max_context < longest) plan_window(options, longest, footprints[0].host_free, plan);
+  plan_swaps(footprints[0].host_free, plan);
   return plan;
 }
 
@@ -277,7 +288,11 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(fmt::format("  weights grow as they are loaded: {} take {} more on each rank than in the file",
                                 first.grown_types, format_bytes(first.weight_growth)));
   }
-  if (plan.state_pages > 0) {
+  if (plan.swap_pages > 0) {
+    lines.push_back(
+        fmt::format("  swapped requests: up to {} of host memory", format_bytes(plan.swap_pages * plan.page_bytes)));
+  }
+  if (plan.prefix_reuse) {
     lines.push_back(fmt::format("  prefix cache: the unused KV pages, {} of host memory and {} of disk",
                                 format_bytes(plan.host_pages * plan.page_bytes),
                                 format_bytes(plan.disk_pages * plan.page_bytes)));
@@ -286,7 +301,7 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(
         fmt::format("  --kvmem: beyond {} tokens, a window of {} with up to {} retrieved from {} of host memory",
                     plan.pages * kPageTokens, window.pages * kPageTokens, window.retrieved_pages * kPageTokens,
-                    format_bytes(window.archive_pages * plan.page_bytes)));
+                    format_bytes(window.host_pages * plan.page_bytes)));
   }
   return lines;
 }

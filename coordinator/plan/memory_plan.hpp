@@ -20,6 +20,7 @@ struct MemoryOptions {
   std::optional<int> slots;              ///< --max-concurrency
   std::optional<int> prefill_chunk;      ///< --prefill-chunk
   std::optional<int> rank_mib;           ///< --device-memory-mib. Unset leaves a rank all that is free.
+  bool prefix_reuse = false;             ///< False with --no-prefix-reuse.
   std::optional<int> host_mib{};         ///< --host-kv-mib
   int disk_mib = 0;                      ///< --cache-dir-mib, or 0 without --cache-dir.
   bool kvmem = false;                    ///< --kvmem
@@ -45,7 +46,7 @@ struct WindowPlan {
   int recent_pages = 0;     ///< The fewest of them that hold the sequence's end.
   int retrieved_pages = 0;  ///< The most that retrieval fills.
   int chunk = 0;            ///< In tokens; it leaves most of the recent pages to what came before it.
-  int archive_pages = 0;    ///< In host memory, numbered on from the prefix cache's.
+  int host_pages = 0;       ///< Of the cache's host tier, the most that one window needs.
 };
 
 struct MemoryPlan {
@@ -55,9 +56,10 @@ struct MemoryPlan {
   int prefill_chunk = 0;
   std::vector<RankMemory> ranks;
 
-  // The prefix cache. All are 0 without it.
   int state_pages = 0;  ///< What a checkpoint's state takes. The workers have that many beyond `pages`.
-  int host_pages = 0;
+  bool prefix_reuse = false;
+  int host_pages = 0;  ///< The prefix cache's host tier.
+  int swap_pages = 0;  ///< More host memory, for swapped sequences alone. They may use the host tier as well.
   int disk_pages = 0;
   std::uint64_t page_bytes = 0;  ///< Over all ranks.
 

@@ -28,8 +28,8 @@ void check_round_trip(std::string_view input, Decode decode) {
 Corpus corpus() {
   std::vector<std::string> seeds{
       encode(Command{300, Prefill{.slot = 1, .position = 70'000, .tokens = {1, 200, 248'319}, .new_pages = {4}}}),
-      encode(Command{2, Round{{{.mtp_drafts = 4}, {.anchor = 9, .drafts = {7, 8}, .new_pages = {9}}}}}),
-      encode(Command{3, Transfer{{{.id = ~0ULL}}, {{Tier::kHost, Tier::kDisk, {1, 2}, {}, {.tokens = {5}}}}}}),
+      encode(Command{2, Round{{{.draft_count = 4}, {.anchor = 9, .drafts = {7, 8}, .new_pages = {9}}}}}),
+      encode(Command{3, Copy{{{Tier::kHost, Tier::kDisk, {1, 2}, {}, {.tokens = {5}}}}, {{.id = ~0ULL}}}}),
       encode(Reply{4, StepResult{.sequences = {{{1}, {{2, -0.5F, {{3, -1.5F}}}}}}}}),
       encode(Command{6, Prefill{.tokens = {1}, .sample = true, .mask = {1, 2, 3, 4}, .pictures = {{}}}}),
       encode(Reply{5, Failure{"out of memory"}})};

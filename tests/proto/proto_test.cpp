@@ -33,10 +33,10 @@ TEST_CASE("commands survive encoding") {
   CHECK(open.step == 1ULL << 40);
   CHECK(std::get<Open>(open.body).sampling == sampling);
 
-  const Round sent{{{.slot = 1, .mtp_drafts = 4}, {.anchor = 248319, .drafts = {7, 8}, .new_pages = {9}}}};
+  const Round sent{{{.slot = 1, .draft_count = 4}, {.anchor = 248319, .drafts = {7, 8}, .new_pages = {9}}}};
   const auto entries = std::get<Round>(decode_command(encode(Command{2, sent})).body).entries;
   REQUIRE(entries.size() == 2);
-  CHECK(entries[0].mtp_drafts == 4);
+  CHECK(entries[0].draft_count == 4);
   CHECK(entries[1].anchor == 248319);
   CHECK(entries[1].drafts == std::vector{7, 8});
   CHECK(entries[1].new_pages == std::vector{9});
@@ -66,8 +66,8 @@ TEST_CASE("damaged messages and other versions are refused") {
 
 TEST_CASE("deep nesting and numbers beyond their field are refused") {
   CHECK_THROWS_WITH_AS(decode_command(std::string(1 << 20, '\x91')), Contains("damaged"), Error);
-  std::string bytes = encode(Command{1, Discard{(1ULL << 32) + 1}});
-  bytes[3] = static_cast<char>(Command{1, Configure{}}.body.index());  // Its one field is an int.
+  std::string bytes = encode(Command{1, Configure{0x7fffffff}});
+  bytes[bytes.find('\x7f')] = '\xff';
   CHECK_THROWS_WITH_AS(decode_command(bytes), Contains("does not fit"), Error);
 }
 
@@ -86,15 +86,15 @@ TEST_CASE_FIXTURE(SocketFile, "a command reaches every rank, and a gap in the st
     workers[rank].send({0, Hello{rank, "url"}});
     CHECK(coordinator.receive(in(10s)).value().rank == rank);
   }
-  coordinator.broadcast({1, Discard{7}});
-  for (WorkerChannel& worker : workers) CHECK(std::get<Discard>(worker.receive().body).ticket == 7);
-  coordinator.broadcast({3, Discard{8}});
+  coordinator.broadcast({1, Configure{7}});
+  for (WorkerChannel& worker : workers) CHECK(std::get<Configure>(worker.receive().body).launch_configuration == 7);
+  coordinator.broadcast({3, Configure{8}});
   CHECK_THROWS_WITH_AS(workers[0].receive(), "step 3 came after step 1", Error);
 }
 
 TEST_CASE_FIXTURE(SocketFile, "an absent rank is an error, and waiting ends at a deadline or a watched descriptor") {
   CoordinatorChannel coordinator(endpoint, 1);
-  CHECK_THROWS_WITH_AS(coordinator.broadcast({1, Discard{}}), Contains("cannot reach rank 0"), Error);
+  CHECK_THROWS_WITH_AS(coordinator.broadcast({1, Configure{}}), Contains("cannot reach rank 0"), Error);
   CHECK_FALSE(coordinator.receive(in(1ms)));
   const std::array readable{eventfd(1, 0)};
   CHECK_FALSE(coordinator.receive(in(1h), readable));

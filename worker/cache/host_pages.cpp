@@ -24,39 +24,26 @@ float* HostPages::mean_keys_of(int host_page) const {
   return reinterpret_cast<float*>(mean_keys_.get()) + std::ptrdiff_t{host_page} * buffers_.summary_floats;
 }
 
-void HostPages::run(const proto::Shuttle& command) {
-  const auto exists = [&](const proto::PageCopy& copy) { return device_.has(copy.page) && host_.has(copy.host_page); };
-  require(std::ranges::all_of(command.stores, exists) && std::ranges::all_of(command.loads, exists),
-          "a shuttle goes between pages that exist");
-  const auto copy = [&](const PagePool& to, int to_page, const PagePool& from, int from_page) {
-    backend_.copy_strided({to.at(to_page), to.pitch, from.at(from_page), from.pitch, to.layer_bytes,
-                           static_cast<std::size_t>(to.layers)});
-  };
-  for (std::span<const proto::PageCopy> left = command.stores; !left.empty();) {
-    const std::size_t count = std::min<std::size_t>(left.size(), Buffers::kSummarizedPages);
-    store_mean_keys(left.first(count));
-    left = left.subspan(count);
-  }
-  for (const auto& [page, host_page] : command.stores) copy(host_, host_page, device_, page);
-  for (const auto& [page, host_page] : command.loads) copy(device_, page, host_, host_page);
-  backend_.synchronize();
+const PagePool& HostPages::pool(proto::Tier tier) const {
+  require(tier == proto::Tier::kGpu || tier == proto::Tier::kHost, "pages are on the GPU or in host memory");
+  return tier == proto::Tier::kGpu ? device_ : host_;
 }
 
-void HostPages::store_mean_keys(std::span<const proto::PageCopy> copies) {
-  const int count = static_cast<int>(copies.size());
+void HostPages::store_mean_keys(std::span<const int> pages, std::span<const int> host_pages) {
   const int floats = buffers_.summary_floats;
   const int layer_floats = shape_.kv_heads * kContentDims;
-  std::vector<int> pages(count);
-  std::ranges::transform(copies, pages.begin(), &proto::PageCopy::page);
-  backend_.upload(buffers_.summarized_pages, pages.data(), std::span(pages).size_bytes());
-  for (int layer = 0; layer < floats / layer_floats; ++layer) {
-    backend_.mean_keys({buffers_.kv_pages(layer), shape_.kv_heads, buffers_.summarized_pages, count,
-                        buffers_.mean_keys + std::ptrdiff_t{layer} * layer_floats, floats});
-  }
-  std::vector<float> keys(std::size_t{1} * count * floats);
-  backend_.download(keys.data(), buffers_.mean_keys, std::span(keys).size_bytes());
-  for (int i = 0; i < count; ++i) {
-    std::copy_n(keys.begin() + std::ptrdiff_t{i} * floats, floats, mean_keys_of(copies[i].host_page));
+  for (int first = 0; first < std::ssize(pages); first += Buffers::kSummarizedPages) {
+    const int count = std::min(static_cast<int>(pages.size()) - first, Buffers::kSummarizedPages);
+    backend_.upload(buffers_.summarized_pages, &pages[first], sizeof(int) * count);
+    for (int layer = 0; layer < floats / layer_floats; ++layer) {
+      backend_.mean_keys({buffers_.kv_pages(layer), shape_.kv_heads, buffers_.summarized_pages, count,
+                          buffers_.mean_keys + std::ptrdiff_t{layer} * layer_floats, floats});
+    }
+    std::vector<float> keys(std::size_t{1} * count * floats);
+    backend_.download(keys.data(), buffers_.mean_keys, std::span(keys).size_bytes());
+    for (int i = 0; i < count; ++i) {
+      std::copy_n(keys.begin() + std::ptrdiff_t{i} * floats, floats, mean_keys_of(host_pages[first + i]));
+    }
   }
 }
 

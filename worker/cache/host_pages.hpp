@@ -1,4 +1,4 @@
-// The pages in host memory, and what a window needs of them: copies within a step, and each page's mean keys.
+// The pages in host memory, and the mean keys by which a window chooses among them.
 #pragma once
 
 #include <span>
@@ -14,14 +14,14 @@ class HostPages {
  public:
   HostPages(kernels::Backend& backend, const ShardShape& shape, const Buffers& buffers, int pages);
 
-  [[nodiscard]] const PagePool& pool() const { return host_; }
-  /// Done on return.
-  void run(const proto::Shuttle& command);
+  /// These pages, or the GPU's.
+  [[nodiscard]] const PagePool& pool(proto::Tier tier) const;
+  /// Keeps the mean keys of GPU pages with their copies in `host_pages`.
+  void store_mean_keys(std::span<const int> pages, std::span<const int> host_pages);
   /// For each page, the sum over heads of the cosine between its mean key and Buffers::query_sums.
   std::vector<float> rate(std::span<const int> pages);
 
  private:
-  void store_mean_keys(std::span<const proto::PageCopy> copies);
   [[nodiscard]] float* mean_keys_of(int host_page) const;
 
   kernels::Backend& backend_;

@@ -97,11 +97,11 @@ class MtpDrafter final : public Drafter {
       plan.sequences[i] = context.slots.rows_at(entry.slot, entry.position + 1, entry.rows());
       plan.first_rows[i] = saved_row(entry.slot, context.slots[entry.slot].last_kept_row);
       for (int row = 0; row < entry.rows(); ++row) plan.saved_rows[i * shape.width + row] = saved_row(entry.slot, row);
-      for (int row = 0; row < entry.mtp_drafts; ++row) {
+      for (int row = 0; row < entry.draft_count; ++row) {
         const RowRequest& request = step.requests[i * shape.width + row];
         plan.drafts[row].requests[i] = as_draft(request);
         plan.drafts[row].sequences[i] =
-            context.slots.rows_at(entry.slot, request.position, row + 1 < entry.mtp_drafts ? 1 : 0);
+            context.slots.rows_at(entry.slot, request.position, row + 1 < entry.draft_count ? 1 : 0);
       }
     }
     context.backend.upload(step_, &plan, offsetof(MtpStep, drafts) + shape.drafts * sizeof(MtpStep::Draft));

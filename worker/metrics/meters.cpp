@@ -17,8 +17,7 @@ bool is(const proto::Command& command) {
 std::string_view phase_of(const proto::Command& command) {
   if (is<proto::Round>(command)) return "decode";
   if (is<proto::Prefill>(command)) return "prefill";
-  if (is<proto::SwapOut, proto::SwapIn>(command)) return "swap";
-  if (is<proto::Checkpoint, proto::Resume, proto::Transfer, proto::Shuttle, proto::Repage>(command)) return "cache";
+  if (is<proto::Snapshot, proto::Restore, proto::Copy, proto::Repage>(command)) return "cache";
   return "other";
 }
 

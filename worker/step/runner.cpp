@@ -64,48 +64,21 @@ void Runner::commit(int slot_index, int keep) {
   model_.commit({buffers_.step->sequences.data(), 1, 1});
 }
 
-proto::StepResult Runner::run(const proto::SwapOut& command) {
-  commit(command.slot, command.keep);
-  slots_.swap_out(command.slot, command.ticket);
-  collective_->check();
-  return {};
-}
-
-proto::StepResult Runner::run(const proto::SwapIn& command) {
-  slots_.swap_in(command);
-  return {};
-}
-
-proto::StepResult Runner::run(const proto::Discard& command) {
-  slots_.discard(command.ticket);
-  return {};
-}
-
 proto::StepResult Runner::run(const proto::Repage& command) {
   slots_.repage(command.slot, command.pages, command.skipped_pages);
   return {};
 }
 
-proto::StepResult Runner::run(const proto::Shuttle& command) {
-  host_pages_.run(command);
-  return {};
-}
-
 // ---- Checkpoints ----
 
-PagePool Runner::pool_in(proto::Tier tier) const {
-  require(tier == proto::Tier::kGpu || tier == proto::Tier::kHost, "a state is on the GPU or in host memory");
-  return tier == proto::Tier::kGpu ? page_pool() : host_pool();
-}
-
-proto::StepResult Runner::run(const proto::Checkpoint& command) {
+proto::StepResult Runner::run(const proto::Snapshot& command) {
   commit(command.slot, command.keep);
   require(command.length > 0 && command.length == slots_[command.slot].length, "a checkpoint ends with its sequence");
-  save_state(backend_, pool_in(command.state_tier), slots_.state(command.slot), command.state_pages);
+  save_state(backend_, host_pages_.pool(command.state_tier), slots_.state(command.slot), command.state_pages);
   return {};
 }
 
-proto::StepResult Runner::run(const proto::Resume& command) {
+proto::StepResult Runner::run(const proto::Restore& command) {
   const int slot_index = command.open.slot;
   require(command.length > 0 && command.length < shape_.model.max_positions,
           "a checkpoint holds tokens, and leaves room");
@@ -114,7 +87,7 @@ proto::StepResult Runner::run(const proto::Resume& command) {
   slots_[slot_index].length = command.length;
   slots_.repage(slot_index, command.pages, command.skipped_pages);
   slots_.set_rope_offset(slot_index, command.rope_offset, command.length);
-  restore_state(backend_, pool_in(command.state_tier), slots_.state(slot_index), command.state_pages);
+  restore_state(backend_, host_pages_.pool(command.state_tier), slots_.state(slot_index), command.state_pages);
   drafter_.resume(draft_context_, slot_index, command.next_token);
   return {};
 }
@@ -128,7 +101,7 @@ kernels::RowRequest Runner::request_for(int slot_index, int position) {
                               .slot = slot_index,
                               .position = position,
                               .top_logprobs = slot.top_logprobs};
-  request.biased = !slot.bias.empty();
+  request.biased = slot.biased;
   return request;
 }
 

@@ -27,22 +27,17 @@ class Runner {
   proto::StepResult run(const proto::Open& command);
   proto::StepResult run(const proto::Prefill& command);
   proto::StepResult run(const proto::Round& command);
-  proto::StepResult run(const proto::SwapOut& command);
-  proto::StepResult run(const proto::SwapIn& command);
-  proto::StepResult run(const proto::Discard& command);
-  proto::StepResult run(const proto::Checkpoint& command);
-  proto::StepResult run(const proto::Resume& command);
+  proto::StepResult run(const proto::Snapshot& command);
+  proto::StepResult run(const proto::Restore& command);
   proto::StepResult run(const proto::Repage& command);
-  proto::StepResult run(const proto::Shuttle& command);
   proto::StepResult run(const proto::Ping& command);
 
   [[nodiscard]] PagePool page_pool() const { return {buffers_, shape_.kv_layers}; }
-  [[nodiscard]] const PagePool& host_pool() const { return host_pages_.pool(); }
+  HostPages& host_pages() { return host_pages_; }
 
  private:
   [[nodiscard]] RoundShape shape_of(const proto::Round& command);
   void commit(int slot_index, int keep);
-  [[nodiscard]] PagePool pool_in(proto::Tier tier) const;
   void plan_commit(int sequence, int slot_index, int keep);
   void plan_entry(int sequence, int width, const proto::RoundEntry& entry);
   void queue_commit_counts();

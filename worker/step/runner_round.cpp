@@ -45,11 +45,11 @@ RoundShape Runner::shape_of(const proto::Round& command) {
   for (const proto::RoundEntry& entry : command.entries) {
     shape.needs_cutoffs |= kernels::needs_cutoff(slots_[entry.slot].sampling);
     require(!std::exchange(seen[entry.slot], true), "a slot may be in a round once");
-    require(entry.mtp_drafts == 0 ||
-                (entry.mtp_drafts > 0 && entry.mtp_drafts <= drafter_.max_drafts() && entry.drafts.empty()),
+    require(entry.draft_count == 0 ||
+                (entry.draft_count > 0 && entry.draft_count <= drafter_.max_drafts() && entry.drafts.empty()),
             "the drafter has a limit, and its drafts exclude the coordinator's");
     shape.width = std::max(shape.width, entry.rows());
-    shape.drafts = std::max(shape.drafts, entry.mtp_drafts);
+    shape.drafts = std::max(shape.drafts, entry.draft_count);
   }
   require(shape.sequences >= 1 && shape.width <= buffers_.capacity.sequence_rows &&
               shape.sequences * shape.width <= kMaxRoundRows,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "worker/draft/drafter.hpp"
 
@@ -13,12 +12,6 @@ Slots::Slots(kernels::Backend& backend, const ShardShape& shape, const Buffers& 
 
 Slot& Slots::operator[](int index) {
   require(index >= 0 && index < std::ssize(slots_) && slots_[index].open, "the slot must be open");
-  return slots_[index];
-}
-
-Slot& Slots::reset(int index) {
-  require(index >= 0 && index < std::ssize(slots_), "the slot must exist");
-  slots_[index] = {};
   return slots_[index];
 }
 
@@ -39,28 +32,26 @@ void Slots::open(const proto::Open& command) {
   for (const proto::TokenBias& each : command.bias) {
     require(each.token >= 0 && each.token < shape_.vocab_size && std::isfinite(each.bias), "a bias must be in range");
   }
-  Slot& slot = reset(command.slot);
+  require(command.slot >= 0 && command.slot < std::ssize(slots_), "the slot must exist");
+  Slot& slot = slots_[command.slot] = {};
   slot.open = true;
   slot.sampling = command.sampling;
   slot.top_logprobs = command.top_logprobs;
-  slot.bias = command.bias;
+  slot.biased = !command.bias.empty();
   for (const std::span<std::byte> region : state(command.slot).regions) {
     if (!region.empty()) backend_.zero(region.data(), region.size());
   }
   backend_.zero(buffers_.token_counts + std::ptrdiff_t{command.slot} * buffers_.vocab_rows,
                 sizeof(int) * buffers_.vocab_rows);
-  upload_bias(command.slot);
+  if (slot.biased) {
+    std::vector<float> biases(buffers_.vocab_rows);
+    for (const auto& [token, bias] : command.bias) biases[token] = bias;
+    backend_.upload(buffers_.biases + command.slot * biases.size(), biases.data(), std::span(biases).size_bytes());
+  }
   if (command.generated.empty()) return;
   std::vector<int> counts(buffers_.vocab_rows);
   for (const int token : command.generated) ++counts[token];
   backend_.upload(buffers_.token_counts + command.slot * counts.size(), counts.data(), std::span(counts).size_bytes());
-}
-
-void Slots::upload_bias(int index) {
-  if (slots_[index].bias.empty()) return;
-  std::vector<float> biases(buffers_.vocab_rows);
-  for (const auto& [token, bias] : slots_[index].bias) biases[token] = bias;
-  backend_.upload(buffers_.biases + index * biases.size(), biases.data(), std::span(biases).size_bytes());
 }
 
 bool Slots::upload_mask(int index, const proto::TokenMask& mask) {
@@ -106,57 +97,5 @@ void Slots::extend(int index, std::span<const int> pages, int tokens) {
   backend_.upload(buffers_.page_table(index) + slot.pages.size(), pages.data(), pages.size_bytes());
   slot.pages.insert(slot.pages.end(), pages.begin(), pages.end());
 }
-
-template <typename Copy>
-void Slots::transfer(int index, Swapped& swapped, Copy copy) {
-  std::vector<std::span<std::byte>> state = this->state(index).regions;
-  state.push_back(std::as_writable_bytes(
-      std::span(buffers_.token_counts + std::ptrdiff_t{index} * buffers_.vocab_rows, buffers_.vocab_rows)));
-  swapped.state.resize(state.size());
-  for (std::size_t i = 0; i < state.size(); ++i) {
-    swapped.state[i].resize(state[i].size());
-    copy(state[i], swapped.state[i].data());
-  }
-
-  const std::vector<int>& pages = slots_[index].pages;
-  const int count = static_cast<int>(pages.size());
-  swapped.layers.resize(shape_.kv_layers);
-  for (int layer = 0; layer < shape_.kv_layers; ++layer) {
-    swapped.layers[layer].resize(buffers_.page_memory(layer, 0, count).size());
-    std::byte* host = swapped.layers[layer].data();
-    for (int first = 0; first < count;) {
-      int run = 1;
-      while (first + run < count && pages[first + run] == pages[first] + run) ++run;
-      const std::span<std::byte> memory = buffers_.page_memory(layer, pages[first], run);
-      copy(memory, host);
-      host += memory.size();
-      first += run;
-    }
-  }
-}
-
-void Slots::swap_out(int index, std::uint64_t ticket) {
-  require(!swapped_.contains(ticket), "a ticket must be new");
-  Swapped& swapped = swapped_[ticket];
-  transfer(index, swapped, [&](std::span<std::byte> memory, std::byte* host) {
-    backend_.download(host, memory.data(), memory.size());
-  });
-  swapped.slot = std::exchange((*this)[index], {});
-}
-
-void Slots::swap_in(const proto::SwapIn& command) {
-  auto entry = swapped_.extract(command.ticket);
-  require(!entry.empty() && entry.mapped().slot.pages.size() == command.pages.size(),
-          "a sequence must return with its ticket, to as many pages as it had");
-  Slot& slot = reset(command.slot);
-  slot = std::move(entry.mapped().slot);
-  slot.pages.clear();
-  extend(command.slot, command.pages, slot.length);
-  upload_bias(command.slot);
-  transfer(command.slot, entry.mapped(),
-           [&](std::span<std::byte> memory, std::byte* host) { backend_.upload(memory.data(), host, memory.size()); });
-}
-
-void Slots::discard(std::uint64_t ticket) { require(swapped_.erase(ticket) == 1, "a ticket must exist"); }
 
 }  // namespace tandem::worker

@@ -2,9 +2,7 @@
 // index before it can reach a kernel, where a wrong one would be a stray write.
 #pragma once
 
-#include <cstdint>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "proto/messages.hpp"
@@ -20,7 +18,7 @@ struct Slot {
   bool open = false;
   SamplingSettings sampling;
   int top_logprobs = 0;
-  std::vector<proto::TokenBias> bias;
+  bool biased = false;
   int length = 0;  ///< Committed tokens.
   std::vector<int> pages;
   int skipped_pages = 0;  ///< Those that a window leaves out of the list.
@@ -52,30 +50,12 @@ class Slots {
   [[nodiscard]] kernels::SequenceRows rows_at(int index, int position, int rows);
   void require_tokens(std::span<const int> tokens) const;
 
-  /// The slot must have nothing left to commit.
-  void swap_out(int index, std::uint64_t ticket);
-  void swap_in(const proto::SwapIn& command);
-  void discard(std::uint64_t ticket);
-
  private:
-  struct Swapped {
-    Slot slot;
-    std::vector<std::vector<std::byte>> state;   ///< The regions of state(), then the token counts.
-    std::vector<std::vector<std::byte>> layers;  ///< Each one's pages in order.
-  };
-
-  Slot& reset(int index);
-  void upload_bias(int index);
-  /// Calls `copy(backend memory, host memory)` for all of a slot, in as few pieces as its pages allow.
-  template <typename Copy>
-  void transfer(int index, Swapped& swapped, Copy copy);
-
   kernels::Backend& backend_;
   const ShardShape& shape_;
   const Buffers& buffers_;
   const Drafter& drafter_;
   std::vector<Slot> slots_;
-  std::unordered_map<std::uint64_t, Swapped> swapped_;
 };
 
 }  // namespace tandem::worker

@@ -69,12 +69,13 @@ std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
 void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, const TextAssets& text,
                     const engine::Speculation& speculation) {
   cluster.model.vocab_size = static_cast<int>(text.tokens.size());
-  cluster.model.drafter = speculation.mtp() ? proto::DrafterKind::kMtp : proto::DrafterKind::kNone;
+  cluster.model.drafter = speculation.drafter;
   cluster.model.draft_vocabulary = speculation.draft_vocabulary;
   cluster.model.speculative = speculation.any();
   cluster.model_name = file.name();
   if (const int bits = cluster.model.quantize_bits;
-      bits != 0 && std::ranges::none_of(count_types(file, bits, speculation.mtp()), &TypeUse::is_requantized)) {
+      bits != 0 && std::ranges::none_of(count_types(file, bits, speculation.drafter == proto::DrafterKind::kMtp),
+                                        &TypeUse::is_requantized)) {
     spdlog::warn("--quantize has no effect: the model's matrices are quantized already");
   }
   if (cluster.placement.on_cpu()) {

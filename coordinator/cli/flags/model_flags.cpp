@@ -82,7 +82,7 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
 void add_cache_flags(Flags& flags, ModelOptions& options) {
   flags.group("Prefix cache");
   cluster::ClusterOptions& cluster = options.cluster;
-  cluster.model.prefix_reuse = true;
+  cluster.memory.prefix_reuse = true;
   cluster.memory.disk_mib = kDefaultDiskMib;
   flags.whole("--host-kv-mib", cluster.memory.host_mib, 0, kMaxInt,
               "Host memory for idle conversations [a quarter of what is free]");
@@ -91,7 +91,7 @@ void add_cache_flags(Flags& flags, ModelOptions& options) {
       .needs("--cache-dir");
   flags
       .toggle(
-          "--no-prefix-reuse", [&cluster] { cluster.model.prefix_reuse = false; }, "Read every prompt from its start")
+          "--no-prefix-reuse", [&cluster] { cluster.memory.prefix_reuse = false; }, "Read every prompt from its start")
       .excludes("--host-kv-mib")
       .excludes("--cache-dir");
   flags

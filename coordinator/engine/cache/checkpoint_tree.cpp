@@ -13,22 +13,30 @@ constexpr int kSideRequestTokens = 2048;
 
 }  // namespace
 
-Checkpoint& CheckpointTree::add(CheckpointId id, Checkpoint* parent, std::span<const int> tokens) {
+Checkpoint& CheckpointTree::add(CheckpointId id, Checkpoint* parent, std::span<const int> tokens, Namespace space) {
   const int start = parent != nullptr ? parent->length : 0;
   Checkpoint& added = checkpoints_[id];
   added.id = id;
   added.parent = parent;
-  added.place = index_.insert(parent != nullptr ? parent->place : nullptr, tokens, id);
+  added.space = space;
   added.length = start + static_cast<int>(tokens.size());
   added.tokens.assign(tokens.begin(), tokens.end());
   added.pages.size = added.length / kPageTokens - start / kPageTokens;
   if (parent != nullptr) parent->children.push_back(&added);
+  if (parent != nullptr && parent->space == space) {
+    added.place = indexes_[space].insert(parent->place, tokens, id);
+  } else {
+    std::vector<int> all;
+    for (const Checkpoint* each : chain_to(&added)) all.insert(all.end(), each->tokens.begin(), each->tokens.end());
+    added.place = indexes_[space].insert(nullptr, all, id);
+  }
   return added;
 }
 
 void CheckpointTree::erase(Checkpoint& checkpoint) {
   if (checkpoint.parent != nullptr) std::erase(checkpoint.parent->children, &checkpoint);
   RadixTree::erase(checkpoint.place, checkpoint.id);
+  if (indexes_.at(checkpoint.space).empty()) indexes_.erase(checkpoint.space);
   checkpoints_.erase(CheckpointId{checkpoint.id});
 }
 
@@ -37,15 +45,16 @@ Checkpoint* CheckpointTree::find(CheckpointId id) {
   return found == checkpoints_.end() ? nullptr : &found->second;
 }
 
-CheckpointTree::Match CheckpointTree::match(std::span<const int> tokens) {
-  const RadixTree::Match match = index_.match(tokens);
+CheckpointTree::Match CheckpointTree::match(std::span<const int> tokens, Namespace space) {
+  if (!indexes_.contains(space)) return {};
+  const RadixTree::Match match = indexes_[space].match(tokens);
   for (const CheckpointId id : std::views::reverse(match.ids)) {
     if (Checkpoint* checkpoint = find(id); checkpoint->has_state()) return {checkpoint, match.shared};
   }
   return {nullptr, match.shared};
 }
 
-void CheckpointTree::touch(Checkpoint& checkpoint, std::uint64_t request) const {
+void CheckpointTree::touch(Checkpoint& checkpoint, RequestId request) const {
   checkpoint.state_use = {request, clock_};
   for (Checkpoint* each = &checkpoint; each != nullptr; each = each->parent) {
     each->last_request = request;

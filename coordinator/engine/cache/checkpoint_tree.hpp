@@ -2,18 +2,27 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <span>
 #include <vector>
 
 #include "coordinator/engine/cache/radix_tree.hpp"
-#include "proto/messages.hpp"
+#include "coordinator/engine/request.hpp"
 
 namespace tandem::engine {
 
 using proto::Tier;
 inline constexpr std::array kTiers{Tier::kGpu, Tier::kHost, Tier::kDisk};
+
+/// A lookup sees the checkpoints of one namespace. The default one is exact and open to all; only it goes to the disk.
+struct Namespace {
+  bool windowed = false;  ///< Computed through a --kvmem window, or on the way into one. It stays in host memory.
+  RequestId owner = 0;    ///< If not 0, the only request that uses it.
+
+  auto operator<=>(const Namespace&) const = default;
+};
 
 /// Pages that move and are evicted together. Each tier may hold a copy.
 struct Part {
@@ -26,12 +35,13 @@ struct Part {
   std::array<std::vector<int>, kTiers.size()> copies{};  ///< Page numbers; the disk's only count its room.
   bool moving = false;                                   ///< A transfer reads or writes it.
   bool wanted = false;                                   ///< By the request that is about to start.
+  bool pinned = false;  ///< An open request cannot go on without it, so it stays on the GPU or in host memory.
 };
 
 struct Checkpoint {
   /// When a request last came by.
   struct Use {
-    std::uint64_t request = 0;
+    RequestId request = 0;
     std::int64_t clock = 0;
   };
 
@@ -39,6 +49,8 @@ struct Checkpoint {
   [[nodiscard]] CheckpointId parent_id() const { return parent != nullptr ? parent->id : 0; }
 
   CheckpointId id = 0;
+  Namespace space;
+  RequestId creator = 0;
   Checkpoint* parent = nullptr;
   std::vector<Checkpoint*> children;
   RadixTree::Node* place = nullptr;
@@ -49,7 +61,7 @@ struct Checkpoint {
   Part state;  ///< It may be evicted alone, and the checkpoint then only holds pages for its descendants.
 
   Use state_use;
-  std::uint64_t last_request = 0;  ///< Of it or any descendant.
+  RequestId last_request = 0;  ///< Of it or any descendant.
   std::int64_t pages_worth = 0;
 };
 
@@ -62,28 +74,28 @@ class CheckpointTree {
     int shared = 0;
   };
 
-  /// `parent` may be null.
-  Checkpoint& add(CheckpointId id, Checkpoint* parent, std::span<const int> tokens);
+  /// `parent` may be null, or in another namespace. `tokens` are those after its own.
+  Checkpoint& add(CheckpointId id, Checkpoint* parent, std::span<const int> tokens, Namespace space);
   /// It must have no children.
   void erase(Checkpoint& checkpoint);
   /// Null if it is gone.
   [[nodiscard]] Checkpoint* find(CheckpointId id);
-  [[nodiscard]] Match match(std::span<const int> tokens);
+  [[nodiscard]] Match match(std::span<const int> tokens, Namespace space);
   std::map<CheckpointId, Checkpoint>& all() { return checkpoints_; }
 
-  void touch(Checkpoint& checkpoint, std::uint64_t request) const;
+  void touch(Checkpoint& checkpoint, RequestId request) const;
   [[nodiscard]] static std::int64_t worth(const Checkpoint& checkpoint, bool of_state);
   void note_eviction(const Checkpoint& checkpoint, bool of_state);
   /// Whether it belongs to the latest turn of its conversation.
   [[nodiscard]] static bool is_current(const Checkpoint& checkpoint);
 
  private:
-  RadixTree index_;
+  std::map<Namespace, RadixTree> indexes_;
   std::map<CheckpointId, Checkpoint> checkpoints_;
   std::int64_t clock_ = 0;
 };
 
-/// From the sequence's start to `last`, which may be null.
+/// The checkpoints from the sequence's start to `last`, which may be null.
 std::vector<Checkpoint*> chain_to(Checkpoint* last);
 
 }  // namespace tandem::engine

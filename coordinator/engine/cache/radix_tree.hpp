@@ -32,6 +32,7 @@ class RadixTree {
   Node* insert(Node* start, std::span<const int> tokens, CheckpointId id);
   static void erase(Node* node, CheckpointId id);
   [[nodiscard]] Match match(std::span<const int> tokens) const;
+  [[nodiscard]] bool empty() const { return root_->children.empty(); }
 
  private:
   std::unique_ptr<Node> root_ = std::make_unique<Node>();

@@ -1,22 +1,26 @@
 #include "coordinator/engine/cache/tiers.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <tuple>
 #include <utility>
 
 namespace tandem::engine {
 namespace {
 
+constexpr std::int64_t kPinnedWorth = std::numeric_limits<std::int64_t>::max();
+
 /// A file without pages still takes room.
 int room_for(const Part& part, Tier tier) { return tier == Tier::kDisk ? std::max(part.size, 1) : part.size; }
 
 }  // namespace
 
-Tiers::Tiers(const cluster::MemoryPlan& plan, CheckpointTree& tree)
+Tiers::Tiers(const plan::MemoryPlan& plan, CheckpointTree& tree)
     : tree_(&tree),
-      allocators_{PageAllocator(plan.pages + plan.state_pages), PageAllocator(plan.host_pages),
+      allocators_{PageAllocator(plan.pages + plan.state_pages), PageAllocator(plan.host_pages + plan.swap_pages),
                   PageAllocator(plan.disk_pages)},
-      users_(plan.pages + plan.state_pages) {}
+      users_(plan.pages + plan.state_pages),
+      swap_pages_(plan.swap_pages) {}
 
 std::vector<int> Tiers::allocate(Tier tier, int count) {
   std::vector<int> taken(count);
@@ -42,6 +46,40 @@ Part* Tiers::find(PartId id) {
   Checkpoint* checkpoint = tree_->find(id.checkpoint);
   if (checkpoint == nullptr) return nullptr;
   return id.is_state ? &checkpoint->state : &checkpoint->pages;
+}
+
+// ---- Pins ----
+
+void Tiers::pin(RequestId request, Checkpoint& checkpoint) {
+  pins_[request] = &checkpoint;
+  update_pins();
+}
+
+void Tiers::unpin_if(const std::function<bool(RequestId, const Checkpoint&)>& chosen) {
+  if (std::erase_if(pins_, [&](const auto& pin) { return chosen(pin.first, *pin.second); }) > 0) update_pins();
+}
+
+void Tiers::update_pins() {
+  for (auto& [id, checkpoint] : tree_->all()) checkpoint.pages.pinned = checkpoint.state.pinned = false;
+  for (const auto& [request, last] : pins_) {
+    last->state.pinned = true;
+    for (Checkpoint* each : chain_to(last)) each->pages.pinned = true;
+  }
+}
+
+int Tiers::swapped_pages(bool only_in_host) const {
+  int count = 0;
+  for (const auto& [id, checkpoint] : tree_->all()) {
+    for (const Part* part : {&checkpoint.pages, &checkpoint.state}) {
+      const bool counts = !only_in_host || part->is_in(Tier::kHost) || part->moving;
+      if (part->pinned && !checkpoint.space.windowed && counts) count += part->size;
+    }
+  }
+  return count;
+}
+
+int Tiers::room_in(Tier tier) const {
+  return pages(tier).available() - (tier == Tier::kHost ? std::max(0, swap_pages_ - swapped_pages(true)) : 0);
 }
 
 // ---- Eviction ----
@@ -86,33 +124,42 @@ bool Tiers::rescue(const Candidate& victim) {
   const Part& part = *find(victim.id);
   if (part.is_in(Tier::kHost)) return false;
   if (transferring_) {  // It is seen to afterwards, if a lower tier could take it.
-    return part.size <= pages(Tier::kHost).size() || (!part.is_in(Tier::kDisk) && pages(Tier::kDisk).size() > 0);
+    return part.pinned || part.size <= pages(Tier::kHost).size() - swap_pages_ ||
+           (!part.is_in(Tier::kDisk) && pages(Tier::kDisk).size() > 0);
   }
-  if (make_lower_room(Tier::kHost, part.size, victim.worth) && find(victim.id) != nullptr) {
-    add_move(victim.id, Tier::kHost);
+  if (part.pinned) {
+    const int reserved = pages(Tier::kHost).available() - room_in(Tier::kHost);
+    if (make_host_room(part.size - reserved)) add_move(victim.id, Tier::kHost);
     return true;
   }
-  return false;
+  if (!make_lower_room(Tier::kHost, part.size, victim.worth) || find(victim.id) == nullptr) return false;
+  add_move(victim.id, Tier::kHost);
+  return true;
 }
 
+bool Tiers::make_host_room(int count) { return make_lower_room(Tier::kHost, count, kPinnedWorth); }
+
 bool Tiers::make_lower_room(Tier tier, int count, std::int64_t worth) {
-  if (pages(tier).available() >= count) return true;
+  int room = room_in(tier);
+  if (room >= count) return true;
+  const int needed = pages(tier).available() + count - room;
   // Host copies of what the GPU holds cost nothing to lose, so they go first.
   std::vector<Candidate> victims = candidates(tier);
   const auto is_spare = [&](const Candidate& each) { return tier == Tier::kHost && find(each.id)->is_in(Tier::kGpu); };
   std::erase_if(victims, [&](const Candidate& each) {
-    return find(each.id)->moving || find(each.id)->wanted || (each.worth > worth && !is_spare(each));
+    const Part& part = *find(each.id);
+    return part.moving || (part.pinned && tier == Tier::kHost) || (part.wanted && worth < kPinnedWorth) ||
+           (each.worth > worth && !is_spare(each));
   });
   std::ranges::stable_partition(victims, is_spare);
-  int room = pages(tier).available();
   for (const Candidate& victim : victims) room += room_for(*find(victim.id), tier);
   if (room < count) return false;
 
   for (const Candidate& victim : victims) {
-    if (pages(tier).available() >= count) break;
+    if (pages(tier).available() >= needed) break;
     if (find(victim.id) != nullptr) evict(victim.id, tier);
   }
-  return pages(tier).available() >= count;
+  return pages(tier).available() >= needed;
 }
 
 void Tiers::evict(PartId id, Tier tier) {
@@ -142,9 +189,10 @@ void Tiers::remove(Checkpoint& checkpoint) {
 }
 
 void Tiers::remove_subtree(Checkpoint& checkpoint) {
-  while (!checkpoint.children.empty()) remove_subtree(*checkpoint.children.back());
-  for (const Tier tier : kTiers) {
-    for (const bool is_state : {true, false}) free_copy({checkpoint.id, is_state}, tier);
+  for (Checkpoint* child : std::vector(checkpoint.children)) remove_subtree(*child);
+  for (const bool is_state : {true, false}) {
+    if (find({checkpoint.id, is_state})->pinned) return;
+    for (const Tier tier : kTiers) free_copy({checkpoint.id, is_state}, tier);
   }
   tree_->erase(checkpoint);
 }
@@ -156,7 +204,7 @@ void Tiers::load(PartId id) { add_move(id, Tier::kGpu); }
 void Tiers::back_up(PartId id) {
   const Part* part = find(id);
   if (part != nullptr && part->is_in(Tier::kGpu) && !part->is_in(Tier::kHost) && !is_bound_for(id, Tier::kHost) &&
-      pages(Tier::kHost).available() >= part->size) {
+      room_in(Tier::kHost) >= part->size) {
     add_move(id, Tier::kHost);
   }
 }
@@ -211,16 +259,17 @@ void Tiers::add_move(PartId id, Tier to) {
   moves_.push_back(std::move(move));
 }
 
-std::optional<proto::Transfer> Tiers::start_transfer() {
+std::optional<proto::Copy> Tiers::start_transfer() {
   if (transferring_ || (moves_.empty() && erasures_.empty())) return std::nullopt;
   transferring_ = true;
-  return proto::Transfer{std::exchange(erasures_, {}), moves_};
+  return proto::Copy{.moves = moves_, .erasures = std::exchange(erasures_, {})};
 }
 
 void Tiers::finish_transfer(const std::vector<int>& failed_moves) {
   transferring_ = false;
   const std::vector<proto::Move> moves = std::exchange(moves_, {});
   for (int i = 0; i < std::ssize(moves); ++i) finish_move(moves[i], std::ranges::count(failed_moves, i) > 0);
+  make_host_room(0);  // A part may have lost its pin on the way.
 }
 
 void Tiers::finish_move(const proto::Move& move, bool failed) {

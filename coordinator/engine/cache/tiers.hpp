@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -18,9 +20,11 @@ struct PartId {
 };
 
 /// A copy counts only once every rank has made it. Until then the move holds the pages on both of its sides.
+///
+/// Host memory has MemoryPlan::swap_pages beyond the cache's own, which only swapped sequences may fill.
 class Tiers {
  public:
-  Tiers(const cluster::MemoryPlan& plan, CheckpointTree& tree);
+  Tiers(const plan::MemoryPlan& plan, CheckpointTree& tree);
 
   [[nodiscard]] const PageAllocator& pages(Tier tier) const { return allocators_[static_cast<int>(tier)]; }
   PageAllocator& pages(Tier tier) { return allocators_[static_cast<int>(tier)]; }
@@ -35,6 +39,8 @@ class Tiers {
   /// Returns whether `count` GPU pages are free. If not, they will be after some more transfers. What is wanted goes
   /// last, or with `spare_wanted` not at all.
   bool make_gpu_room(int count, bool spare_wanted);
+  /// Likewise for host memory, where all but what is pinned gives way.
+  bool make_host_room(int count);
   /// Brings a part to the GPU, which must have room.
   void load(PartId id);
   /// Copies a part to host memory if there is room without evicting.
@@ -44,13 +50,19 @@ class Tiers {
   /// Notes a part that an earlier run left on the disk. Returns false if there is no room for it.
   bool adopt(PartId id);
   void erase_file(PartId id);
-  /// Frees a checkpoint with its descendants, and the ancestors that only held pages for it.
+  /// Frees a checkpoint with its descendants, and the ancestors that only held pages for it. What is pinned stays.
   void remove(Checkpoint& checkpoint);
   void remove_subtree(Checkpoint& checkpoint);
 
+  /// Pins a checkpoint's state and all pages before it, in place of the request's earlier pin.
+  void pin(RequestId request, Checkpoint& checkpoint);
+  void unpin_if(const std::function<bool(RequestId, const Checkpoint&)>& chosen);
+  /// The pages of swapped sequences, each shared one once.
+  [[nodiscard]] int swapped_pages(bool only_in_host) const;
+
   /// Moves can be added only while no transfer is under way.
   [[nodiscard]] bool transferring() const { return transferring_; }
-  std::optional<proto::Transfer> start_transfer();
+  std::optional<proto::Copy> start_transfer();
   void finish_transfer(const std::vector<int>& failed_moves);
 
  private:
@@ -60,6 +72,9 @@ class Tiers {
   };
 
   [[nodiscard]] Part* find(PartId id);
+  void update_pins();
+  /// Free pages, less those that are reserved for swaps. Negative if the cache is using some of those.
+  [[nodiscard]] int room_in(Tier tier) const;
   /// The parts with a copy in the tier, in the order of their eviction.
   std::vector<Candidate> candidates(Tier tier);
   /// Evicts from host memory or the disk, but never the last copy of what is worth more than `worth`.
@@ -78,6 +93,8 @@ class Tiers {
   std::array<PageAllocator, kTiers.size()> allocators_;
   std::vector<int> users_;  ///< Sequences, by GPU page.
   int used_ = 0;
+  int swap_pages_;
+  std::map<RequestId, Checkpoint*> pins_;
   std::vector<proto::DiskEntry> erasures_;
   std::vector<proto::Move> moves_;  ///< Of the next transfer, or of the one under way.
   bool transferring_ = false;

@@ -1,4 +1,4 @@
-// `--draft-tokens auto`: the number of MTP drafts that yields the most tokens a millisecond.
+// `--draft-tokens auto`: the number of the drafter's tokens that yields the most tokens a millisecond.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 namespace tandem::engine {
 
-/// How one sequence's MTP drafts have fared lately.
+/// How the drafter has fared lately with one sequence.
 class Acceptance {
  public:
   /// Call it each round. Rounds without drafts let the estimate drift back to a typical value.

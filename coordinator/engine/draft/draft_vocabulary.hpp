@@ -1,4 +1,4 @@
-// The rows of the shortened head that the MTP layer drafts with.
+// The rows of the shortened head that the drafter drafts with.
 #pragma once
 
 #include <vector>

@@ -13,7 +13,7 @@ namespace {
 // With the anchor these make 8 and 16 rows, so lookups add few shapes of round.
 constexpr int kShortProposal = kMaxSequenceRows / 2 - 1;
 constexpr int kLongProposal = kMaxSequenceRows - 1;
-/// A proposal that gains less did worse than the MTP drafts it displaced.
+/// A proposal that gains less did worse than the drafter's tokens that it displaced.
 constexpr int kWorthwhileDrafts = 3;
 constexpr int kLongestBackoff = 64;
 constexpr int kRoomForOutput = 16384;

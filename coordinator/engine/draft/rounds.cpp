@@ -6,15 +6,11 @@
 namespace tandem::engine {
 namespace {
 
-proto::RoundEntry start_entry(Sequence& sequence, PrefixCache& cache, int most_drafts, int mtp_drafts) {
+void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, int draft_count) {
   Transcript& transcript = sequence.transcript;
-  most_drafts = std::min(most_drafts, transcript.room() - 1);
-  if (!sequence.windowed) {  // Drafts use free pages, but never cause a swap.
-    const int pages = static_cast<int>(sequence.pages.size()) + cache.free_pages();
-    most_drafts = std::min(most_drafts, pages * kPageTokens - transcript.length() - 1);
-  }
+  // Drafts use the pages that are at hand, and never cause a swap.
+  most_drafts = std::min({most_drafts, transcript.room() - 1, sequence.view->reach() - transcript.length() - 1});
 
-  proto::RoundEntry entry;
   entry.slot = sequence.open.slot;
   entry.keep = std::exchange(sequence.keep, 0);
   entry.position = sequence.committed = transcript.length() - 1;
@@ -25,18 +21,15 @@ proto::RoundEntry start_entry(Sequence& sequence, PrefixCache& cache, int most_d
     sequence.lookup->extend(transcript.tokens());
     entry.drafts = sequence.lookup->propose(transcript.tokens(), most_drafts);
   }
-  if (entry.drafts.empty()) entry.mtp_drafts = std::min(mtp_drafts, most_drafts);
+  if (entry.drafts.empty()) entry.draft_count = std::min(draft_count, most_drafts);
 
-  const int longest_outcome = transcript.length() + entry.mtp_drafts + static_cast<int>(entry.drafts.size()) + 1;
-  sequence.grow(cache, pages_for(longest_outcome));
-  entry.new_pages = sequence.send_pages_covering(longest_outcome);
-  return entry;
+  sequence.view->extend(transcript.length() + entry.rows(), entry.new_pages);
 }
 
 }  // namespace
 
 Rounds::Rounds(const Speculation& speculation)
-    : mtp_(speculation.mtp()), lookup_(speculation.lookup), fixed_drafts_(speculation.draft_tokens) {}
+    : has_drafter_(speculation.has_drafter()), lookup_(speculation.lookup), fixed_drafts_(speculation.draft_tokens) {}
 
 void Rounds::index_prompt(Sequence& sequence) const {
   if (!lookup_) return;
@@ -44,40 +37,43 @@ void Rounds::index_prompt(Sequence& sequence) const {
   sequence.lookup->extend(sequence.transcript.tokens().first(sequence.prefilled));
 }
 
-proto::Round Rounds::start(std::span<Sequence* const> batch, PrefixCache& cache, std::vector<Share>& shares) const {
-  for (Sequence* sequence : batch) sequence->grow(cache, sequence->pages_needed());
-  const int most_drafts = std::min(kMaxSequenceRows, kMaxRoundRows / static_cast<int>(batch.size())) - 1;
-  const int mtp_drafts = mtp_drafts_for(batch);
+proto::Round Rounds::start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected) const {
   proto::Round round;
-  for (Sequence* sequence : batch) {
-    const proto::RoundEntry& entry = round.entries.emplace_back(start_entry(*sequence, cache, most_drafts, mtp_drafts));
-    const int drafts = entry.mtp_drafts + static_cast<int>(entry.drafts.size());
-    shares.push_back({.id = sequence->id, .samples = drafts + 1, .drafts = drafts, .is_lookup = !entry.drafts.empty()});
+  for (Sequence* each : batch) each->view->extend(each->least_tokens(), round.entries.emplace_back().new_pages);
+  const int most_drafts = std::min(kMaxSequenceRows, kMaxRoundRows / static_cast<int>(batch.size())) - 1;
+  const int draft_count = draft_count_for(batch);
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    proto::RoundEntry& entry = round.entries[i];
+    plan_entry(entry, *batch[i], most_drafts, draft_count);
+    const int drafts = entry.rows() - 1;
+    expected.push_back(
+        {.id = batch[i]->id, .samples = drafts + 1, .drafts = drafts, .is_lookup = !entry.drafts.empty()});
   }
   return round;
 }
 
-int Rounds::mtp_drafts_for(std::span<Sequence* const> batch) const {
-  if (!mtp_) return 0;
+int Rounds::draft_count_for(std::span<Sequence* const> batch) const {
+  if (!has_drafter_) return 0;
   if (fixed_drafts_) return *fixed_drafts_;
   std::vector<double> chances(batch.size());
   std::ranges::transform(batch, chances.begin(), [](const Sequence* each) { return each->acceptance.chance(); });
   return tuner_.choose(chances);
 }
 
-void Rounds::finish(Sequence& sequence, const Share& share, proto::SequenceResult result) {
+void Rounds::finish(Sequence& sequence, const ExpectedResult& expected, proto::SequenceResult result) {
   const Transcript::Verdict verdict = sequence.transcript.add_samples(std::move(result.samples), result.drafts);
   sequence.keep = verdict.tokens;
-  if (sequence.lookup && share.is_lookup) {
-    sequence.lookup->record(share.drafts, verdict.drafts);
+  if (sequence.lookup && expected.is_lookup) {
+    sequence.lookup->record(expected.drafts, verdict.drafts);
   } else {
-    sequence.acceptance.record(share.drafts, verdict.drafts);
+    sequence.acceptance.record(expected.drafts, verdict.drafts);
   }
 }
 
-void Rounds::record_time(std::span<const Share> shares, double milliseconds) {
-  if (std::ranges::any_of(shares, &Share::is_lookup)) return;
-  tuner_.record(static_cast<int>(shares.size()), std::ranges::max(shares, {}, &Share::drafts).drafts, milliseconds);
+void Rounds::record_time(std::span<const ExpectedResult> expected, double milliseconds) {
+  if (std::ranges::any_of(expected, &ExpectedResult::is_lookup)) return;
+  tuner_.record(static_cast<int>(expected.size()), std::ranges::max(expected, {}, &ExpectedResult::drafts).drafts,
+                milliseconds);
 }
 
 }  // namespace tandem::engine

@@ -14,19 +14,19 @@ class Rounds {
  public:
   explicit Rounds(const Speculation& speculation);
 
-  [[nodiscard]] int most_drafts() const { return mtp_ || lookup_ ? kMaxSequenceRows - 1 : 0; }
+  [[nodiscard]] int most_drafts() const { return has_drafter_ || lookup_ ? kMaxSequenceRows - 1 : 0; }
   /// Indexing a chunk at a time keeps a long prompt from stalling the other streams.
   void index_prompt(Sequence& sequence) const;
 
-  /// The cache must have the free pages for a round without drafts. Appends to `shares`.
-  proto::Round start(std::span<Sequence* const> batch, PrefixCache& cache, std::vector<Share>& shares) const;
-  static void finish(Sequence& sequence, const Share& share, proto::SequenceResult result);
-  void record_time(std::span<const Share> shares, double milliseconds);
+  /// The pages for a round without drafts must be free. Appends to `expected`.
+  proto::Round start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected) const;
+  static void finish(Sequence& sequence, const ExpectedResult& expected, proto::SequenceResult result);
+  void record_time(std::span<const ExpectedResult> expected, double milliseconds);
 
  private:
-  [[nodiscard]] int mtp_drafts_for(std::span<Sequence* const> batch) const;
+  [[nodiscard]] int draft_count_for(std::span<Sequence* const> batch) const;
 
-  bool mtp_;
+  bool has_drafter_;
   bool lookup_;
   std::optional<int> fixed_drafts_;
   DraftTuner tuner_;

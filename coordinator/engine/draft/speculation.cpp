@@ -12,8 +12,9 @@ Speculation plan_speculation(const SpeculationOptions& options, bool model_has_m
     spdlog::info("Speculation: off");
     return {};
   }
-  Speculation speculation{.draft_vocabulary = {}, .draft_tokens = options.draft_tokens, .lookup = options.lookup};
+  Speculation speculation{.draft_tokens = options.draft_tokens, .lookup = options.lookup};
   if (model_has_mtp) {
+    speculation.drafter = proto::DrafterKind::kMtp;
     speculation.draft_vocabulary = choose_draft_vocabulary(text);
     spdlog::info("Speculation: MTP (--draft-tokens {}, a head of {} tokens){}",
                  options.draft_tokens ? std::to_string(*options.draft_tokens) : "auto",

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/model/model_file.hpp"
+#include "proto/startup.hpp"
 
 namespace tandem::engine {
 
@@ -16,13 +17,14 @@ struct SpeculationOptions {
 };
 
 struct Speculation {
-  std::vector<int> draft_vocabulary;  ///< For proto::Measure. Empty means no MTP drafts.
-  std::optional<int> draft_tokens;    ///< Unset is auto.
+  proto::DrafterKind drafter = proto::DrafterKind::kNone;
+  std::vector<int> draft_vocabulary{};  ///< For proto::Measure.
+  std::optional<int> draft_tokens{};    ///< Unset is auto.
   bool lookup = false;
 
-  [[nodiscard]] bool mtp() const { return !draft_vocabulary.empty(); }
+  [[nodiscard]] bool has_drafter() const { return drafter != proto::DrafterKind::kNone; }
   /// For proto::Measure::speculative.
-  [[nodiscard]] bool any() const { return mtp() || lookup; }
+  [[nodiscard]] bool any() const { return has_drafter() || lookup; }
 };
 
 /// Decides what the model allows of the options, and logs it.

@@ -6,9 +6,9 @@
 namespace tandem::engine {
 namespace {
 
-const std::size_t kRound = cluster::CommandBody(proto::Round{}).index();
+const std::size_t kRound = proto::CommandBody(proto::Round{}).index();
 
-bool uses_slot(const cluster::CommandBody& command, int slot) {
+bool uses_slot(const proto::CommandBody& command, int slot) {
   const auto uses = [slot](const auto& body) {
     if constexpr (requires { body.slot; }) {
       return body.slot == slot;
@@ -29,7 +29,7 @@ bool Blame::runs_alone(const Sequence& sequence) { return sequence.incident && s
 
 bool Blame::is_involved(const Sequence& sequence) const { return std::ranges::count(involved_, sequence.id) > 0; }
 
-void Blame::start_step(const cluster::CommandBody& command, const std::list<Sequence>& running) {
+void Blame::start_step(const proto::CommandBody& command, const std::list<Sequence>& running) {
   step_ = {.command = command.index()};
   if (const auto* prefill = std::get_if<proto::Prefill>(&command)) {
     step_.begin = prefill->position;
@@ -39,7 +39,7 @@ void Blame::start_step(const cluster::CommandBody& command, const std::list<Sequ
   for (const Sequence& sequence : running) {
     if (!uses_slot(command, sequence.open.slot)) continue;
     involved_.push_back(sequence.id);
-    if (std::holds_alternative<proto::Repage>(command) || std::holds_alternative<proto::Checkpoint>(command)) {
+    if (std::holds_alternative<proto::Repage>(command) || std::holds_alternative<proto::Snapshot>(command)) {
       step_.begin = sequence.committed;
       step_.end = sequence.committed + 1;
     }

@@ -8,7 +8,6 @@
 #include <optional>
 #include <vector>
 
-#include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/schedule/sequence.hpp"
 
 namespace tandem::engine {
@@ -17,7 +16,7 @@ class Blame {
  public:
   [[nodiscard]] static bool runs_alone(const Sequence& sequence);
 
-  void start_step(const cluster::CommandBody& command, const std::list<Sequence>& running);
+  void start_step(const proto::CommandBody& command, const std::list<Sequence>& running);
   void finish_step(std::list<Sequence>& running);
   /// Returns the culprit, or null.
   Sequence* note_fault(std::list<Sequence>& running);

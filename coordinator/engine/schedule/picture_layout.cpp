@@ -16,13 +16,13 @@ PictureLayout::PictureLayout(std::vector<PlacedPicture> pictures) : pictures_(st
   }
 }
 
-void PictureLayout::mark_cells(std::span<int> prompt) const {
-  constexpr int kKeyBits = 30;
+void PictureLayout::hash_cells(std::span<int> prompt) const {
+  constexpr int kHashBits = 30;
   for (const auto& [first_token, picture] : pictures_) {
     std::uint64_t bits = picture->digest;
-    for (int& key : prompt.subspan(first_token, picture->cells())) {
+    for (int& token : prompt.subspan(first_token, picture->cells())) {
       bits = bits * 0x9e3779b97f4a7c15 + 1;  // Each cell shows other bits of the digest.
-      key = -1 - static_cast<int>(bits >> (64 - kKeyBits));
+      token = -1 - static_cast<int>(bits >> (64 - kHashBits));
     }
   }
 }

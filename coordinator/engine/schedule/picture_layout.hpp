@@ -16,7 +16,7 @@ class PictureLayout {
   explicit PictureLayout(std::vector<PlacedPicture> pictures);
 
   /// Replaces each cell's token by a negative number that depends on its picture's content.
-  void mark_cells(std::span<int> prompt) const;
+  void hash_cells(std::span<int> prompt) const;
   /// The rotary position of the token at `index`, less that index. For a cell it is the first of its three.
   [[nodiscard]] int rope_offset(int index) const;
   /// Whether a cut at `length` falls inside a picture.

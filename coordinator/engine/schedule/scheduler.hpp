@@ -5,12 +5,12 @@
 #include <list>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "coordinator/engine/activity.hpp"
+#include "common/limits.hpp"
 #include "coordinator/engine/draft/rounds.hpp"
 #include "coordinator/engine/recovery/blame.hpp"
-#include "coordinator/engine/window/window.hpp"
 
 namespace tandem::engine {
 
@@ -24,8 +24,13 @@ struct Delivery {
 /// window is passed, and a windowed one, which never grows, is never swapped out.
 class Scheduler {
  public:
+  struct Counts {
+    int swaps = 0;
+    int cached_tokens = 0;  ///< Of prompts.
+  };
+
   /// The vocabulary must outlive the scheduler. PrefixCache explains `first_checkpoint`.
-  Scheduler(const cluster::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
+  Scheduler(const plan::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
             CheckpointId first_checkpoint = 1);
 
   /// These two may be called during a step. The request must fit in context_for() its prompt.
@@ -33,7 +38,7 @@ class Scheduler {
   void cancel(RequestId id);
 
   /// The next command, or nothing when there is no work. Each is followed by one finish_step().
-  std::optional<cluster::CommandBody> start_step();
+  std::optional<proto::CommandBody> start_step();
   /// Returns the step's events. Throws Error if the result does not answer the command.
   std::vector<Delivery> finish_step(proto::StepResult result, double milliseconds);
   /// Ends the step under way, if there is one, and forgets all that the workers held. Every sequence will read its
@@ -41,7 +46,8 @@ class Scheduler {
   std::optional<Delivery> recover(const std::string& cause);
 
   [[nodiscard]] std::vector<RequestProgress> progress() const;
-  [[nodiscard]] int archived_pages() const { return window_.archive().used_pages(); }
+  /// Since the last call.
+  Counts take_counts() { return std::exchange(counts_, {}); }
   [[nodiscard]] int running() const { return static_cast<int>(running_.size()); }
   [[nodiscard]] int waiting() const { return static_cast<int>(waiting_.size()); }
   /// Those that only the cache holds count as free.
@@ -50,63 +56,58 @@ class Scheduler {
 
  private:
   using Place = std::list<Sequence>::iterator;
+  using Batch = std::vector<Sequence*>;
 
-  std::optional<cluster::CommandBody> choose_step();
-  std::optional<cluster::CommandBody> choose_computation();
+  /// Queues the next commands, if there is anything to do but wait for a transfer.
+  void choose_step();
+  void choose_computation(const Batch& ready);
+  void queue(Commands commands);
 
-  std::optional<cluster::CommandBody> admit();
+  void admit();
+  [[nodiscard]] PrefixCache::Hit find_hit(const Sequence& sequence);
   [[nodiscard]] bool follows_leader(const Sequence& sequence) const;
   /// Looks for a sequence that is about to take a checkpoint which serves this one better than the cache does.
   bool find_leader(Sequence& sequence, int cached_tokens) const;
-  cluster::CommandBody start_sequence(Place place, const PrefixCache::Hit& hit);
-  void start_windowed(Place place, int archived_tokens);
-  void take_slot(Place place);
+  void start(Place place, const PrefixCache::Hit& hit, int pages);
   void plan_prompt(Sequence& sequence, const PrefixCache::Hit& hit) const;
-  proto::Resume resume(Sequence& sequence, const PrefixCache::Hit& hit);
-  /// Returns nothing while there is no room yet, and if the checkpoint is of no use.
-  std::optional<proto::Checkpoint> take_checkpoint(Sequence& sequence);
-  void end_sequence(Place place);
   [[nodiscard]] int free_slot() const;
-  /// For a round in which each sequence has up to `drafts`.
-  [[nodiscard]] int pages_lacking(int drafts) const;
-  /// Takes pages from the youngest sequences until a round has enough. Returns a command if that needs one.
-  std::optional<proto::SwapOut> swap_out_for_round();
-
-  [[nodiscard]] bool outgrows_pool(const Sequence& sequence) const { return sequence.pages_needed() > plan_.pages; }
+  [[nodiscard]] bool outgrows_pool(const Sequence& sequence) const;
   /// The length at which a prompt that outgrows the pool is parked.
   [[nodiscard]] int parking_length() const { return plan_.window.pages * kPageTokens - 1; }
-  [[nodiscard]] int pages_to_start(const Sequence& sequence, int cached_tokens) const;
-  /// Returns whether it found one to park.
-  bool park_outgrown();
 
-  Sequence* choose_prompt();
+  /// Queues the checkpoint that a sequence owes, or its window's slide. Returns whether it can run after that.
+  bool prepare(Place place);
+  [[nodiscard]] bool is_worth_a_checkpoint(const Sequence& sequence);
+  /// Takes the pages of the youngest sequence.
+  void preempt();
+  void requeue(Place place, Phase phase);
+  void close(Place place);
+  void remove(std::list<Sequence>& list, Place place);
+
+  Sequence* choose_prompt(const Batch& ready);
   proto::Prefill start_prefill(Sequence& sequence);
-  proto::Prefill start_chunk(Sequence& sequence);
-  proto::Round start_round();
-  std::vector<Sequence*> decoding();
-
-  void finish_prefill(Sequence& sequence, const Share& share, proto::StepResult& result);
+  void finish_prefill(Sequence& sequence, const ExpectedResult& expected, proto::StepResult& result);
+  proto::Round start_round(Batch batch);
   void spend(double milliseconds);
 
-  cluster::MemoryPlan plan_;
+  plan::MemoryPlan plan_;
   const Vocabulary* vocabulary_;
 
-  /// Commands that are decided and not yet started. Only the last may be a Prefill, a Round or a Transfer.
-  std::deque<cluster::CommandBody> commands_;
+  std::deque<proto::CommandBody> commands_;  ///< Decided and not yet started. A Prefill or a Round is queued alone.
   PrefixCache cache_;
-  Window window_;
   Rounds rounds_;
   Blame blame_;
   std::list<Sequence> running_;  ///< Those with a slot, oldest first.
   std::list<Sequence> waiting_;  ///< The others, in the order in which they get one.
-  std::vector<RequestId> tickets_to_discard_;
   RequestId preparing_ = 0;      ///< The waiting sequence for which pages are being moved.
   double decode_credit_ms_ = 0;  ///< Time that rounds are owed before the next prefill chunk.
   bool shortest_prompt_next_ = false;
   std::uint64_t encoded_picture_ = 0;  ///< The digest of the one that the workers hold.
 
-  std::vector<Share> shares_;  ///< Of the Prefill or Round that is decided or under way.
+  std::vector<ExpectedResult> expected_;  ///< Of the Prefill or Round under way.
   bool in_round_ = false;
+  std::vector<Delivery> deliveries_;  ///< For the next finish_step().
+  Counts counts_;
 };
 
 }  // namespace tandem::engine

@@ -1,9 +1,6 @@
 #include "coordinator/engine/schedule/sequence.hpp"
 
-#include <algorithm>
 #include <utility>
-
-#include "common/limits.hpp"
 
 namespace tandem::engine {
 
@@ -16,27 +13,17 @@ Sequence::Sequence(RequestId request_id, Request request, int max_context, const
   start_over();
 }
 
-int Sequence::pages_needed() const { return std::max(pages_sent, pages_for(least_tokens())); }
+Namespace Sequence::cache_namespace(bool windowed) const {
+  const bool is_swap = phase == Phase::kSwapping || phase == Phase::kSwapped;
+  return {.windowed = windowed, .owner = uses_cache && !is_swap ? 0 : id};
+}
 
 proto::Open Sequence::open_command() const {
   proto::Open command = open;
-  const std::span<const int> reply = transcript.tokens().subspan(transcript.prompt_length());
-  command.generated.assign(reply.begin(), reply.end());
+  // The anchor of a swapped reply is left out, since the next round counts it.
+  const std::span<const int> known = transcript.tokens().first(std::max(to_read, committed));
+  command.generated.assign(known.begin() + transcript.prompt_length(), known.end());
   return command;
-}
-
-void Sequence::grow(PrefixCache& cache, int page_count) {
-  while (!windowed && std::ssize(pages) < page_count) pages.push_back(cache.allocate());
-}
-
-void Sequence::release_pages(PrefixCache& cache) {
-  for (const int page : std::exchange(pages, {})) cache.release(page);
-}
-
-std::vector<int> Sequence::send_pages_covering(int tokens) {
-  if (windowed) return {};
-  const int first = std::exchange(pages_sent, std::max(pages_sent, pages_for(tokens)));
-  return {pages.begin() + first, pages.begin() + pages_sent};
 }
 
 }  // namespace tandem::engine

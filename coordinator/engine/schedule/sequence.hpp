@@ -2,33 +2,41 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include "coordinator/engine/cache/prefix_cache.hpp"
 #include "coordinator/engine/draft/draft_tuner.hpp"
 #include "coordinator/engine/draft/lookup.hpp"
+#include "coordinator/engine/schedule/page_view.hpp"
 #include "coordinator/engine/schedule/transcript.hpp"
 
 namespace tandem::engine {
 
-/// A reply's end needs no cut, so it is kept if it is even this far beyond the last checkpoint.
-inline constexpr int kLeastEndGain = 16;
+enum class Phase : std::uint8_t {
+  // Without a slot.
+  kQueued,    ///< It has never had one.
+  kSwapped,   ///< It goes on from its pinned checkpoint.
+  kRequeued,  ///< It was parked, or the workers failed. It reads its tokens again, from the deepest checkpoint.
+  // With a slot.
+  kPrefill,
+  kDecode,
+  // These keep their slot only until there is room for a last checkpoint.
+  kSwapping,  ///< An older sequence needs its pages.
+  kParking,   ///< It has outgrown the pool, and will come back in a window.
+  kClosing,   ///< Its client has had the last event.
+};
 
-/// What the workers hold of a sequence. One that loses its place reads its tokens again, from a checkpoint if it can.
-struct Standing {
+/// What the workers hold of a sequence.
+struct ResidentState {
   int to_read = 0;  ///< Tokens to prefill: the prompt, and as much of the reply as there was at the start.
-  std::vector<int> pages{};
-  int pages_sent = 0;  ///< How many of its pages the workers know of. It stays while it is swapped out.
   int prefilled = 0;
   int keep = 0;       ///< Rows of its last round that are still to be committed.
   int committed = 0;  ///< Tokens that its slot holds without them.
 
   Lineage lineage{};
-  std::size_t inherited = 0;       ///< How much of the lineage it resumed from.
   std::vector<int> checkpoints{};  ///< The lengths in its prompt at which one is still to be taken.
   int last_checkpoint = 0;
-  bool windowed = false;  ///< The Window owns its page list, and the prefix cache gets no more of it.
 };
 
 /// A step that was under way when the workers failed.
@@ -38,53 +46,51 @@ struct Incident {
   int end = 1;
 };
 
-/// A sequence's share of a Prefill or a Round.
-struct Share {
+/// What a Prefill or a Round must return for one sequence.
+struct ExpectedResult {
   RequestId id = 0;
   int scores = 0;
   int samples = 0;
   int drafts = 0;
   bool is_lookup = false;
   int first_scored = 0;
-  int ratings = 0;  ///< Not 0 for the window's probe.
+  int ratings = 0;  ///< Not 0 for a window's probe.
 };
 
-struct Sequence : Standing {
+struct Sequence : ResidentState {
   Sequence(RequestId request_id, Request request, int max_context, const Vocabulary& vocabulary);
 
   [[nodiscard]] int prompt_left() const { return to_read - prefilled; }
-  /// For a sequence without a slot: whether the workers hold its state in host memory.
-  [[nodiscard]] bool is_swapped() const { return prefilled > 0; }
-  [[nodiscard]] bool is_decoding() const { return prompt_left() == 0 && !closing; }
   [[nodiscard]] bool owes_checkpoint() const {
-    return closing || (!checkpoints.empty() && checkpoints.front() == prefilled);
+    return phase >= Phase::kSwapping || (!checkpoints.empty() && checkpoints.front() == prefilled);
   }
   /// What the rest of its prompt, or else a round without drafts, cannot do without.
   [[nodiscard]] int least_tokens() const { return transcript.length() + std::min(transcript.room(), 1); }
-  [[nodiscard]] int pages_needed() const;
+  /// Where a chunk of at most `tokens` ends.
+  [[nodiscard]] int chunk_end(int tokens) const {
+    return std::min(prefilled + tokens, checkpoints.empty() ? to_read : checkpoints.front());
+  }
   /// The tokens that a checkpoint would hold now. A reply's last token is left out even if it was a draft, so that
   /// drafts do not change where the next turn resumes.
-  [[nodiscard]] int checkpoint_length() const { return keep > 0 ? transcript.length() - 1 : committed; }
+  [[nodiscard]] int checkpoint_length() const { return committed + keep; }
+  [[nodiscard]] Namespace cache_namespace(bool windowed) const;
   [[nodiscard]] proto::Open open_command() const;
 
-  void grow(PrefixCache& cache, int page_count);
-  void release_pages(PrefixCache& cache);
-  std::vector<int> send_pages_covering(int tokens);
-  /// Forgets what the workers hold of it. Its pages must have been released.
-  void start_over() { static_cast<Standing&>(*this) = {.to_read = transcript.length()}; }
+  /// Forgets what the workers hold of it.
+  void start_over() { static_cast<ResidentState&>(*this) = {.to_read = transcript.length()}; }
 
-  RequestId id;      ///< Also its ticket while it is swapped out.
+  RequestId id;
+  Phase phase = Phase::kQueued;
   proto::Open open;  ///< Its slot and its settings.
   bool score_prompt;
   bool uses_cache;
   Transcript transcript;
+  std::unique_ptr<PageView> view;  ///< Null without a slot.
   std::optional<Lookup> lookup;
   Acceptance acceptance;
 
-  bool started = false;                      ///< It has had a slot.
-  bool closing = false;                      ///< It is over for its client, and keeps its slot for a last checkpoint.
-  RequestId leader = 0;                      ///< While it waits: the sequence that is reading
-  int awaited = 0;                           ///< this many tokens of its prompt.
+  RequestId leader = 0;                      ///< A sequence that is about to take a checkpoint that this one awaits.
+  int awaited = 0;                           ///< The length of that checkpoint.
   proto::Tier hit_tier = proto::Tier::kGpu;  ///< The slowest in which its hit has been seen.
   std::optional<Incident> incident;          ///< Until it gets past that step.
 };

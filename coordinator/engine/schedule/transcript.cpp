@@ -19,24 +19,19 @@ bool is_void(const Sample& sample) { return sample.token < 0; }
 Transcript::Transcript(Request request, int max_context, const Vocabulary& vocabulary)
     : vocabulary_(&vocabulary),
       tokens_(std::move(request.prompt)),
-      keys_(tokens_),
+      cache_tokens_(tokens_),
       pictures_(std::move(request.pictures)),
       constraint_(std::move(request.constraint)),
       max_length_(length() + std::min(max_context - length(), request.max_tokens.value_or(max_context))),
       ignore_eos_(request.ignore_eos),
       stops_(request.stop) {
   summary_.prompt_tokens = length();
-  pictures_.mark_cells(keys_);
+  pictures_.hash_cells(cache_tokens_);
 }
 
 void Transcript::note_cache_use(int cached_tokens, int shared_tokens, proto::Tier tier) {
   const auto messages = std::ranges::count(tokens().first(shared_tokens + 1), vocabulary_->message_start);
   summary_.cache = {cached_tokens, shared_tokens, static_cast<int>(messages), tier};
-}
-
-void Transcript::note_archive_use(int cached_tokens) {
-  note_cache_use(cached_tokens, cached_tokens, proto::Tier::kHost);
-  summary_.cache.is_archived = true;
 }
 
 void Transcript::note_window(int retrieved_tokens) {
@@ -61,7 +56,7 @@ void Transcript::spend(double milliseconds) {
 void Transcript::add_scores(int first, std::vector<Sample> scores) {
   const int end = std::min(first + static_cast<int>(scores.size()), prompt_length());
   if (std::ranges::any_of(scores, is_void)) {
-    fail(kNotFinite);
+    fail({kNotFinite});
   } else if (!scores.empty() && end > scored_) {
     scores.resize(end - first);
     scores.erase(scores.begin(), scores.begin() + (std::exchange(scored_, end) - first));
@@ -95,7 +90,7 @@ Transcript::Verdict Transcript::add_samples(std::vector<Sample> samples, std::sp
 
   if (finished) output.text += stops_.finish();
   if (!output.tokens.empty()) events_.emplace_back(std::move(output));
-  if (failure != nullptr) fail(failure);
+  if (failure != nullptr) fail({failure});
   if (finished) {
     events_.emplace_back(summary_);
     ended_ = true;
@@ -108,7 +103,7 @@ std::vector<Event> Transcript::take_events() { return std::exchange(events_, {})
 bool Transcript::append(Sample sample, Output& output) {
   const int token = sample.token;
   tokens_.push_back(token);
-  keys_.push_back(token);
+  cache_tokens_.push_back(token);
   output.tokens.push_back(std::move(sample));
   ++summary_.completion_tokens;
   if (!ignore_eos_ && std::ranges::count(vocabulary_->stop_tokens, token) > 0) {
@@ -124,8 +119,8 @@ bool Transcript::append(Sample sample, Output& output) {
   return room() == 0;
 }
 
-void Transcript::fail(std::string message) {
-  events_.emplace_back(Failure{std::move(message)});
+void Transcript::fail(Failure failure) {
+  events_.emplace_back(std::move(failure));
   ended_ = failed_ = true;
 }
 

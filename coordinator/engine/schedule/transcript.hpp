@@ -19,8 +19,8 @@ class Transcript {
 
   /// The prompt, then the reply.
   [[nodiscard]] std::span<const int> tokens() const { return tokens_; }
-  /// The same as the caches know it, with marks in place of the pictures' cells.
-  [[nodiscard]] std::span<const int> keys() const { return keys_; }
+  /// The same with a hash of each picture in place of its cells, so that the cache can tell pictures apart.
+  [[nodiscard]] std::span<const int> cache_tokens() const { return cache_tokens_; }
   [[nodiscard]] const PictureLayout& pictures() const { return pictures_; }
   [[nodiscard]] int length() const { return static_cast<int>(tokens_.size()); }
   [[nodiscard]] int prompt_length() const { return summary_.prompt_tokens; }
@@ -32,7 +32,6 @@ class Transcript {
   [[nodiscard]] const Finish& summary() const { return summary_; }
 
   void note_cache_use(int cached_tokens, int shared_tokens, proto::Tier tier);
-  void note_archive_use(int cached_tokens);
   void note_window(int retrieved_tokens);
   /// What the constraint allows next.
   proto::TokenMask mask();
@@ -47,7 +46,7 @@ class Transcript {
   };
   /// Takes samples while the drafts before them were right, the constraint allows them and the reply goes on.
   Verdict add_samples(std::vector<Sample> samples, std::span<const int> drafts);
-  void fail(std::string message);
+  void fail(Failure failure);
 
   std::vector<Event> take_events();
 
@@ -57,7 +56,7 @@ class Transcript {
 
   const Vocabulary* vocabulary_;
   std::vector<int> tokens_;
-  std::vector<int> keys_;
+  std::vector<int> cache_tokens_;
   PictureLayout pictures_;
   std::shared_ptr<Constraint> constraint_;
   int scored_ = 1;  ///< The index of the next token to score.

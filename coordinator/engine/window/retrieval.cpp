@@ -28,8 +28,8 @@ struct Term {
 };
 
 /// The terms that end at `index`: its token, and the pair with the one before.
-std::array<std::uint64_t, 2> terms_at(std::span<const int> keys, int index) {
-  const auto bits = [&](int i) { return std::uint64_t{static_cast<std::uint32_t>(keys[i])}; };
+std::array<std::uint64_t, 2> terms_at(std::span<const int> tokens, int index) {
+  const auto bits = [&](int i) { return std::uint64_t{static_cast<std::uint32_t>(tokens[i])}; };
   return {bits(index), (bits(index - 1) + 1) << 32U | bits(index)};
 }
 
@@ -43,17 +43,17 @@ std::vector<int> best_first(std::span<const float> ratings) {
 
 }  // namespace
 
-std::vector<float> rate_by_wording(std::span<const int> keys, int question, int first, int count) {
-  const int length = static_cast<int>(keys.size());
+std::vector<float> rate_by_wording(std::span<const int> tokens, int question, int first, int count) {
+  const int length = static_cast<int>(tokens.size());
   std::unordered_map<std::uint64_t, Term> terms;
   for (int i = std::max(1, length - kQuestionTokens); i < length; ++i) {
     const float weight =
         (i < question ? kEarlierWeight : 1) / (1 + static_cast<float>(length - i) / kHalfWeightDistance);
-    for (const std::uint64_t term : terms_at(keys, i)) terms[term].weight = weight;
+    for (const std::uint64_t term : terms_at(tokens, i)) terms[term].weight = weight;
   }
   for (int i = std::max(1, first * kPageTokens); i < (first + count) * kPageTokens; ++i) {
     const int page = i / kPageTokens - first;
-    for (const std::uint64_t term : terms_at(keys, i)) {
+    for (const std::uint64_t term : terms_at(tokens, i)) {
       const auto found = terms.find(term);
       if (found == terms.end()) break;
       std::vector<int>& pages = found->second.pages;

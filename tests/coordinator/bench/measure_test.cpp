@@ -34,8 +34,8 @@ class FakeCluster final : public cluster::Cluster {
     if (const auto* round = std::get_if<proto::Round>(&command)) {
       for (const proto::RoundEntry& entry : round->entries) {
         proto::SequenceResult& sequence = result_->sequences.emplace_back();
-        sequence.samples.resize(1 + entry.mtp_drafts);
-        for (int i = 0; i < entry.mtp_drafts; ++i) sequence.drafts.push_back(i < entry.slot ? 0 : 1);
+        sequence.samples.resize(1 + entry.draft_count);
+        for (int i = 0; i < entry.draft_count; ++i) sequence.drafts.push_back(i < entry.slot ? 0 : 1);
       }
     }
   }
@@ -52,7 +52,7 @@ std::vector<Measurement> run(const Plan& plan, int pages, int max_context, int f
   cluster.first_token = first_token;
   engine::EngineOptions options;
   options.vocabulary.token_bytes.resize(50);
-  if (plan.drafts > 0) options.speculation = {.draft_vocabulary = {0, 1}, .draft_tokens = plan.drafts};
+  if (plan.drafts > 0) options.speculation = {.drafter = proto::DrafterKind::kMtp, .draft_tokens = plan.drafts};
   engine::Engine engine(cluster, options);
   return measure(engine, cluster.status().memory, plan, std::bind_front(random_prompt, 50));
 }

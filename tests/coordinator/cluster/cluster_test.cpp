@@ -35,7 +35,7 @@ TEST_CASE("a cluster starts, steps, and leaves nothing behind") {
   cluster->wake();
   CHECK_FALSE(cluster->wait());
   for (const std::uint64_t step : {3, 4}) {
-    cluster->send(proto::Discard{});
+    cluster->send(proto::Ping{});
     CHECK(cluster->wait().value().digest == step);
   }
   cluster.reset();
@@ -50,7 +50,7 @@ TEST_CASE("a fault in a step names its cause and kills every rank") {
     ClusterOptions options = options_for(fault);
     if (options.model.model_path == "hangs") options.step_timeout = std::chrono::milliseconds(200);
     const auto cluster = start_cluster(options);
-    cluster->send(proto::Discard{});
+    cluster->send(proto::Ping{});
     CHECK_THROWS_WITH_AS(cluster->wait(), Contains(cause), Error);
     check_all_gone(cluster->status().workers);
   }

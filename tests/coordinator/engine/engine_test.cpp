@@ -20,7 +20,7 @@ class HeldCluster final : public cluster::Cluster {
  public:
   [[nodiscard]] const cluster::ClusterStatus& status() const override { return status_; }
   void wake() override { raise(woken_); }
-  void send(cluster::CommandBody command) override { result_ = worker_.run(command); }
+  void send(proto::CommandBody command) override { result_ = worker_.run(command); }
 
   std::optional<proto::StepResult> wait() override {
     std::unique_lock lock(mutex_);

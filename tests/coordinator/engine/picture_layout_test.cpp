@@ -35,15 +35,15 @@ TEST_CASE("a picture that spans two chunks is sent once") {
   CHECK(chunks[1].pictures.at(0).first_row == -2);
 }
 
-TEST_CASE("keys tell pictures apart, and from every token") {
-  const auto keys_with = [](std::uint64_t digest) {
-    std::vector<int> keys(8, 5);
-    PictureLayout({picture_at(1, digest)}).mark_cells(keys);
-    return keys;
+TEST_CASE("tokens tell pictures apart, and from every token") {
+  const auto tokens_with = [](std::uint64_t digest) {
+    std::vector<int> tokens(8, 5);
+    PictureLayout({picture_at(1, digest)}).hash_cells(tokens);
+    return tokens;
   };
-  CHECK(keys_with(7) == keys_with(7));
-  CHECK(keys_with(7)[1] != keys_with(8)[1]);
-  CHECK(std::ranges::count_if(keys_with(7), [](int key) { return key < 0; }) == 6);
+  CHECK(tokens_with(7) == tokens_with(7));
+  CHECK(tokens_with(7)[1] != tokens_with(8)[1]);
+  CHECK(std::ranges::count_if(tokens_with(7), [](int key) { return key < 0; }) == 6);
 }
 
 }  // namespace

@@ -34,14 +34,15 @@ Tokens with_reply(const Request& request, int max_context) {
   return request.prompt + expected_outcome(request, max_context).tokens;
 }
 
-cluster::MemoryPlan plan_of(int pages, int host_pages = 0, int disk_pages = 0) {
-  return {.max_context = pages * kPageTokens,
-          .pages = pages,
-          .slots = 4,
-          .prefill_chunk = 512,
-          .state_pages = 3,
-          .host_pages = host_pages,
-          .disk_pages = disk_pages};
+plan::MemoryPlan plan_of(int pages, int host_pages = 0, int disk_pages = 0) {
+  return with_swaps({.max_context = pages * kPageTokens,
+                     .pages = pages,
+                     .slots = 4,
+                     .prefill_chunk = 512,
+                     .state_pages = 3,
+                     .prefix_reuse = true,
+                     .host_pages = host_pages,
+                     .disk_pages = disk_pages});
 }
 
 /// Runs one request to its end.
@@ -97,11 +98,12 @@ TEST_CASE("branching conversations get what a cold run gets, through every tier,
     CAPTURE(seed);
     Branching load{{std::mt19937(seed)}};
     Dice& dice = load.dice;
-    cluster::MemoryPlan plan =
+    plan::MemoryPlan plan =
         plan_of(dice.from(8, 40), dice.one_in(4) ? 0 : dice.from(1, 60), dice.one_in(4) ? 0 : dice.from(1, 150));
     plan.max_context = std::min(plan.max_context, 1500);
     plan.prefill_chunk = dice.from(20, 300);
-    const Speculation speculation{.draft_vocabulary = {0}, .draft_tokens = dice.from(1, 7), .lookup = dice.one_in(2)};
+    const Speculation speculation{
+        .drafter = proto::DrafterKind::kMtp, .draft_tokens = dice.from(1, 7), .lookup = dice.one_in(2)};
     auto run = std::make_unique<Simulation>(plan, speculation);
     for (int life = 1; life <= 3; ++life) {
       for (int step = 0; step < 600; ++step) {
@@ -117,11 +119,11 @@ TEST_CASE("branching conversations get what a cold run gets, through every tier,
         for (const auto& [name, file] : run->worker.disk) on_disk += std::max<int>(1, std::ssize(file.pages));
         REQUIRE(on_disk == run->scheduler.cache().cached_pages(Tier::kDisk));
       }
-      resumes += run->count<proto::Resume>();
-      swaps += run->count<proto::SwapIn>();
-      for (const cluster::CommandBody& command : run->commands) {
-        if (!std::holds_alternative<proto::Transfer>(command)) continue;
-        for (const proto::Move& move : std::get<proto::Transfer>(command).moves) ++moves[{move.from, move.to}];
+      resumes += run->count<proto::Restore>();
+      swaps += run->swaps;
+      for (const proto::CommandBody& command : run->commands) {
+        if (!std::holds_alternative<proto::Copy>(command)) continue;
+        for (const proto::Move& move : std::get<proto::Copy>(command).moves) ++moves[{move.from, move.to}];
       }
       run = restart(*run, speculation, life * 100000);
     }
@@ -152,7 +154,7 @@ TEST_CASE("a repeated request resumes at the cold run's last cut and adds none")
   run.commands.clear();
   CHECK(ask(run, prompt).cached_tokens == 1300);
   CHECK(run.count<proto::Prefill>() == 1);
-  CHECK(run.count<proto::Checkpoint>() == 0);
+  CHECK(run.count<proto::Snapshot>() == 0);
 }
 
 TEST_CASE("siblings that arrive together read their system prompt once, and a stranger does not wait for them") {
@@ -160,10 +162,30 @@ TEST_CASE("siblings that arrive together read their system prompt once, and a st
   for (int i = 0; i < 3; ++i) run.add(request_for(message(2000, 1) + message(100, 2 + i) + kOpener));
   const RequestId stranger = run.add(request_for(message(20, 9), 1));
   while (!run.finishes.contains(stranger)) run.step();
-  CHECK(run.count<proto::Resume>() == 0);
+  CHECK(run.count<proto::Restore>() == 0);
   run.run_to_the_end();
   CHECK(run.finishes.at(2).cache.cached_tokens == 2000);
   CHECK(run.finishes.at(3).cache.cached_tokens == 2000);
+}
+
+TEST_CASE("a swapped sequence reads nothing again and returns to the pages that it shared, even with no host tier") {
+  Simulation run(plan_of(24), {});
+  const Tokens system = message(10 * kPageTokens, 1);
+  run.add(request_for(system + message(10, 2) + kOpener, 800));
+  run.add(request_for(system + message(10, 3) + kOpener, 330));
+  const RequestId last = run.add(request_for(system + message(10, 4) + kOpener, 700));
+  run.run_to_the_end();
+  REQUIRE(run.swaps > 0);
+  CHECK(run.finishes.at(last).cache.cached_tokens == std::ssize(system));
+
+  int read = 0;
+  std::vector<Tokens> shared_pages;
+  for (const proto::CommandBody& command : run.commands) {
+    if (const auto* prefill = std::get_if<proto::Prefill>(&command)) read += std::ssize(prefill->tokens);
+    if (const auto* restore = std::get_if<proto::Restore>(&command)) shared_pages.push_back(first(restore->pages, 10));
+  }
+  CHECK(read == std::ssize(system) + 3 * 15);
+  CHECK(shared_pages.at(2) == shared_pages.at(0));  // The first two are the siblings' starts.
 }
 
 TEST_CASE("a branch that was seen once gets a checkpoint, and a miss says where it was") {
@@ -202,7 +224,7 @@ TEST_CASE("a request that fails leaves nothing in the cache") {
   request.sampling.seed = kPoisonedSeed;
   run.add(request);
   run.run_to_the_end();
-  CHECK(run.count<proto::Checkpoint>() == 1);
+  CHECK(run.count<proto::Snapshot>() == 1);
   CHECK(run.scheduler.cache().cached_pages(Tier::kGpu) == 0);
 }
 

@@ -3,13 +3,14 @@
 namespace tandem::engine {
 namespace {
 
-const cluster::MemoryPlan kPlan{.max_context = 640,
-                                .pages = 14,
-                                .slots = 3,
-                                .prefill_chunk = 100,
-                                .state_pages = 2,
-                                .host_pages = 10,
-                                .disk_pages = 40};
+const plan::MemoryPlan kPlan = with_swaps({.max_context = 640,
+                                           .pages = 14,
+                                           .slots = 3,
+                                           .prefill_chunk = 100,
+                                           .state_pages = 2,
+                                           .prefix_reuse = true,
+                                           .host_pages = 10,
+                                           .disk_pages = 40});
 
 Request request_of(int prompt_tokens, int max_tokens) {
   return {.prompt = std::vector<int>(prompt_tokens, 1), .max_tokens = max_tokens, .ignore_eos = true};

@@ -31,7 +31,7 @@ Request endless(int prompt_tokens) { return {.prompt = std::vector<int>(prompt_t
 
 TEST_CASE("under any load, each request gets what it would get alone, and no page leaks") {
   int swaps = 0;
-  int discards = 0;
+  int cancelled_swaps = 0;
   int failures = 0;
   std::map<FinishReason, int> endings_after_drafts;
   for (unsigned seed = 0; seed < 150; ++seed) {
@@ -39,18 +39,21 @@ TEST_CASE("under any load, each request gets what it would get alone, and no pag
     Dice dice{std::mt19937(seed)};
     const int max_context = dice.from(30, 500);
     Speculation speculation{.lookup = !dice.one_in(3)};
-    if (!dice.one_in(4)) speculation.draft_vocabulary = {0};
+    if (!dice.one_in(4)) speculation.drafter = proto::DrafterKind::kMtp;
     if (dice.one_in(2)) speculation.draft_tokens = dice.from(1, kMaxMtpDrafts);
-    Simulation run({.max_context = max_context,
-                    .pages = ceil_div(max_context, kPageTokens) + dice.from(0, 16),
-                    .slots = dice.one_in(2) ? kMaxSlots : dice.from(1, kMaxSlots),
-                    .prefill_chunk = dice.one_in(2) ? 64 : dice.from(1, 200)},
+    Simulation run(with_swaps({.max_context = max_context,
+                               .pages = ceil_div(max_context, kPageTokens) + dice.from(0, 16),
+                               .slots = dice.one_in(2) ? kMaxSlots : dice.from(1, kMaxSlots),
+                               .prefill_chunk = dice.one_in(2) ? 64 : dice.from(1, 200)}),
                    speculation);
     const auto disturb = [&] {
       if (run.clients.size() < 12 && dice.one_in(8)) run.add(random_request(dice, max_context));
       if (dice.one_in(30)) run.cancel(run.last_id - dice.from(0, 11));
-      const auto* swap = run.commands.empty() ? nullptr : std::get_if<proto::SwapOut>(&run.commands.back());
-      if (swap != nullptr && dice.one_in(10)) run.cancel(swap->ticket);
+      for (const RequestProgress& each : run.scheduler.progress()) {
+        if (each.phase != RequestProgress::Phase::kSwapped || !dice.one_in(100)) continue;
+        run.cancel(each.id);
+        ++cancelled_swaps;
+      }
     };
 
     // However many come after it, the oldest request ends within a number of steps that only the context bounds.
@@ -64,26 +67,36 @@ TEST_CASE("under any load, each request gets what it would get alone, and no pag
     }
     run.run_to_the_end();
 
-    swaps += run.count<proto::SwapIn>();
-    discards += run.count<proto::Discard>();
+    swaps += run.swaps;
     failures += run.failures;
     for (const auto& [id, finish] : run.finishes) endings_after_drafts[finish.reason] += finish.accepted_drafts > 0;
   }
   CHECK(swaps > 100);
-  CHECK(discards > 10);
+  CHECK(cancelled_swaps > 10);
   CHECK(failures > 10);
   CHECK(endings_after_drafts.size() == 3);
   for (const auto& [reason, requests] : endings_after_drafts) CHECK(requests > 20);
 }
 
 TEST_CASE("admission goes by the pages in use, not by the token limit") {
-  Simulation run({.max_context = 1024, .pages = 16, .slots = 8, .prefill_chunk = 64}, {});
+  Simulation run(with_swaps({.max_context = 1024, .pages = 16, .slots = 8, .prefill_chunk = 64}), {});
   for (int i = 0; i < 9; ++i) run.add(endless(10));
   for (int i = 0; i < 8; ++i) run.step();
   CHECK(run.scheduler.running() == 8);
   run.run_to_the_end();
-  CHECK(run.count<proto::SwapOut>() > 0);
+  CHECK(run.swaps > 0);
   CHECK(run.count<proto::Prefill>() == 9);
+}
+
+TEST_CASE("a request that host memory cannot set aside fails as overloaded, and the older one finishes") {
+  Simulation run({.max_context = 1024, .pages = 16, .slots = 2, .prefill_chunk = 64, .state_pages = 1, .swap_pages = 5},
+                 {});
+  run.may_overload = true;
+  const RequestId older = run.add(endless(10));
+  run.add(endless(10));
+  run.run_to_the_end();
+  CHECK(run.finishes.contains(older));
+  CHECK(run.failures == 1);
 }
 
 TEST_CASE("a long prompt leaves streams a quarter of the time, and lets a short prompt pass") {
@@ -100,7 +113,7 @@ TEST_CASE("a long prompt leaves streams a quarter of the time, and lets a short 
 
 TEST_CASE("a finish reports drafts and times") {
   Simulation run({.max_context = 256, .pages = 4, .slots = 1, .prefill_chunk = 64},
-                 {.draft_vocabulary = {0}, .draft_tokens = 3});
+                 {.drafter = proto::DrafterKind::kMtp, .draft_tokens = 3});
   const RequestId id = run.add(endless(100));
   run.run_to_the_end();
   const Finish& finish = run.finishes.at(id);
@@ -118,7 +131,7 @@ TEST_CASE("lookups alone save rounds, with up to 15 drafts") {
   run.add(endless(24));
   run.run_to_the_end();
   CHECK(run.count<proto::Round>() < 850);
-  CHECK(std::ranges::any_of(run.commands, [](const cluster::CommandBody& command) {
+  CHECK(std::ranges::any_of(run.commands, [](const proto::CommandBody& command) {
     const auto* round = std::get_if<proto::Round>(&command);
     return round != nullptr && round->entries[0].drafts.size() == 15;
   }));

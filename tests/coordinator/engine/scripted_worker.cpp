@@ -47,10 +47,10 @@ int toy_constrained_token(int token, const std::function<bool(int)>& allows) {
   return token;
 }
 
-ScriptedWorker::ScriptedWorker(const cluster::MemoryPlan& plan)
-    : plan_(plan), pages_(plan.pages + plan.state_pages), host_pages_(plan.host_pages + plan.window.archive_pages) {}
+ScriptedWorker::ScriptedWorker(const plan::MemoryPlan& plan)
+    : plan_(plan), pages_(plan.pages + plan.state_pages), host_pages_(plan.host_pages + plan.swap_pages) {}
 
-proto::StepResult ScriptedWorker::run(const cluster::CommandBody& command) {
+proto::StepResult ScriptedWorker::run(const proto::CommandBody& command) {
   result_ = {};
   std::visit([&](const auto& body) { apply(body); }, command);
   advance_transfer();
@@ -72,8 +72,8 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
   const bool is_last = command.next_token < 0;
   require(command.position == slot.length && slot.pending == 0, "a chunk starts where the last one ended");
   require(slot.length == 0 || command.tokens.at(0) == slot.next_token, "a chunk starts with the announced token");
-  require(is_last || plan_.state_pages > 0 ? size_of(command.tokens) <= plan_.prefill_chunk
-                                           : size_of(command.tokens) == plan_.prefill_chunk,
+  require(is_last || plan_.prefix_reuse ? size_of(command.tokens) <= plan_.prefill_chunk
+                                        : size_of(command.tokens) == plan_.prefill_chunk,
           "without a cache, cuts depend only on the chunk size");
   require(is_last || !command.sample, "only the last chunk samples");
   add_pages(command.slot, command.new_pages, slot.length + size_of(command.tokens) + (!is_last || command.sample));
@@ -87,7 +87,7 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
     write_mtp(command.slot, slot.length, slot.next_token);
   }
   for (const int page : command.pages_to_rate) {
-    require(host_pages_.at(page).tokens.back() >= 0, "a rated page is whole");
+    require(host_pages_.at(page).has_mean_keys && host_pages_[page].tokens.back() >= 0, "a rated page is whole");
     result_.page_ratings.push_back(0);
   }
   std::vector<proto::Sample>& samples = result_.sequences.emplace_back().samples;
@@ -100,11 +100,11 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
 void ScriptedWorker::apply(const proto::Round& command) {
   std::set<int> slots;
   for (const proto::RoundEntry& entry : command.entries) {
-    const int rows = 1 + entry.mtp_drafts + size_of(entry.drafts);
+    const int rows = 1 + entry.draft_count + size_of(entry.drafts);
     require(slots.insert(entry.slot).second, "a slot is in a round once");
     require(rows <= kMaxSequenceRows && rows * size_of(command.entries) <= kMaxRoundRows, "the rows fit");
-    require(entry.mtp_drafts >= 0 && entry.mtp_drafts <= kMaxMtpDrafts, "MTP drafts are in range");
-    require(entry.mtp_drafts == 0 || entry.drafts.empty(), "drafts are of one kind");
+    require(entry.draft_count >= 0 && entry.draft_count <= kMaxMtpDrafts, "MTP drafts are in range");
+    require(entry.draft_count == 0 || entry.drafts.empty(), "drafts are of one kind");
     apply(entry);
   }
   require(!slots.empty(), "a round has entries");
@@ -114,7 +114,7 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   Slot& slot = slots_.at(entry.slot);
   commit(entry.slot, entry.keep);
   require(entry.position == slot.length && entry.anchor == slot.next_token, "the anchor is the last kept sample");
-  const int drafts = entry.mtp_drafts + size_of(entry.drafts);
+  const int drafts = entry.draft_count + size_of(entry.drafts);
   add_pages(entry.slot, entry.new_pages, slot.length + drafts + 2);
 
   proto::SequenceResult& result = result_.sequences.emplace_back();
@@ -137,32 +137,10 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   write(entry.slot, std::span(tokens).subspan(slot.length));
 }
 
-void ScriptedWorker::apply(const proto::SwapOut& command) {
-  commit(command.slot, command.keep);
-  require(swapped_.try_emplace(command.ticket, slots_.at(command.slot), read(command.slot)).second, "a ticket is new");
-  slots_.erase(command.slot);
-}
-
-void ScriptedWorker::apply(const proto::SwapIn& command) {
-  const Swapped& swapped = swapped_.at(command.ticket);
-  require(command.pages.size() == swapped.slot.pages.size(), "a sequence gets as many pages as it had");
-  apply(proto::Open{.slot = command.slot, .sampling = {.seed = swapped.slot.seed}});
-  add_pages(command.slot, command.pages, swapped.slot.length);
-  write(command.slot, swapped.tokens);
-  for (int i = 1; i < swapped.slot.length; ++i) write_mtp(command.slot, i, swapped.tokens[i]);
-  write_mtp(command.slot, swapped.slot.length, swapped.slot.next_token);
-  slots_[command.slot].length = swapped.slot.length;
-  slots_[command.slot].next_token = swapped.slot.next_token;
-  swapped_.erase(command.ticket);
-}
-
-void ScriptedWorker::apply(const proto::Discard& command) {
-  require(swapped_.erase(command.ticket) == 1, "a discarded ticket exists");
-}
-
-void ScriptedWorker::apply(const proto::Checkpoint& command) {
+void ScriptedWorker::apply(const proto::Snapshot& command) {
   Slot& slot = slots_.at(command.slot);
   require(command.keep <= slot.pending && (command.keep > 0) == (slot.pending > 0), "only right rows are kept");
+  if (command.keep > 0) slot.next_token = slot.samples[command.keep - 1];
   slot.length += command.keep;
   slot.pending = 0;
   require(command.length == slot.length && size_of(command.state_pages) == plan_.state_pages, "a checkpoint is whole");
@@ -171,7 +149,7 @@ void ScriptedWorker::apply(const proto::Checkpoint& command) {
   for (const int page : command.state_pages) pages_in(command.state_tier).at(page) = saved;
 }
 
-void ScriptedWorker::apply(const proto::Resume& command) {
+void ScriptedWorker::apply(const proto::Restore& command) {
   apply(command.open);
   const int index = command.open.slot;
   Slot& slot = slots_.at(index);
@@ -196,14 +174,6 @@ void ScriptedWorker::apply(const proto::Repage& command) {
   require_pages_in_order(command.slot);
 }
 
-void ScriptedWorker::apply(const proto::Shuttle& command) {
-  for (const auto& [page, host_page] : command.stores) {
-    require(host_page >= plan_.host_pages, "the archive keeps to its own pages");
-    host_pages_.at(host_page) = pages_.at(page);
-  }
-  for (const auto& [page, host_page] : command.loads) pages_.at(page) = host_pages_.at(host_page);
-}
-
 void ScriptedWorker::require_pages_in_order(int slot) {
   const Slot& state = slots_.at(slot);
   const std::vector<int>& history = state.history.value();
@@ -224,14 +194,21 @@ void ScriptedWorker::require_pages_in_order(int slot) {
   }
 }
 
-void ScriptedWorker::apply(const proto::Transfer& command) {
+void ScriptedWorker::apply(const proto::Copy& command) {
+  if (command.wait) {
+    for (const proto::Move& move : command.moves) {
+      require(move.from != proto::Tier::kDisk && move.to != proto::Tier::kDisk, "no step waits for the disk");
+      carry_out(move);
+    }
+    return;
+  }
   require(!transfer_, "one transfer is under way at a time");
   transfer_ = command;
   failed_moves_.clear();
   transfer_steps_left_ = transfer_steps;
   for (const proto::Move& move : command.moves) {
-    if (move.to != proto::Tier::kGpu) continue;
-    for (const int page : move.to_pages) pages_.at(page) = {};
+    if (move.to == proto::Tier::kDisk) continue;
+    for (const int page : move.to_pages) pages_in(move.to).at(page) = {};
   }
 }
 
@@ -262,6 +239,7 @@ bool ScriptedWorker::carry_out(const proto::Move& move) {
     return !disk_is_full;
   }
   require(moved.size() == move.to_pages.size(), "a move has as many pages on each side");
+  for (Page& page : moved) page.has_mean_keys = move.with_mean_keys;
   for (int i = 0; i < size_of(moved); ++i) pages_in(move.to).at(move.to_pages[i]) = moved[i];
   return true;
 }

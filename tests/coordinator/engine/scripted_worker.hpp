@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "common/limits.hpp"
-#include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/vocabulary.hpp"
+#include "coordinator/plan/memory_plan.hpp"
 
 namespace tandem::engine {
 
@@ -34,6 +34,7 @@ class ScriptedWorker {
     std::vector<int> tokens = std::vector<int>(kPageTokens, -1);
     std::vector<int> mtp_tokens = tokens;
     std::vector<int> state{};  ///< In a page of a state: all tokens up to its checkpoint.
+    bool has_mean_keys = false;
   };
 
   struct File {
@@ -42,10 +43,9 @@ class ScriptedWorker {
     bool damaged = false;
   };
 
-  explicit ScriptedWorker(const cluster::MemoryPlan& plan);
+  explicit ScriptedWorker(const plan::MemoryPlan& plan);
 
-  proto::StepResult run(const cluster::CommandBody& command);
-  [[nodiscard]] bool holds_tickets() const { return !swapped_.empty(); }
+  proto::StepResult run(const proto::CommandBody& command);
 
   std::map<std::pair<std::uint64_t, bool>, File> disk;
   bool disk_is_full = false;
@@ -64,11 +64,6 @@ class ScriptedWorker {
     std::optional<std::vector<int>> history{};  ///< In a window: all its tokens, as its recurrent state knows them.
   };
 
-  struct Swapped {
-    Slot slot;
-    std::vector<int> tokens;
-  };
-
   void apply(const proto::Measure& command);
   void apply(const proto::Load& command);
   void apply(const proto::Configure& command);
@@ -76,16 +71,12 @@ class ScriptedWorker {
   void apply(const proto::Prefill& command);
   void apply(const proto::Round& command);
   void apply(const proto::RoundEntry& entry);
-  void apply(const proto::SwapOut& command);
-  void apply(const proto::SwapIn& command);
-  void apply(const proto::Discard& command);
-  void apply(const proto::Checkpoint& command);
-  void apply(const proto::Resume& command);
-  void apply(const proto::Transfer& command);
+  void apply(const proto::Snapshot& command);
+  void apply(const proto::Restore& command);
+  void apply(const proto::Copy& command);
   void apply(const proto::Await& command);
   void apply(const proto::Ping& /*command*/) {}
   void apply(const proto::Repage& command);
-  void apply(const proto::Shuttle& command);
   void advance_transfer();
   bool carry_out(const proto::Move& move);
   std::vector<Page>& pages_in(proto::Tier tier) { return tier == proto::Tier::kGpu ? pages_ : host_pages_; }
@@ -100,14 +91,13 @@ class ScriptedWorker {
   std::vector<int> read(int slot);
   void write(int slot, std::span<const int> tokens);
 
-  cluster::MemoryPlan plan_;
+  plan::MemoryPlan plan_;
   std::map<int, Slot> slots_;
   std::vector<Page> pages_;
   std::vector<Page> host_pages_;
-  std::optional<proto::Transfer> transfer_;
+  std::optional<proto::Copy> transfer_;
   int transfer_steps_left_ = 0;
   std::vector<int> failed_moves_;
-  std::map<std::uint64_t, Swapped> swapped_;
   proto::StepResult result_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace tandem::engine {
 
-inline const Speculation kDrafting{.draft_vocabulary = {0}, .lookup = true};
+inline const Speculation kDrafting{.drafter = proto::DrafterKind::kMtp, .lookup = true};
 
 struct Outcome {
   std::vector<int> scored;
@@ -67,6 +67,13 @@ inline Outcome expected_outcome(const Request& request, int max_context) {
   return outcome;
 }
 
+/// The plan, with host memory for as many swaps as there can be.
+inline plan::MemoryPlan with_swaps(plan::MemoryPlan plan) {
+  plan.state_pages = std::max(plan.state_pages, 1);
+  plan.swap_pages = plan.slots * (std::min(plan.pages, pages_for(plan.max_context)) + plan.state_pages);
+  return plan;
+}
+
 /// A scheduler and a scripted worker. Every request that ends is compared with its expected outcome.
 struct Simulation {
   struct Client {
@@ -74,7 +81,7 @@ struct Simulation {
     Outcome outcome;
   };
 
-  Simulation(const cluster::MemoryPlan& memory, const Speculation& speculation, CheckpointId first_checkpoint = 1)
+  Simulation(const plan::MemoryPlan& memory, const Speculation& speculation, CheckpointId first_checkpoint = 1)
       : plan(memory), scheduler(plan, speculation, toy_vocabulary(), first_checkpoint), worker(plan) {}
 
   RequestId add(const Request& request) {
@@ -90,9 +97,10 @@ struct Simulation {
 
   /// `meanwhile` runs while the step is under way. Prefill chunks take 30 ms, and other steps 1 ms.
   bool step(const std::function<void()>& meanwhile = [] {}) {
-    const std::optional<cluster::CommandBody> command = scheduler.start_step();
+    const std::optional<proto::CommandBody> command = scheduler.start_step();
     if (!command) return false;
     commands.push_back(*command);
+    swaps += scheduler.take_counts().swaps;
     meanwhile();
     const double milliseconds = std::holds_alternative<proto::Prefill>(*command) ? 30 : 1;
     for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
@@ -120,6 +128,10 @@ struct Simulation {
     } else if (const auto* output = std::get_if<Output>(&event)) {
       for (const Sample& sample : output->tokens) outcome.tokens.push_back(sample.token);
       outcome.text += output->text;
+    } else if (const auto* failure = std::get_if<Failure>(&event); failure != nullptr && failure->overloaded) {
+      REQUIRE(may_overload);
+      ++failures;
+      clients.erase(id);
     } else {
       Outcome expected = expected_outcome(clients.at(id).request, plan.max_context);
       if (const auto* finish = std::get_if<Finish>(&event)) {
@@ -140,7 +152,7 @@ struct Simulation {
     REQUIRE(clients.empty());
     REQUIRE(scheduler.free_pages() == plan.pages);
     REQUIRE(scheduler.cache().balances());
-    REQUIRE_FALSE(worker.holds_tickets());
+    REQUIRE(scheduler.cache().cached_pages(Tier::kHost) <= plan.host_pages);
   }
 
   template <typename Command>
@@ -148,14 +160,16 @@ struct Simulation {
     return std::ranges::count_if(commands, [](const auto& each) { return std::holds_alternative<Command>(each); });
   }
 
-  cluster::MemoryPlan plan;
+  plan::MemoryPlan plan;
   Scheduler scheduler;
   ScriptedWorker worker;
+  bool may_overload = false;
   RequestId last_id = 0;
   std::map<RequestId, Client> clients;
   std::map<RequestId, Finish> finishes;
   int failures = 0;
-  std::vector<cluster::CommandBody> commands;
+  int swaps = 0;
+  std::vector<proto::CommandBody> commands;
 };
 
 struct Dice {

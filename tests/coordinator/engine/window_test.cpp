@@ -7,15 +7,17 @@ namespace {
 
 constexpr int kPoolTokens = 16 * kPageTokens;
 
-cluster::MemoryPlan windowed_plan(int archive_pages = 200) {
-  return {
-      .max_context = 3000,
-      .pages = 16,
-      .slots = 3,
-      .prefill_chunk = 200,
-      .state_pages = 2,
-      .host_pages = 20,
-      .window = {.pages = 14, .recent_pages = 4, .retrieved_pages = 4, .chunk = 64, .archive_pages = archive_pages}};
+plan::MemoryPlan windowed_plan(int host_pages = 200) {
+  return with_swaps(
+      {.max_context = 3000,
+       .pages = 16,
+       .slots = 3,
+       .prefill_chunk = 200,
+       .state_pages = 2,
+       .prefix_reuse = true,
+       .host_pages = host_pages,
+       .window = {
+           .pages = 14, .recent_pages = 4, .retrieved_pages = 4, .chunk = 64, .host_pages = pages_for(3000) + 4}});
 }
 
 /// Runs a turn, and appends its reply.
@@ -52,19 +54,19 @@ TEST_CASE("a reply may outgrow the pool, and an exact request reuses nothing tha
 }
 
 TEST_CASE("a prompt may fill the context") {
-  cluster::MemoryPlan plan = windowed_plan();
+  plan::MemoryPlan plan = windowed_plan();
   plan.max_context = 20 * kPageTokens;
   Simulation simulation(plan, {});
   std::vector<int> history = Dice{std::mt19937(4)}.letters(plan.max_context);
   CHECK(converse(simulation, history, 0).windowed);
-  for (const cluster::CommandBody& command : simulation.commands) {
+  for (const proto::CommandBody& command : simulation.commands) {
     const auto* repage = std::get_if<proto::Repage>(&command);
     if (repage != nullptr) CHECK(repage->skipped_pages + repage->pages.size() <= 20);
   }
 }
 
 TEST_CASE("a short request passes a long one that waits for the window") {
-  cluster::MemoryPlan plan = windowed_plan();
+  plan::MemoryPlan plan = windowed_plan();
   plan.pages = 20;
   Simulation simulation(plan, {});
   Dice dice{std::mt19937(5)};
@@ -98,14 +100,14 @@ TEST_CASE("long and short requests mix, with cancellations, faults and the least
 }
 
 TEST_CASE("the page with the question's rare words is retrieved, with its neighbours") {
-  std::vector<int> keys = Dice{std::mt19937(3)}.letters(50 * kPageTokens);
+  std::vector<int> tokens = Dice{std::mt19937(3)}.letters(50 * kPageTokens);
   const std::array name{100, 101};
-  std::ranges::copy(name, keys.begin() + 17 * kPageTokens + 5);
-  std::ranges::copy(name, keys.end() - 10);
+  std::ranges::copy(name, tokens.begin() + 17 * kPageTokens + 5);
+  std::ranges::copy(name, tokens.end() - 10);
   const std::array earlier_answer{110, 111, 112, 113, 114};
-  std::ranges::copy(earlier_answer, keys.begin() + 8 * kPageTokens + 5);
-  std::ranges::copy(earlier_answer, keys.end() - 30);
-  const std::vector<float> by_wording = rate_by_wording(keys, 50 * kPageTokens - 20, 1, 40);
+  std::ranges::copy(earlier_answer, tokens.begin() + 8 * kPageTokens + 5);
+  std::ranges::copy(earlier_answer, tokens.end() - 30);
+  const std::vector<float> by_wording = rate_by_wording(tokens, 50 * kPageTokens - 20, 1, 40);
   std::vector<float> by_keys(40);
   by_keys[30] = 1;
   by_keys[16] = 0.5;

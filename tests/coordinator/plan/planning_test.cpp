@@ -28,7 +28,8 @@ std::vector<int> indices(const Placement& placement) {
 }
 
 /// Two ranks with about the costs of a 4-bit 27B.
-MemoryPlan plan_27b(const MemoryOptions& options, int free_mib, const PlacementOptions& where = {}) {
+MemoryPlan plan_27b(MemoryOptions options, int free_mib, const PlacementOptions& where = {}) {
+  options.prefix_reuse |= options.kvmem;
   const proto::Footprint cost{.device_name = "V100",
                               .free = free_mib * kMib,
                               .used = 300 * kMib,
@@ -37,7 +38,7 @@ MemoryPlan plan_27b(const MemoryOptions& options, int free_mib, const PlacementO
                               .per_chunk_token = kMib / 4,
                               .per_slot = 100 * kMib,
                               .per_page = kMib,
-                              .state_pages = options.kvmem ? 70 : 0,
+                              .state_pages = 70,
                               .host_free = 32000 * kMib};
   return plan_memory(options, kModelContext, choose_placement(where, cards(2)), {cost, cost});
 }
@@ -159,11 +160,19 @@ TEST_CASE("a plan fits and obeys its flags, and so does the advice of a refusal"
   CHECK(advised > 100);
 }
 
+TEST_CASE("swaps get host memory of their own, whatever the prefix cache has") {
+  const MemoryOptions small{.max_context = 6400, .kv_capacity = 6400};
+  CHECK(plan_27b(small, 16000).swap_pages == 7 * (100 + 70));
+  CHECK(plan_27b({.max_context = 6400, .kv_capacity = 8 * 6400}, 16000).swap_pages == 0);
+  CHECK(plan_27b({.kv_capacity = 256000, .prefix_reuse = true, .host_mib = 0}, 16000).swap_pages == 12000);
+  CHECK(plan_27b({.kv_capacity = 256000, .prefix_reuse = true, .host_mib = 16000}, 16000).swap_pages == 6000);
+}
+
 TEST_CASE("--kvmem takes the context from host memory, and the window from the pool") {
   const MemoryPlan windowed = plan_27b({.kv_capacity = 96000, .kvmem = true}, 16000);
   CHECK(windowed.max_context == kModelContext);
   CHECK(windowed.window.pages == 1313);
-  CHECK(windowed.window.archive_pages == pages_for(kModelContext) + 140);
+  CHECK(windowed.window.host_pages == pages_for(kModelContext) + 140);
   CHECK(plan_27b({.kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000).max_context == 128000);
   CHECK(plan_27b({.kvmem = true}, 16000).window.pages == 0);
   CHECK_THROWS_WITH(plan_27b({.max_context = 200000, .kv_capacity = 96000, .host_mib = 4280, .kvmem = true}, 16000),
