@@ -17,7 +17,7 @@ struct Failure {
 };
 
 using CommandBody =
-    std::variant<Measure, Load, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy, Await, Ping>;
+    std::variant<Measure, Load, Check, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy, Await, Ping>;
 
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
@@ -26,7 +26,7 @@ struct Command {
 
 struct Reply {
   std::uint64_t step = 0;  ///< Of the command it answers; 0 for Hello.
-  std::variant<Hello, Footprint, Progress, Ready, StepResult, Failure> body;
+  std::variant<Hello, Footprint, Progress, Ready, StepResult, Failure, Checked> body;
 };
 
 }  // namespace tandem::proto

@@ -1,4 +1,4 @@
-// Start-up: Hello; Measure and Footprint; Load, any number of Progress, and Ready.
+// Start-up: Hello; Measure and Footprint; any number of Check and Checked; Load, any number of Progress, and Ready.
 #pragma once
 
 #include <cstdint>
@@ -50,6 +50,19 @@ struct Footprint {
   std::string grown_types{};        ///< Those that grow, such as "IQ2_S, Q3_K".
 };
 
+/// Runs the self-check on the measured model.
+struct Check {
+  std::vector<std::string> avoided_routes;  ///< As the backend names them.
+};
+
+/// Every op has passed. Where one cannot, the answer is a Failure.
+struct Checked {
+  std::vector<std::string> avoided_routes;  ///< Those of the command, and those that failed on this rank.
+  std::vector<std::string> replacements{};  ///< What failed, and without which route it passes.
+  int ops = 0;
+  double largest_error = 0;  ///< Relative to the CPU's results.
+};
+
 struct Load {
   int max_context = 0;
   int pages = 0;
@@ -58,10 +71,20 @@ struct Load {
   bool cuda_graphs = true;
   int host_pages = 0;       ///< Room for pages in host memory.
   std::string cache_dir{};  ///< Empty for no disk tier.
+  std::vector<std::string> avoided_routes{};
+  std::uint64_t graph_bytes = 0;  ///< The most that CUDA graphs may take.
+  std::uint64_t most_bytes = 0;   ///< The most that the rank may take, or 0 for all that is free.
 };
 
 struct Progress {
   double fraction = 0;  ///< Of this rank's weights.
+};
+
+/// What a GPU rank finds after its warm-up. It is the same on all ranks.
+struct GraphRoom {
+  std::uint64_t spare_bytes = 0;  ///< What the tightest rank can still take.
+  std::uint64_t graph_bytes = 0;  ///< Of that, what graphs may take.
+  std::uint64_t round_bytes = 0;  ///< What one round's graph takes, or 0 without graphs.
 };
 
 struct Ready {
@@ -71,11 +94,14 @@ struct Ready {
   std::uint64_t used = 0;                          ///< Bytes of the device that this rank now holds, as measured.
   std::vector<std::string> launch_configurations;  ///< Their names. The first is in use; the CPU has none.
   std::vector<DiskEntry> disk_entries{};           ///< What this rank found in the cache folder.
+  GraphRoom graphs{};
+  std::vector<std::string> rival_routes{};  ///< Prefill routes whose stand-ins are faster on some cards.
 };
 
-/// Chooses among Ready::launch_configurations. They round differently, so it comes before any request.
+/// Chooses among Ready::launch_configurations and Ready::rival_routes. They round differently, so it comes before any request.
 struct Configure {
   int launch_configuration = 0;
+  std::vector<std::string> avoided_routes{};  ///< Those of Load, and any rivals.
 };
 
 }  // namespace tandem::proto

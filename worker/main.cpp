@@ -5,15 +5,14 @@
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/log.hpp"
 #include "common/os/signals.hpp"
-#include "kernels/cuda/devices.hpp"
 #include "proto/channel.hpp"
+#include "worker/doctor/device_list.hpp"
 #include "worker/doctor/doctor.hpp"
 #include "worker/metrics/meters.hpp"
 #include "worker/worker.hpp"
@@ -58,29 +57,6 @@ void declare_flags(CLI::App& app, Flags& flags) {
   endpoint->needs(app.add_option("--parent-pid", flags.parent, "The coordinator, with which this process ends"));
 }
 
-kernels::cuda::DeviceList find_devices() {
-#ifdef TANDEM_CUDA
-  try {
-    return kernels::cuda::list_devices();
-  } catch (const Error& error) {
-    return {.usable = {}, .problem = error.what()};
-  }
-#else
-  return {.usable = {}, .problem = "this build has no CUDA"};
-#endif
-}
-
-void print_devices() {
-  const kernels::cuda::DeviceList found = find_devices();
-  nlohmann::json devices = nlohmann::json::array();
-  for (const kernels::cuda::DeviceInfo& device : found.usable) {
-    devices.push_back({{"index", device.index},
-                       {"name", device.name},
-                       {"total_bytes", device.total_bytes},
-                       {"free_bytes", device.free_bytes},
-                       {"compute_capability", device.compute_capability}});
-  }
-  std::cout << nlohmann::json{{"devices", devices}, {"problem", found.problem}} << std::endl;
 }
 
 /// Answers the coordinator's commands.
@@ -115,6 +91,8 @@ class Service {
     if (const auto* measure = std::get_if<proto::Measure>(&command.body)) {
       footprint_ = worker_->measure(*measure);
       reply(footprint_);
+    } else if (const auto* check = std::get_if<proto::Check>(&command.body)) {
+      reply(worker_->check(*check));
     } else if (const auto* load = std::get_if<proto::Load>(&command.body)) {
       proto::Ready ready = worker_->load(*load, [this](double fraction) { report_progress(fraction); });
       meters_->note_memory(footprint_, *load, ready);
@@ -161,7 +139,7 @@ int run(int argc, char** argv) {
   declare_flags(app, flags);
   CLI11_PARSE(app, argc, argv);
   if (flags.list_devices) {
-    print_devices();
+    std::cout << doctor::list_devices_as_json() << std::endl;
     return EXIT_SUCCESS;
   }
   set_up_logging(flags.doctor ? "doctor" : "rank " + std::to_string(flags.device.rank));

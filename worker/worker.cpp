@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
-#include <numeric>
 
 #include "common/error.hpp"
 #include "common/formats/open.hpp"
@@ -17,8 +16,10 @@
 #include "proto/encoding.hpp"
 #include "worker/cache/fingerprint.hpp"
 #include "worker/cache/mover.hpp"
+#include "worker/check/self_check.hpp"
 #include "worker/model/shard_loader.hpp"
 #include "worker/step/runner.hpp"
+#include "worker/step/warm_up.hpp"
 #include "worker/vision/tower.hpp"
 
 namespace tandem::worker {
@@ -40,18 +41,6 @@ CollectiveOptions collective_for(const proto::Measure& settings, const ShardShap
 /// A CPU rank gains nothing by keeping blocks elsewhere.
 std::size_t tower_budget(const Device& device) {
   return device.kernels_name() == "cpu" ? std::numeric_limits<std::size_t>::max() : kTowerBudget;
-}
-
-/// Runs a short prompt and a round, so that a library or kernel that does not work on this card stops the start and not
-/// the first request, which is also spared their loading.
-void warm_up(Runner& runner, const proto::Load& load) {
-  constexpr int kPages = 2;
-  std::vector<int> pages(std::min({kPages, load.pages, ceil_div(load.max_context, kPageTokens)}));
-  std::iota(pages.begin(), pages.end(), 0);
-  const int length = std::min(load.prefill_chunk, static_cast<int>(pages.size()) * kPageTokens - 2);
-  runner.run(proto::Open{});
-  runner.run(proto::Prefill{.tokens = std::vector<int>(length), .new_pages = pages, .sample = true});
-  runner.run(proto::Round{{{.position = length, .drafts = {}, .new_pages = {}}}});
 }
 
 /// For tests: whatever reads a part of a page that was never written then gives NaN.
@@ -88,6 +77,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const ShardShape& shape =
       shape_.emplace(file_->config(), rank_, ranks_, command.vocab_size, drafter_->kv_layers(), command.yarn_factor);
   ShardLoader counter(backend, file_, shape);
+  samples_ = std::make_unique<self_check::MatrixSamples>();
+  counter.watch([this](const MatrixShare& share) { samples_->add(share); });
   counter.model();
   drafter_->load(counter);
   weight_bytes_ = counter.bytes();
@@ -117,6 +108,12 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
           .grown_types = growth.types};
 }
 
+proto::Checked Worker::check(const proto::Check& command) {
+  require(samples_ != nullptr, "a model is checked after it is measured, and before it is loaded");
+  const kernels::KvType kv_type = capacity_for(settings_, 0, 0, 0).kv_type;
+  return self_check::run(device_.backend(), self_check::all_cases(*shape_, kv_type, *samples_), command.avoided_routes);
+}
+
 proto::Ready Worker::load(const proto::Load& command, const std::function<void(double)>& on_progress) {
   require(shape_ && runner_ == nullptr, "a model is loaded once, after it is measured");
   const ShardShape& shape = *shape_;
@@ -124,6 +121,8 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
               command.prefill_chunk < shape.model.max_positions + kPageTokens && command.host_pages >= 0 &&
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
+  samples_.reset();
+  device_.backend().avoid_routes(command.avoided_routes);
   // Connecting first shows a bad link before the long wait for the weights.
   const CollectiveOptions limits = collective_for(settings_, shape, command.prefill_chunk);
   Connection connection = device_.connect(limits);
@@ -137,19 +136,22 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
   runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard), *drafter_,
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
                                      command, tower_.get());
+  device_.barrier();  // One rank may load minutes faster than another.
   if (device_.kernels_name() != "cpu") {
     if (tower_ != nullptr) tower_->warm_up();
-    warm_up(*runner_, command);
+    warm_up(*runner_, command, settings_.vocab_size);
   }
   if (std::getenv("TANDEM_POISON_PAGES") != nullptr) poison(device_.backend(), runner_->page_pool());
   std::vector<proto::DiskEntry> disk_entries = start_mover(command);
   file_.reset();
+  const std::size_t used = device_.used_bytes();
   return {connection.name,
           connection.probe,
           device_.kernels_name(),
-          device_.used_bytes(),
+          used,
           device_.backend().launch_configurations(),
-          std::move(disk_entries)};
+          std::move(disk_entries),
+ device_.limit_graphs(command), device_.backend().rival_routes()};
 }
 
 void Worker::load_tower(Collective& collective, const CollectiveOptions& limits) {

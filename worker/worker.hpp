@@ -20,6 +20,10 @@ class Mover;
 class Tower;
 class FingerprintedFile;
 
+namespace self_check {
+class MatrixSamples;
+}
+
 /// Every function throws Error for a command that is out of order or out of range, or that cannot be carried out.
 class Worker {
  public:
@@ -27,6 +31,7 @@ class Worker {
   ~Worker();
 
   proto::Footprint measure(const proto::Measure& command);
+  proto::Checked check(const proto::Check& command);
   proto::Ready load(const proto::Load& command, const std::function<void(double fraction)>& on_progress);
   /// For any other command.
   proto::StepResult step(const proto::Command& command);
@@ -43,6 +48,7 @@ class Worker {
   std::shared_ptr<FingerprintedFile> file_;
   std::optional<ShardShape> shape_;
   WeightBytes weight_bytes_;
+  std::unique_ptr<self_check::MatrixSamples> samples_;  ///< From measure() until load().
   std::unique_ptr<Drafter> drafter_;
   std::unique_ptr<VisionFile> vision_file_;  ///< Null without vision, as is the tower.
   std::unique_ptr<Tower> tower_;

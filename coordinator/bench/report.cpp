@@ -29,10 +29,11 @@ std::string heading(const Report& report) {
 
 }  // namespace
 
-std::string to_table(const Report& report) {
+std::string to_table(const Report& report) { return heading(report) + "\n" + measurements_table(report); }
+
+std::string measurements_table(const Report& report) {
   std::string text =
-      heading(report) +
-      "\n|  Depth | Concurrency | Prefill tok/s | Round ms | Tokens a round | Acceptance | Decode tok/s |"
+      "|  Depth | Concurrency | Prefill tok/s | Round ms | Tokens a round | Acceptance | Decode tok/s |"
       "\n|-------:|------------:|--------------:|---------:|---------------:|-----------:|-------------:|\n";
   for (const Measurement& row : report.measurements) {
     const std::string acceptance = report.plan.drafts == 0 ? "-" : fmt::format("{:.0f}%", 100 * row.acceptance);

@@ -21,6 +21,8 @@ struct Report {
 
 /// Markdown that also reads well in a terminal.
 std::string to_table(const Report& report);
+/// The same without its heading.
+std::string measurements_table(const Report& report);
 std::string to_json(const Report& report);
 
 }  // namespace tandem::bench

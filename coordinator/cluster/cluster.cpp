@@ -5,8 +5,10 @@
 #include <algorithm>
 
 #include "common/error.hpp"
+#include "common/limits.hpp"
 #include "coordinator/cluster/launch_tuning.hpp"
 #include "coordinator/cluster/model_plan.hpp"
+#include "coordinator/cluster/self_check.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -58,6 +60,18 @@ class LoadProgress {
   Clock::time_point shown_at_ = Clock::now();
 };
 
+/// The warm-up has loaded libraries and kernels, which take memory that the plan can only estimate.
+void log_graph_room(const proto::GraphRoom& room, const plan::MemoryPlan& memory) {
+  constexpr std::uint64_t kLeastSpareMib = 64;
+  if (room.round_bytes > 0) {
+    spdlog::info("CUDA graphs: up to {} MiB; a round's takes {:.1f} MiB", room.graph_bytes / plan::kMib,
+                 static_cast<double>(room.round_bytes) / plan::kMib);
+  }
+  if (room.spare_bytes >= kLeastSpareMib * plan::kMib) return;
+  spdlog::warn("A rank has only {} MiB to spare after its warm-up; if workers run out of memory, give a --kv-capacity below {}",
+               room.spare_bytes / plan::kMib, memory.pages * kPageTokens);
+}
+
 class ProcessCluster final : public Cluster {
  public:
   explicit ProcessCluster(ClusterOptions options) : options_(std::move(options)) {
@@ -67,6 +81,7 @@ class ProcessCluster final : public Cluster {
     if (options_.memory.kvmem && status_.memory.window.pages == 0) {
       spdlog::warn("--kvmem has no effect: the whole context fits in --kv-capacity");
     }
+    if (!options_.placement.on_cpu()) check_kernels();
     tune(load(status_));
   }
 
@@ -103,8 +118,7 @@ class ProcessCluster final : public Cluster {
       spawn(status);
       if (measure()[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
       load(status);
-      if (launch_configuration_ == 0) return;
-      workers_->ask<proto::StepResult>(proto::Configure{launch_configuration_}, on_wake_);
+      if (tuned_) workers_->ask<proto::StepResult>(*tuned_, on_wake_);
     });
     return status;
   }
@@ -120,8 +134,15 @@ class ProcessCluster final : public Cluster {
 
   std::vector<proto::Footprint> measure() { return workers_->ask<proto::Footprint>(options_.model, on_wake_); }
 
-  /// Returns the names of the launch configurations.
-  std::vector<std::string> load(ClusterStatus& status) {
+  void check_kernels() {
+    const StartCache cache(StartCache::default_folder(), self_check_key(options_), kPassedSelfCheck);
+    status_.self_check = run_self_check(options_.self_check, cache, [this](const proto::Check& command) {
+      return workers_->ask<proto::Checked>(command);
+    });
+  }
+
+  /// Returns rank 0's reply.
+  proto::Ready load(ClusterStatus& status) {
     const Clock::time_point start = Clock::now();
     const plan::MemoryPlan& memory = status.memory;
     const proto::Load command{.max_context = memory.max_context,
@@ -130,26 +151,38 @@ class ProcessCluster final : public Cluster {
                               .prefill_chunk = memory.prefill_chunk,
                               .cuda_graphs = options_.cuda_graphs,
                               .host_pages = memory.host_pages + memory.swap_pages,
-                              .cache_dir = options_.cache_dir};
+                              .cache_dir = options_.cache_dir,
+ .avoided_routes = status.self_check.avoided_routes,
+ .graph_bytes = memory.graph_bytes,
+ .most_bytes = options_.memory.rank_mib.value_or(0) * plan::kMib};
     std::vector<proto::Ready> replies = workers_->ask<proto::Ready>(command, on_wake_, LoadProgress(workers_->ranks()));
     status.disk_entries.clear();
     for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));
     const proto::Ready& ready = replies.front();
     status.collective = ready.collective;
     status.kernels = ready.kernels;
+    status.probe = ready.probe;
+    status.graphs = ready.graphs;
     spdlog::info("Loaded in {:.1f} s; kernels: {}; collective: {}{}", Seconds(Clock::now() - start).count(),
                  ready.kernels, ready.collective, ready.probe.empty() ? "" : " (" + ready.probe + ")");
     record_use(replies, status.memory);
-    return ready.launch_configurations;
+    if (!options_.placement.on_cpu()) log_graph_room(ready.graphs, memory);
+    return ready;
   }
 
-  void tune(const std::vector<std::string>& names) {
+  void tune(const proto::Ready& ready) {
+    const std::vector<std::string>& names = ready.launch_configurations;
     if (names.empty()) return;
-    if (names.size() > 1) {
-      launch_configuration_ =
-          tune_launches(*this, names, {LaunchCache::default_folder(), launch_key(options_, status_.kernels)});
+    const std::filesystem::path folder = StartCache::default_folder();
+    StartKey key = launch_key(options_, status_.kernels);
+    tuned_ = {.avoided_routes = status_.self_check.avoided_routes};
+    Tuner tuner(*this, options_.model, *tuned_);
+    tuner.choose_launch(names, {folder, key});
+    status_.launch_configuration = names[tuned_->launch_configuration];
+    for (const std::string& route : ready.rival_routes) {
+      key.build += ", " + route;
+      if (tuner.avoid_if_slower(route, {folder, key, kRouteChoice})) status_.slower_routes.push_back(route);
     }
-    status_.launch_configuration = names[launch_configuration_];
   }
 
   void record_use(const std::vector<proto::Ready>& replies, plan::MemoryPlan& memory) const {
@@ -195,7 +228,7 @@ class ProcessCluster final : public Cluster {
   Event wake_event_;
   std::optional<WorkerGroup> workers_;
   std::function<void()> on_wake_ = [] {};  ///< While workers start.
-  int launch_configuration_ = 0;
+  std::optional<proto::Configure> tuned_;
   ClusterStatus status_;
 
   // The step under way.

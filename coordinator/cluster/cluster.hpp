@@ -27,6 +27,7 @@ struct ClusterOptions {
   std::string cache_dir{};       ///< --cache-dir, or empty.
   std::string kernels = "auto";  ///< --kernels: "auto", "native" or "volta".
   bool cuda_graphs = true;
+  std::string self_check = "auto";  ///< --self-check: "auto", "always" or "off".
   std::string worker_metrics_host = "127.0.0.1";
   int worker_metrics_port = 0;                            ///< Rank r listens on this + r; 0 means any free port.
   std::optional<std::chrono::milliseconds> step_timeout;  ///< Unset follows the step's size.
@@ -39,6 +40,12 @@ struct WorkerStatus {
   std::string metrics_url;
 };
 
+struct SelfCheck {
+  std::string summary{};  ///< Empty on the CPU.
+  std::vector<std::string> replacements{};  ///< What failed, and without which route it passes.
+  std::vector<std::string> avoided_routes{};
+};
+
 struct ClusterStatus {
   plan::MemoryPlan memory;
   std::string collective;  ///< As in proto::Ready, like `kernels`.
@@ -46,6 +53,10 @@ struct ClusterStatus {
   std::string launch_configuration;  ///< Empty on the CPU.
   std::vector<WorkerStatus> workers;
   std::vector<std::vector<proto::DiskEntry>> disk_entries{};  ///< What each rank found at its start.
+  std::string probe{};  ///< As in proto::Ready, like `graphs`.
+  proto::GraphRoom graphs{};
+  SelfCheck self_check{};
+  std::vector<std::string> slower_routes{};  ///< Avoided since their stand-ins are faster on these cards.
 };
 
 /// A fault is a worker that exits, fails, misses its deadline or disagrees with another. The call that finds one kills

@@ -4,71 +4,56 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <limits>
 
+#include "common/limits.hpp"
 #include "common/os/mapped_file.hpp"
 
 namespace tandem::cluster {
 namespace {
 
-using Milliseconds = std::chrono::duration<double, std::milli>;
-
 /// Each configuration gets several turns, so that none is judged only while the card's clock is still rising.
 constexpr int kTurns = 3;
 constexpr std::size_t kRoundsInTurn = 15;
 /// A slow card runs fewer rounds.
-constexpr Milliseconds kTimeForAllTurns{10000};
-/// What a configuration must save to replace the default. The second keeps noise from deciding for a tiny model.
+constexpr std::chrono::duration<double, std::milli> kTimeForAllTurns{12000};
+/// What a choice must save to replace the default. The second keeps noise from deciding for a tiny model.
 constexpr double kLeastShareSaved = 0.01;
 constexpr double kLeastMsSaved = 0.05;
 
-/// The median time of a round. It has one row, which every server can run whatever its flags, and commits nothing.
-double time_turn(Cluster& cluster, int configuration, Milliseconds allowance, const ReadClock& now) {
-  const proto::Round round{{{.position = 1, .drafts = {}, .new_pages = {}}}};
-  const auto start = now();
-  cluster.run(proto::Configure{configuration});
-  cluster.run(round);  // Records the graphs.
-  std::vector<double> times;
-  while (times.empty() || (times.size() < kRoundsInTurn && now() - start < allowance)) {
-    const auto before = now();
-    cluster.run(round);
-    times.push_back(Milliseconds(now() - before).count());
+constexpr int kUsualDrafts = 4;
+constexpr int kRouteDepth = 8192;  ///< Of the first prefill that is timed.
+constexpr int kLeastRouteDepth = 1024;
+constexpr int kRouteRows = 2048;
+
+bool saves_enough(double default_ms, double other_ms) {
+  return default_ms - other_ms >= std::max(kLeastShareSaved * default_ms, kLeastMsSaved);
+}
+
+/// The index of the cached one of `names`, or else what `measure` finds, which is cached if it is anything.
+int cached_or_measured(const char* subject, const std::vector<std::string>& names, const StartCache& cache,
+                       const std::function<std::optional<int>()>& measure) {
+  const auto read = [&]() -> std::optional<int> {
+    const auto found = std::ranges::find(names, cache.read());
+    return found == names.end() ? std::nullopt : std::optional(static_cast<int>(found - names.begin()));
+  };
+  std::optional<int> choice = read();
+  const bool was_cached = choice.has_value();
+  if (!choice) {
+    const std::optional<int> measured = measure();
+    // A server that started beside this one may have chosen meanwhile, and the two should give the same output.
+    choice = read();
+    if (!choice && measured) cache.write(names[choice.emplace(*measured)]);
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-/// Each configuration's best turn, in milliseconds a round.
-std::vector<double> time_all(Cluster& cluster, int count, const ReadClock& now) {
-  cluster.run(proto::Open{});
-  cluster.run(proto::Prefill{.tokens = {0}, .new_pages = {0}, .sample = true});
-  std::vector<double> times(count, std::numeric_limits<double>::infinity());
-  const auto start = now();
-  for (int turn = 0; turn < kTurns && now() - start < kTimeForAllTurns; ++turn) {
-    for (int i = 0; i < count; ++i) {
-      times[i] = std::min(times[i], time_turn(cluster, i, kTimeForAllTurns / (kTurns * count), now));
-    }
-  }
-  return times;
-}
-
-int find_fastest(Cluster& cluster, const std::vector<std::string>& names, const ReadClock& now) {
-  spdlog::info("Timing {} launch configurations, once for this card, build and model", names.size());
-  const std::vector<double> times = time_all(cluster, static_cast<int>(names.size()), now);
-  for (std::size_t i = 0; i < names.size(); ++i) spdlog::info("  {}: {:.2f} ms a round", names[i], times[i]);
-  const auto best = std::ranges::min_element(times);
-  const bool is_worth_it = times[0] - *best >= std::max(kLeastShareSaved * times[0], kLeastMsSaved);
-  return is_worth_it ? static_cast<int>(best - times.begin()) : 0;
-}
-
-std::optional<int> find_cached(const std::vector<std::string>& names, const LaunchCache& cache) {
-  const auto found = std::ranges::find(names, cache.read());
-  return found == names.end() ? std::nullopt : std::optional(static_cast<int>(found - names.begin()));
+  spdlog::info("{}: {}{}", subject, names[choice.value_or(0)], was_cached ? ", as cached" : "");
+  return choice.value_or(0);
 }
 
 }  // namespace
 
-LaunchKey launch_key(const ClusterOptions& options, const std::string& kernels) {
+StartKey launch_key(const ClusterOptions& options, const std::string& kernels) {
   std::vector<std::string> cards(options.placement.devices.size());
   std::ranges::transform(options.placement.devices, cards.begin(), &plan::Device::name);
   const std::size_t program = std::hash<std::string_view>()(MappedFile(options.worker_program).text());
@@ -80,19 +65,109 @@ LaunchKey launch_key(const ClusterOptions& options, const std::string& kernels) 
           .ranks = options.placement.ranks};
 }
 
-int tune_launches(Cluster& cluster, const std::vector<std::string>& names, const LaunchCache& cache,
-                  const ReadClock& now) {
-  std::optional<int> choice = find_cached(names, cache);
-  const bool was_cached = choice.has_value();
-  if (!choice) {
-    const int fastest = find_fastest(cluster, names, now);
-    // A server that started beside this one may have chosen meanwhile, and the two should give the same output.
-    choice = find_cached(names, cache);
-    if (!choice) cache.write(names[choice.emplace(fastest)]);
+void Tuner::choose_launch(const std::vector<std::string>& names, const StartCache& cache) {
+  if (names.size() < 2) return;
+  choice_.launch_configuration =
+      cached_or_measured("Launch configuration", names, cache, [&] { return find_fastest_launch(names); });
+  cluster_.run(choice_);
+}
+
+bool Tuner::avoid_if_slower(const std::string& route, const StartCache& cache) {
+  if (std::ranges::count(choice_.avoided_routes, route) > 0) return false;
+  const bool avoid = cached_or_measured("Prefill route", {"with " + route, "without " + route}, cache,
+                                        [&] { return is_slower(route); }) == 1;
+  if (avoid) choice_.avoided_routes.push_back(route);
+  cluster_.run(choice_);
+  return avoid;
+}
+
+/// Returns the rounds to time. They commit nothing, so they can be repeated.
+std::vector<proto::Round> Tuner::open_streams() {
+  const plan::MemoryPlan& memory = cluster_.status().memory;
+  proto::Round all;
+  for (int slot = 0; slot < std::min(memory.slots, memory.pages); ++slot) {
+    cluster_.run(proto::Open{.slot = slot, .sampling = {}});
+    cluster_.run(proto::Prefill{.slot = slot, .tokens = {0}, .new_pages = {slot}, .sample = true});
+    proto::RoundEntry& entry = all.entries.emplace_back();
+    entry.slot = slot;
+    entry.position = 1;
+    entry.drafts.resize(model_.speculative ? kUsualDrafts : 0);
   }
-  cluster.run(proto::Configure{*choice});
-  spdlog::info("Launch configuration: {}{}", names[*choice], was_cached ? ", as cached" : "");
-  return *choice;
+  if (all.entries.size() == 1) return {all};
+  return {{{all.entries.front()}}, all};
+}
+
+/// The median.
+double Tuner::time_round(const proto::Round& round, Milliseconds allowance) {
+  const auto start = now_();
+  cluster_.run(round);  // Records the graphs.
+  std::vector<double> times;
+  while (times.empty() || (times.size() < kRoundsInTurn && now_() - start < allowance)) {
+    const auto before = now_();
+    cluster_.run(round);
+    times.push_back(Milliseconds(now_() - before).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+int Tuner::find_fastest_launch(const std::vector<std::string>& names) {
+  spdlog::info("Timing {} launch configurations, once for this card, build and model", names.size());
+  const std::vector<proto::Round> rounds = open_streams();
+  const Milliseconds allowance = kTimeForAllTurns / (kTurns * names.size() * rounds.size());
+  std::vector times(names.size(), std::vector(rounds.size(), std::numeric_limits<double>::infinity()));
+  const auto start = now_();
+  for (int turn = 0; turn < kTurns && now_() - start < kTimeForAllTurns; ++turn) {
+    spdlog::info("  turn {} of {}", turn + 1, kTurns);
+    for (int i = 0; i < std::ssize(names); ++i) {
+      cluster_.run(proto::Configure{i, choice_.avoided_routes});
+      for (std::size_t r = 0; r < rounds.size(); ++r) times[i][r] = std::min(times[i][r], time_round(rounds[r], allowance));
+    }
+  }
+  std::vector<double> means;  // Geometric ones, so that a gain counts alike for one stream and for many.
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    spdlog::info("  {}: {:.2f} ms a round", names[i], fmt::join(times[i], " and "));
+    means.push_back(std::sqrt(times[i].front() * times[i].back()));
+  }
+  const auto best = std::ranges::min_element(means);
+  return saves_enough(means.front(), *best) ? static_cast<int>(best - means.begin()) : 0;
+}
+
+double Tuner::time_prefill(int position, int rows) {
+  proto::Prefill chunk{.position = position, .tokens = std::vector<int>(rows), .new_pages = {}, .next_token = 0};
+  for (int i = 0; i < rows; ++i) chunk.tokens[i] = (position + i) % model_.vocab_size;
+  for (int page = position == 0 ? 0 : pages_for(position + 1); page < pages_for(position + rows + 1); ++page) {
+    chunk.new_pages.push_back(page);
+  }
+  const auto start = now_();
+  cluster_.run(std::move(chunk));
+  cluster_.run(proto::Ping{});  // The drafter is still at work when a prefill answers.
+  return Milliseconds(now_() - start).count();
+}
+
+std::optional<bool> Tuner::is_slower(const std::string& route) {
+  // Each chunk is deeper than the last. The first two load kernels, and the other four give both sides the same depth.
+  constexpr std::array kAvoids{false, true, false, true, true, false};
+  constexpr std::size_t kUntimed = 2;
+  const plan::MemoryPlan& memory = cluster_.status().memory;
+  const int rows = std::min(kRouteRows, memory.prefill_chunk);
+  const int room = std::min(memory.max_context, memory.pages * kPageTokens) - 1;
+  const int depth = std::min(kRouteDepth, room - static_cast<int>(kAvoids.size()) * rows);
+  if (depth < kLeastRouteDepth) return std::nullopt;
+
+  spdlog::info("Timing prefill with and without {}, once for this card, build and model", route);
+  cluster_.run(proto::Open{});
+  for (int position = 0; position < depth; position += rows) time_prefill(position, std::min(rows, depth - position));
+  std::array<double, 2> sums{};
+  for (std::size_t i = 0; i < kAvoids.size(); ++i) {
+    proto::Configure trial = choice_;
+    if (kAvoids[i]) trial.avoided_routes.push_back(route);
+    cluster_.run(std::move(trial));
+    const double time = time_prefill(depth + static_cast<int>(i) * rows, rows);
+    if (i >= kUntimed) sums[kAvoids[i] ? 1 : 0] += time;
+  }
+  spdlog::info("  {:.0f} ms with it, {:.0f} ms without", sums[0], sums[1]);
+  return saves_enough(sums[0], sums[1]);
 }
 
 }  // namespace tandem::cluster

@@ -7,6 +7,7 @@
 #include <limits>
 #include <map>
 
+#include "common/driver.hpp"
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/yarn.hpp"
@@ -21,13 +22,20 @@ constexpr int kEfficientChunk = 512;
 constexpr int kSmallestChunk = 128;
 /// A default chunk size and slot count shrink to leave room for this many tokens, but not for more.
 constexpr int kUsefulContext = 32768;
-/// Left free for each GPU rank, since the driver rounds allocations up and keeps memory for each CUDA graph.
-constexpr std::uint64_t kGpuMarginBytes = 256 * kMib;
+/// Left free for each GPU rank, since the driver rounds allocations up, and loads kernels and cuBLAS on first use.
+constexpr std::uint64_t kGpuMarginBytes = 160 * kMib;
+constexpr int kGraphMib = 96;
+constexpr int kLargeGraphMib = 384;  ///< About ten rounds' graphs, on a driver that has large ones.
 constexpr std::uint64_t kMostPages = 1 << 22;  ///< In a lower tier.
 
 std::string format_bytes(std::uint64_t bytes) {
   const double mib = static_cast<double>(bytes) / kMib;
   return mib < 1024 ? fmt::format("{:.0f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
+}
+
+std::uint64_t graph_bytes(const MemoryOptions& options, const Placement& placement) {
+  if (placement.on_cpu()) return 0;
+  return kMib * options.graph_mib.value_or(has_large_graphs(placement.driver) ? kLargeGraphMib : kGraphMib);
 }
 
 /// The two sizes that compete with KV pages.
@@ -54,10 +62,11 @@ std::vector<Shape> shapes_from(Shape start, bool shrink_chunk, bool shrink_slots
 /// more such pool, which it has to itself.
 class Budget {
  public:
-  Budget(const Placement& placement, const std::vector<proto::Footprint>& footprints, std::optional<int> rank_mib) {
+  Budget(const Placement& placement, const std::vector<proto::Footprint>& footprints, const MemoryOptions& options) {
+    const std::optional<int> rank_mib = options.rank_mib;
     for (int rank = 0; rank < placement.ranks; ++rank) {
       proto::Footprint cost = footprints[rank];
-      if (!placement.on_cpu()) cost.fixed += kGpuMarginBytes;
+      if (!placement.on_cpu()) cost.fixed += kGpuMarginBytes + graph_bytes(options, placement);
       add_to_pool(placement.on_cpu() ? 0 : placement.devices[rank].index, cost);
       if (!rank_mib) continue;
       cost.device_name += fmt::format(" under --device-memory-mib {}", *rank_mib);
@@ -240,7 +249,7 @@ void plan_swaps(std::uint64_t host_free, MemoryPlan& plan) {
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
                        const std::vector<proto::Footprint>& footprints) {
   check_limits(options, model_max_context);
-  const Budget budget(placement, footprints, options.rank_mib);
+  const Budget budget(placement, footprints, options);
   const int longest = options.max_context.value_or(
       options.kvmem ? model_max_context : std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
   const Shape shape = choose_shape(options, longest, placement.on_cpu(), budget);
@@ -258,6 +267,7 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
                   .slots = shape.slots,
                   .prefill_chunk = shape.chunk,
                   .ranks = {}};
+  plan.graph_bytes = graph_bytes(options, placement);
   for (const proto::Footprint& cost : footprints) {
     plan.ranks.push_back({.device_name = cost.device_name,
                           .free = cost.free,

@@ -25,6 +25,7 @@ struct MemoryOptions {
   int disk_mib = 0;                      ///< --cache-dir-mib, or 0 without --cache-dir.
   bool kvmem = false;                    ///< --kvmem
   std::optional<int> retrieve_tokens{};  ///< --kvmem-retrieve
+  std::optional<int> graph_mib{};  ///< --graph-memory-mib, or 0 under --no-cuda-graph.
 };
 
 /// Bytes.
@@ -64,6 +65,7 @@ struct MemoryPlan {
   std::uint64_t page_bytes = 0;  ///< Over all ranks.
 
   WindowPlan window{};
+  std::uint64_t graph_bytes = 0;  ///< For each GPU rank's CUDA graphs.
 };
 
 /// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.

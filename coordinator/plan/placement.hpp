@@ -9,17 +9,32 @@
 
 namespace tandem::plan {
 
+/// A card whose memory another can reach.
+struct Peer {
+  int index = 0;
+  int nvlinks = 0;
+};
+
 struct Device {
   int index = 0;
   std::string name;
   std::uint64_t total_bytes = 0;
   std::uint64_t free_bytes = 0;
   int compute_capability = 0;  ///< 70 for Volta.
+  std::string uuid{};
+  std::vector<Peer> peers{};
+  int pcie_generation = 0;  ///< 0 if unknown, as are the lanes.
+  int pcie_lanes = 0;
+
+  /// The NVLinks to `other`, or nothing without peer access.
+  [[nodiscard]] std::optional<int> nvlinks_to(const Device& other) const;
 };
 
 struct DeviceList {
   std::vector<Device> devices;  ///< The usable ones.
   std::string problem;          ///< Why CUDA or some card is unusable, or empty.
+  std::string hidden_cards{};  ///< Why the driver hides Volta cards that the machine has, or empty.
+  std::string driver{};  ///< Its version, or empty if that is unknown.
 };
 
 struct PlacementOptions {
@@ -32,6 +47,8 @@ struct Placement {
   int ranks = 0;
   std::vector<Device> devices;  ///< By rank; a card may appear more than once. Empty on the CPU backend.
   std::string notice;           ///< Why this is less than was asked for, or empty.
+  std::vector<std::string> warnings{};  ///< About the driver.
+  std::string driver{};
 
   [[nodiscard]] bool on_cpu() const { return devices.empty(); }
 };
@@ -39,7 +56,10 @@ struct Placement {
 /// `tandem-worker` in the folder of the running program.
 std::filesystem::path default_worker_program();
 
-/// Throws Error if the options ask for something that the cards cannot give.
+/// Asks the worker program for this machine's cards. What goes wrong becomes the list's problem.
+DeviceList list_devices(const std::filesystem::path& worker_program = default_worker_program());
+
+/// Without --devices, it takes the cards that suit each other best. Throws Error if the options ask for something that the cards cannot give.
 Placement choose_placement(const PlacementOptions& options, const DeviceList& found);
 
 /// Asks the worker program for this machine's cards, unless the backend is "cpu", then chooses and logs any notice.

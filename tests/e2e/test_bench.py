@@ -1,6 +1,9 @@
 """`tandem bench` reports on a model, or on a synthetic one."""
 
+import getpass
 import json
+import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -44,3 +47,36 @@ def test_synthetic_model_needs_no_file(bench):
     (row,) = report["measurements"]
     assert row["round_ms"] > 0
     assert row["tokens_per_round"] == 1 + row["acceptance"]
+
+
+SHORT_RUN = ("--depths", 8, "--concurrency", 1, "--rounds", 1)
+
+
+def assert_anonymous(page, model_folder):
+    words = re.findall(r"[\w.-]+", page)
+    assert not {getpass.getuser(), socket.gethostname(), *model_folder.parts[-2:]} & set(words)
+    assert set(re.findall(r"\w*/\w*", page)) <= {"tok/s", "GB/s", "TFLOP/s"}
+
+
+def test_report_names_no_user_host_or_path(bench, model_folder, tmp_path):
+    table = bench(model_folder, *SHORT_RUN, "--report", tmp_path / "report.md")
+    page = (tmp_path / "report.md").read_text()
+    assert [line for line in table.splitlines() if line.startswith("|")][-1] in page
+    assert "| Measured here | NVLink |" in page
+    assert_anonymous(page, model_folder)
+
+
+def test_report_records_a_start_that_fails(bench, model_folder, tmp_path):
+    with pytest.raises(subprocess.CalledProcessError):
+        bench(model_folder, *SHORT_RUN, "--device-memory-mib", 1, "--report", tmp_path / "report.md")
+    page = (tmp_path / "report.md").read_text()
+    assert "not enough memory" in page
+    assert_anonymous(page, model_folder)
+
+
+def test_report_that_cannot_be_written_fails_before_the_run(bench, model_folder, tmp_path, capfd):
+    with pytest.raises(subprocess.CalledProcessError):
+        bench(model_folder, *SHORT_RUN, "--report", tmp_path / "missing" / "report.md")
+    log = capfd.readouterr().err
+    assert "give --report another file" in log
+    assert "Memory plan" not in log

@@ -118,6 +118,10 @@ class CpuDevice final : public Device {
     return MeteredCollective::wrap(std::move(connection), group_->ranks(), sizeof(float), traffic_);
   }
 
+  void barrier() override {
+    if (group_) group_->barrier();
+  }
+
   void replay(std::uint64_t /*key*/, const std::function<void()>& work) override { work(); }
   void forget_recordings() override {}
 

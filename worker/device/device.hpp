@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/backend.hpp"
+#include "proto/startup.hpp"
 #include "worker/device/idle_meter.hpp"
 
 namespace tandem::worker {
@@ -54,6 +55,11 @@ struct Connection {
   ProbeTimes times{};  ///< Of the route that was chosen, if it was probed.
 };
 
+struct GraphUse {
+  std::size_t graphs = 0;
+  std::uint64_t evictions = 0;
+};
+
 struct DeviceOptions {
   int rank = 0;
   int ranks = 1;
@@ -82,10 +88,18 @@ class Device {
   /// All ranks call it together, and come to the same choice.
   [[nodiscard]] virtual Connection connect(const CollectiveOptions& options) = 0;
 
-  /// Does what `work` queues, which must be the same for equal keys. A GPU records it as a graph once, and replays it.
+  /// Returns once every rank has called it, however long that takes.
+  virtual void barrier() = 0;
+
+  /// Does what `work` queues, which must be the same for equal keys. A GPU records it as a graph, and replays that for
+  /// as long as it keeps it.
   virtual void replay(std::uint64_t key, const std::function<void()>& work) = 0;
   /// After it, a key may stand for other work.
   virtual void forget_recordings() = 0;
+  /// Measures the largest graph so far, and keeps graphs within `load.graph_bytes` or what is left. All ranks call it
+  /// together, once all else is allocated.
+  virtual proto::GraphRoom limit_graphs(const proto::Load& /*load*/) { return {}; }
+  [[nodiscard]] virtual GraphUse graph_use() const { return {}; }
 };
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options);

@@ -28,6 +28,16 @@ struct Utilization {
   unsigned memory = 0;
 };
 
+struct PciInfo {
+  std::array<char, 16> short_bus_id{};
+  unsigned domain = 0;
+  unsigned bus = 0;
+  unsigned device = 0;
+  unsigned device_id = 0;
+  unsigned subsystem_id = 0;
+  std::array<char, 32> bus_id{};
+};
+
 const SharedLibrary& library() {
   static const auto started = [] {
     const SharedLibrary file({"libnvidia-ml.so.1"}, "it comes with the NVIDIA driver");
@@ -96,6 +106,17 @@ Bus Card::bus() const {
     if (ask<int>("nvmlDeviceGetNvLinkState", handle_, link) == 1) ++bus.active_nvlinks;
   }
   return bus;
+}
+
+int Card::nvlinks_to(const Card& other) const {
+  const std::optional<PciInfo> target = ask<PciInfo>("nvmlDeviceGetPciInfo_v3", other.handle_);
+  int links = 0;
+  for (unsigned link = 0; target && link < kMostNvLinks; ++link) {
+    if (ask<int>("nvmlDeviceGetNvLinkState", handle_, link) != 1) continue;
+    const std::optional<PciInfo> end = ask<PciInfo>("nvmlDeviceGetNvLinkRemotePciInfo_v2", handle_, link);
+    if (end && end->domain == target->domain && end->bus == target->bus && end->device == target->device) ++links;
+  }
+  return links;
 }
 
 }  // namespace tandem::worker::nvml

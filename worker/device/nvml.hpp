@@ -53,6 +53,8 @@ class Card {
   [[nodiscard]] std::size_t free_bytes() const;
   [[nodiscard]] Health health() const;
   [[nodiscard]] Bus bus() const;
+  /// The active NVLinks that lead straight to `other`. Links through a switch do not count.
+  [[nodiscard]] int nvlinks_to(const Card& other) const;
 
  private:
   void* handle_ = nullptr;

@@ -1,21 +1,26 @@
 #include "worker/doctor/doctor.hpp"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdio>
+#include <numeric>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/model/synthetic_model.hpp"
 #include "common/os/shared_library.hpp"
 #include "kernels/cuda/devices.hpp"
 #include "worker/device/device.hpp"
 #include "worker/doctor/fat_binary.hpp"
 #include "worker/doctor/findings.hpp"
+#include "worker/doctor/host.hpp"
 #include "worker/doctor/isolation.hpp"
+#include "worker/worker.hpp"
 
 #ifdef TANDEM_CUDA
 #include "worker/device/cuda/card_usage.hpp"
@@ -31,7 +36,7 @@ constexpr int kWidth = 5120;
 constexpr int kRows = 2 * kMaxRoundRows;
 
 constexpr const char* kDriverAdvice =
-    "Install NVIDIA's driver, 525 or later. A V100 needs 580 or earlier, with the proprietary kernel module and not "
+    "Install NVIDIA's driver, 550 or later. A V100 needs 580 or earlier, with the proprietary kernel module and not "
     "the open one. A container needs --gpus all.";
 
 using Text = std::array<char, 256>;
@@ -102,6 +107,24 @@ Route try_route(const std::string& name, const std::vector<Card>& cards) {
   return route;
 }
 
+/// Runs the server's self-check on one card, for a rank of the synthetic 27B.
+SelfCheck try_kernels(int card, int ranks) {
+  constexpr int kDraftTokens = 1024;
+  proto::Measure model;
+  model.kv_dtype = "int8";
+  model.collective = "auto";
+  model.synthetic_layers = kFewestSyntheticLayers;
+  model.vocab_size = make_synthetic_model(model.synthetic_layers)->config().vocab_rows;
+  model.drafter = proto::DrafterKind::kMtp;
+  model.draft_vocabulary.resize(kDraftTokens);
+  std::iota(model.draft_vocabulary.begin(), model.draft_vocabulary.end(), 0);
+  const std::unique_ptr<Device> device = open_device({0, 1, "cuda", card, "auto"});
+  Worker worker(*device, 0, ranks);
+  worker.measure(model);
+  const proto::Checked checked = worker.check({});
+  return {checked.ops, checked.largest_error, to_bytes(fmt::to_string(fmt::join(checked.replacements, "; ")))};
+}
+
 Code open_library(Code code, std::initializer_list<const char*> names, const char* any_function) {
   const SharedLibrary library(names, "it is missing");
   Dl_info found{};
@@ -114,6 +137,9 @@ Code open_library(Code code, std::initializer_list<const char*> names, const cha
 class Examination {
  public:
   void check_driver() {
+    if (const std::string hidden = diagnose_volta(read_host()); !hidden.empty()) {
+      note({Verdict::kWarning, "driver", hidden});
+    }
     try {
       note(judge_driver(isolated<Text>(1, kPatience, [](int) { return to_bytes(nvml::driver_version()); }).data()));
     } catch (const Error& error) {
@@ -129,6 +155,21 @@ class Examination {
       if (found.problem.front() != 0) note({Verdict::kWarning, "cards", found.problem.data()});
     } catch (const Error& error) {
       note({Verdict::kFailure, "cards", error.what(), "Without a GPU Tandem runs on the CPU, which is slow."});
+    }
+  }
+
+  void check_kernels() {
+    const int ranks = static_cast<int>(std::bit_floor(ranks_.size()));
+    std::set<int> seen;
+    for (const Card& card : ranks_) {
+      if (!seen.insert(card.index).second) continue;
+      const std::string subject = fmt::format("GPU {}", card.index);
+      try {
+        note(judge_self_check(subject,
+                              isolated<SelfCheck>(1, kPatience, [&](int) { return try_kernels(card.index, ranks); })));
+      } catch (const Error& error) {
+        note({Verdict::kFailure, subject, error.what(), kMiscomputingAdvice});
+      }
     }
   }
 
@@ -180,6 +221,7 @@ bool examine(const std::vector<int>& devices) {
   Examination examination;
   examination.check_driver();
   examination.check_cards(devices);
+  examination.check_kernels();
   examination.check_routes();
   examination.check_code();  // Last, since it loads libraries that should not be forked.
   return examination.conclude();

@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
+
+#include "common/driver.hpp"
 
 namespace tandem::worker::doctor {
 namespace {
 
 constexpr int kVolta = 70;
-constexpr int kFirstDriverForCuda12 = 525;
 constexpr unsigned kFullWidth = 16;
 constexpr unsigned kVoltaPcieGeneration = 3;
 constexpr unsigned kHotCelsius = 80;
@@ -83,9 +83,21 @@ std::string advice_for_failed(const std::string& route) {
 }  // namespace
 
 Finding judge_driver(const std::string& version) {
-  if (std::atoi(version.c_str()) >= kFirstDriverForCuda12) return {Verdict::kFine, "driver", version};
-  return {Verdict::kFailure, "driver", version + ", which is too old for CUDA 12",
-          fmt::format("Install {} or later; for a V100, no later than 580.", kFirstDriverForCuda12)};
+  const std::string advice = fmt::format("Install {} or later; for a V100, no later than {}.", kFirstDriverWithSmallGraphs,
+                                         kLastDriverForVolta);
+  if (driver_branch(version) < kFirstDriverForCuda12) {
+    return {Verdict::kFailure, "driver", version + ", which is too old for CUDA 12", advice};
+  }
+  if (!has_large_graphs(version)) return {Verdict::kFine, "driver", version};
+  return {Verdict::kWarning, "driver", version + ", whose CUDA graphs take much memory, so few can be kept", advice};
+}
+
+Finding judge_self_check(const std::string& subject, const SelfCheck& check) {
+  if (check.replacements.front() != 0) {
+    return {Verdict::kWarning, subject, fmt::format("self-check: {}", check.replacements.data()), kMiscomputingAdvice};
+  }
+  return {Verdict::kFine, subject,
+          fmt::format("self-check: {} ops agree with the CPU within {:.2f}%", check.ops, 100 * check.largest_error)};
 }
 
 std::vector<Finding> judge_cards(std::span<const Card> ranks) {

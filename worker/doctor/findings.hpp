@@ -55,9 +55,20 @@ struct Route {
   double gigabytes_per_second = 0;
 };
 
+/// A self-check that passed, as plain bytes.
+struct SelfCheck {
+  int ops = 0;
+  double largest_error = 0;
+  std::array<char, 256> replacements{};  ///< As in proto::Checked.
+};
+
+inline constexpr const char* kMiscomputingAdvice =
+    "Please send Tandem's developers the page from `tandem bench --report FILE`.";
+
 Finding judge_driver(const std::string& version);
 /// `ranks` are the cards that a server would take.
 std::vector<Finding> judge_cards(std::span<const Card> ranks);
+Finding judge_self_check(const std::string& subject, const SelfCheck& check);
 Finding judge_code(const Code& code, std::span<const Card> ranks);
 std::vector<Finding> judge_routes(std::span<const Route> routes, std::span<const Card> ranks);
 

@@ -1,5 +1,7 @@
 #include "worker/metrics/meters.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 
 #include "common/error.hpp"
@@ -66,10 +68,21 @@ void Meters::end_step(const proto::Command& command, Device& device) {
   const Traffic traffic = device.traffic();
   raise_to(peer_wait_, traffic.waited_seconds);
   raise_to(sent_bytes_, static_cast<double>(traffic.sent_bytes));
-  raise_to(saturations_, static_cast<double>(device.backend().saturations()));
+  note_saturations(device.backend().saturations(), phase_of(command));
+  const GraphUse graphs = device.graph_use();
+  graphs_.Set(static_cast<double>(graphs.graphs));
+  raise_to(graph_evictions_, static_cast<double>(graphs.evictions));
   const IdleTime idle = device.idle_meter().take();
   idle_seconds_.Increment(idle.seconds);
   idle_gaps_.Increment(static_cast<double>(idle.gaps));
+}
+
+void Meters::note_saturations(std::uint64_t total, std::string_view phase) {
+  if (total > 0 && saturations_.Value() == 0) {
+    spdlog::warn("{} values were clamped to the range of FP16 by the end of a {} step, which may harm answers; "
+                 "tandem_worker_saturations_total counts any more", total, phase);
+  }
+  raise_to(saturations_, static_cast<double>(total));
 }
 
 void Meters::refresh() {

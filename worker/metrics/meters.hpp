@@ -32,6 +32,8 @@ class Meters {
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNoStep{};
 
+  /// Logs the first ones.
+  void note_saturations(std::uint64_t total, std::string_view phase);
   void refresh();
 
   prometheus::Counter& steps_ = metrics::counter("tandem_worker_steps_total", "Steps that this rank has carried out.");
@@ -43,6 +45,9 @@ class Meters {
       metrics::counter("tandem_worker_sent_bytes_total", "Sent to the other ranks; as much is received.");
   prometheus::Counter& saturations_ =
       metrics::counter("tandem_worker_saturations_total", "Values clamped to the range of FP16.");
+  prometheus::Gauge& graphs_ = metrics::gauge("tandem_worker_graphs", "CUDA graphs that this rank keeps.");
+  prometheus::Counter& graph_evictions_ =
+      metrics::counter("tandem_worker_graph_evictions_total", "CUDA graphs dropped to stay within their memory.");
   prometheus::Counter& idle_seconds_ =
       metrics::counter("tandem_worker_gpu_idle_seconds_total", "Time that the GPU waited between back-to-back rounds.");
   prometheus::Counter& idle_gaps_ =

@@ -126,6 +126,7 @@ const float* ShardLoader::own_values(const std::string& name) {
 }
 
 const kernels::Weights* ShardLoader::matrix(const MatrixShare& share) {
+  if (watcher_) watcher_(share);
   const kernels::WeightSource source = on_loaded_ ? share.source(file_) : share.outline();
   bytes_.matrices += backend_.weight_bytes(source);
   bytes_.scratch = std::max(bytes_.scratch, backend_.weight_scratch_bytes(source));

@@ -37,6 +37,9 @@ class ShardLoader {
   [[nodiscard]] const ShardShape& shape() const { return shape_; }
   [[nodiscard]] const WeightBytes& bytes() const { return bytes_; }
 
+  /// Shows `watcher` each matrix from here on.
+  void watch(std::function<void(const MatrixShare&)> watcher) { watcher_ = std::move(watcher); }
+
   Shard model();
   /// An attention layer takes the next layer of the KV pages.
   Layer layer(const std::string& prefix, LayerKind kind);
@@ -72,6 +75,7 @@ class ShardLoader {
   const ShardShape& shape_;
   OnLoaded on_loaded_;
   TensorTable table_{shape_.model};
+  std::function<void(const MatrixShare&)> watcher_;
   int hidden_ = shape_.model.hidden_size;
   WeightStore store_;
   WeightBytes bytes_;

@@ -40,6 +40,7 @@ proto::StepResult Runner::run(const proto::Configure& command) {
   require(index >= 0 && index < std::ssize(backend_.launch_configurations()), "a launch configuration must exist");
   device_.forget_recordings();
   backend_.use_launch_configuration(index);
+  backend_.avoid_routes(command.avoided_routes);
   return {};
 }
 

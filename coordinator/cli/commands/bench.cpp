@@ -1,10 +1,14 @@
 #include "coordinator/cli/commands/bench.hpp"
 
+#include <spdlog/spdlog.h>
+
+#include <fstream>
 #include <iostream>
 
 #include "common/error.hpp"
+#include "common/os/process.hpp"
+#include "coordinator/bench/owner_page.hpp"
 #include "coordinator/bench/prompts.hpp"
-#include "coordinator/bench/report.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
 #include "coordinator/engine/engine.hpp"
 
@@ -27,40 +31,104 @@ bench::MakePrompt prompts_for(const TextAssets& text, bool synthetic) {
   };
 }
 
-}  // namespace
-
-int run_bench(BenchOptions options) {
+bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
   cluster::ClusterOptions& cluster = options.cluster;
   bench::Plan& plan = options.plan;
   const bool synthetic = options.model.empty();
-  cluster.placement = plan::find_placement(options.placement);
-  const std::unique_ptr<ModelFile> file = open_or_make_model(options);
-  const TextAssets text = file->text_assets();
+  const TextAssets text = file.text_assets();
 
   options.speculation.lookup = false;
-  if (file->config().has_mtp && options.speculation.mode != "off") {
+  if (file.config().has_mtp && options.speculation.mode != "off") {
     plan.drafts = options.speculation.draft_tokens.value_or(kDefaultDrafts);
     options.speculation.draft_tokens = plan.drafts;
   }
   engine::EngineOptions serving;
   serving.vocabulary.token_bytes.resize(text.tokens.size());  // Nobody reads the replies' text.
-  serving.speculation = engine::plan_speculation(options.speculation, file->config().has_mtp, text);
+  serving.speculation = engine::plan_speculation(options.speculation, file.config().has_mtp, text);
   cluster.model.prefix_reuse = true;  // Streams start together by resuming from it.
-  describe_model(cluster, *file, text, serving.speculation);
+  describe_model(cluster, file, text, serving.speculation);
 
   const bench::MakePrompt prompts = prompts_for(text, synthetic);
   const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(cluster);
   engine::Engine engine(*ranks, std::move(serving));
-  const bench::Report report{.version = TANDEM_VERSION,
-                             .model = file->name(),
+  bench::Report report{.version = TANDEM_VERSION,
+                             .model = file.name(),
                              .synthetic = synthetic,
                              .kv_dtype = cluster.model.kv_dtype,
                              .plan = plan,
                              .cluster = ranks->status(),
                              .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};
   if (report.measurements.empty()) throw Error("nothing fits; give smaller --depths, --concurrency or --rounds");
-  std::cout << (options.json ? bench::to_json(report) : bench::to_table(report)) << std::flush;
+  return report;
+}
+
+/// Times each op on rank 0's card, which must be free of workers. Returns nothing if that cannot be done.
+std::string measure_ops(const cluster::ClusterOptions& cluster) {
+  constexpr std::chrono::minutes kLongestSilence{2};
+  if (cluster.placement.on_cpu()) return {};
+  spdlog::info("Timing each op, which takes a minute or two");
+  try {
+    Process ops(cluster.worker_program.parent_path() / "tandem-bench-ops",
+                {.arguments = {"--device", std::to_string(cluster.placement.devices.front().index), "--tp",
+                               std::to_string(cluster.placement.ranks), "--kernels",
+                               cluster.kernels == "volta" ? "volta" : "auto", "suite"},
+                 .capture_output = true});
+    return ops.read_output(kLongestSilence).value_or("");
+  } catch (const Error& error) {
+    spdlog::warn("The report will lack the ops' rates: {}", error.what());
+    return {};
+  }
+}
+
+/// With std::ios::app and no text, it only tries the path.
+void write_page(const std::string& path, const std::string& text, std::ios::openmode mode = std::ios::trunc) {
+  std::ofstream file(path, mode);
+  if (!(file << text << std::flush)) {
+    throw Error(fmt::format("cannot write {}: {}; give --report another file", path,
+                            std::generic_category().message(errno)));
+  }
+}
+
+/// A file's name may have spaces or no folder, and then does not look like a path.
+std::string hide_files(std::string message, const proto::Measure& model, const ModelFile& file) {
+  for (const std::string& name : {model.model_path, model.mtp_path, file.name()}) {
+    for (std::size_t at = 0; !name.empty() && (at = message.find(name, at)) != std::string::npos; at += sizeof("[file]") - 1) {
+      message.replace(at, name.size(), "[file]");
+    }
+  }
+  return message;
+}
+
+int print(const bench::Report& report, bool json) {
+  std::cout << (json ? bench::to_json(report) : bench::to_table(report)) << std::flush;
   return std::cout ? 0 : kExitFailure;
+}
+
+/// A start that fails is worth a page too.
+int run_and_report(BenchOptions& options, const ModelFile& file) {
+  const cluster::ClusterOptions& cluster = options.cluster;
+  write_page(options.report, "", std::ios::app);
+  bench::OwnerPage page{TANDEM_VERSION, bench::describe_shape(file, cluster.model.quantize_bits), cluster.placement};
+  try {
+    page.report = run_measurements(options, file);
+  } catch (const Error& error) {
+    page.failure = hide_files(error.what(), cluster.model, file);
+    write_page(options.report, bench::to_markdown(page));
+    throw Error(fmt::format("{}. This is recorded in {}", error.what(), options.report));
+  }
+  const int exit_code = print(*page.report, options.json);
+  page.op_rates = measure_ops(cluster);
+  write_page(options.report, bench::to_markdown(page));
+  spdlog::info("Wrote {}", options.report);
+  return exit_code;
+}
+
+}  // namespace
+
+int run_bench(BenchOptions options) {
+  options.cluster.placement = plan::find_placement(options.placement);
+  const std::unique_ptr<ModelFile> file = open_or_make_model(options);
+  return options.report.empty() ? print(run_measurements(options, *file), options.json) : run_and_report(options, *file);
 }
 
 }  // namespace tandem::cli

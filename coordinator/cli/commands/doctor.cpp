@@ -9,7 +9,7 @@ namespace tandem::cli {
 
 void add_doctor_flags(Flags& flags, DoctorOptions& options) {
   flags.group("Hardware");
-  flags.list("--devices", options.devices, 0, kMaxInt, "The GPU of each rank [the first two]");
+  flags.list("--devices", options.devices, 0, kMaxInt, "The GPU of each rank [those that serve takes]");
   flags.then([&] {
     if (std::ssize(options.devices) > kMaxRanks) {
       throw BadFlag("--devices may name " + std::to_string(kMaxRanks) + " GPUs at most");
@@ -18,8 +18,12 @@ void add_doctor_flags(Flags& flags, DoctorOptions& options) {
 }
 
 int run_doctor(const DoctorOptions& options) {
+  std::vector<int> devices = options.devices;
+  if (devices.empty()) {
+    for (const plan::Device& card : plan::choose_placement({}, plan::list_devices()).devices) devices.push_back(card.index);
+  }
   std::vector<std::string> words{"--doctor"};
-  for (const int device : options.devices) words.push_back("--doctor-devices=" + std::to_string(device));
+  for (const int device : devices) words.push_back("--doctor-devices=" + std::to_string(device));
   try {
     replace_process(plan::default_worker_program(), words);
   } catch (const Error& error) {

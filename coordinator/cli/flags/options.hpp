@@ -51,6 +51,7 @@ struct BenchOptions : ModelOptions {
   bench::Plan plan;  ///< Without its drafts, which depend on the model.
   int layers = kLayersOf27b;
   bool json = false;
+  std::string report;  ///< A path, or empty.
 };
 
 /// Every flag of `tandem serve`, and the MODEL.

@@ -3,8 +3,10 @@
 #include <doctest/doctest.h>
 
 #include <fstream>
+#include <set>
 #include <utility>
 
+#include "common/limits.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -16,7 +18,9 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 /// Its rounds take a given time under each configuration, on a clock of its own.
 class FakeCard final : public Cluster {
  public:
-  explicit FakeCard(std::vector<double> round_ms) : round_ms_(std::move(round_ms)) {}
+  explicit FakeCard(std::vector<double> round_ms) : round_ms_(std::move(round_ms)) {
+    status_.memory = {.max_context = 65536, .pages = 1024, .slots = 8, .prefill_chunk = 4096};
+  }
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
   void wake() override {}
@@ -26,33 +30,59 @@ class FakeCard final : public Cluster {
   void send(CommandBody command) override {
     if (const auto* configure = std::get_if<proto::Configure>(&command)) {
       configuration_ = configure->launch_configuration;
+      avoids_route_ = !configure->avoided_routes.empty();
       has_graph_ = false;
-    } else if (std::holds_alternative<proto::Round>(command)) {
+    } else if (const auto* round = std::get_if<proto::Round>(&command)) {
+      const int rows = static_cast<int>(round->entries.size() * (1 + round->entries[0].drafts.size()));
+      timed_rows.insert(rows);
       // Recording is slowest for the configurations that are then fastest.
       elapsed_ms += round_ms_.at(configuration_) + (std::exchange(has_graph_, true) ? 0 : 50 * configuration_);
+      if (rows == 40 && configuration_ == 2) elapsed_ms += third_ms_at_40_rows;
+    } else if (const auto* chunk = std::get_if<proto::Prefill>(&command)) {
+      pages_ = (chunk->position == 0 ? 0 : pages_) + static_cast<int>(chunk->new_pages.size());
+      CHECK(pages_ == pages_for(chunk->position + static_cast<int>(chunk->tokens.size()) + 1));
+      elapsed_ms += chunk->position / 20.0 + (avoids_route_ ? stand_in_ms : 800);
     }
   }
 
   /// Returns the configuration that the card is left in.
-  int tune(const LaunchCache& cache) {
-    const auto now = [this] {
-      return std::chrono::steady_clock::time_point(duration_cast<std::chrono::nanoseconds>(Milliseconds(elapsed_ms)));
-    };
-    const int choice = tune_launches(*this, {"default", "wide", "deep"}, cache, now);
-    CHECK(choice == configuration_);
+  int tune(const StartCache& cache) {
+    tuner().choose_launch({"default", "wide", "deep"}, cache);
+    CHECK(choice_.launch_configuration == configuration_);
     return configuration_;
   }
 
+  /// Returns whether the card is left avoiding the route.
+  bool tune_route(const StartCache& cache, int max_context = 65536) {
+    status_.memory.max_context = max_context;
+    const bool avoided = tuner().avoid_if_slower("GEMMs", cache);
+    CHECK(avoided == avoids_route_);
+    return avoided;
+  }
+
+  double third_ms_at_40_rows = 0;
+  double stand_in_ms = 800;
+  std::set<int> timed_rows;
   double elapsed_ms = 0;
 
  private:
+  Tuner tuner() {
+    return {*this, model_, choice_, [this] {
+              return std::chrono::steady_clock::time_point(duration_cast<std::chrono::nanoseconds>(Milliseconds(elapsed_ms)));
+            }};
+  }
+
+  proto::Measure model_{.vocab_size = 100, .speculative = true};
+  proto::Configure choice_;
+  bool avoids_route_ = false;
+  int pages_ = 0;
   std::vector<double> round_ms_;
   ClusterStatus status_;
   int configuration_ = 0;
   bool has_graph_ = false;
 };
 
-LaunchKey v100_key() { return {.cards = "V100, V100", .build = "1", .model = "27B \xff", .ranks = 2}; }
+StartKey v100_key() { return {.cards = "V100, V100", .build = "1", .model = "27B \xff", .ranks = 2}; }
 
 int tune_afresh(std::vector<double> round_ms) { return FakeCard(std::move(round_ms)).tune({"", v100_key()}); }
 
@@ -66,7 +96,39 @@ TEST_CASE("the default stays unless another configuration is clearly faster") {
 TEST_CASE("a slow card is timed for fewer rounds") {
   FakeCard card({1500, 1400, 1500});
   CHECK(card.tune({"", v100_key()}) == 1);
-  CHECK(card.elapsed_ms < 20000);
+  CHECK(card.elapsed_ms < 30000);
+}
+
+TEST_CASE("rounds of one stream and of eight both count") {
+  FakeCard card({20, 19.5, 19});
+  card.third_ms_at_40_rows = 3;
+  CHECK(card.tune({"", v100_key()}) == 1);
+  CHECK(card.timed_rows == std::set{5, 40});
+}
+
+TEST_CASE("a prefill route is avoided only if its stand-in is clearly faster at the same depth") {
+  const PrivateFolder folder;
+  const StartCache cache(folder.path(), v100_key(), kRouteChoice);
+  const auto avoids = [](double stand_in_ms, const StartCache& where, int max_context = 65536) {
+    FakeCard card({});
+    card.stand_in_ms = stand_in_ms;
+    const bool avoided = card.tune_route(where, max_context);
+    CHECK(card.elapsed_ms < 15000);
+    return avoided;
+  };
+  CHECK_FALSE(avoids(795, {"", v100_key()}));
+  CHECK_FALSE(avoids(770, cache, 4096));
+  CHECK_FALSE(cache.read());
+  CHECK(avoids(770, cache));
+  CHECK(avoids(900, cache, 4096));
+}
+
+TEST_CASE("a launch cache of version 1 still opens") {
+  const PrivateFolder folder;
+  std::ofstream(fs::path(folder.path()) / "launch-v1-1eff941de6a42a7b.json")
+      << R"({"configuration": "deep", "version": 1,
+             "key": {"build": "1", "cards": "V100, V100", "model": "27B \ufffd", "ranks": 2}})";
+  CHECK(StartCache(folder.path(), v100_key()).read() == "deep");
 }
 
 TEST_CASE("a choice is cached for its key alone") {
@@ -78,18 +140,18 @@ TEST_CASE("a choice is cached for its key alone") {
   CHECK(again.tune({folder, v100_key()}) == 2);
   CHECK(again.elapsed_ms == 0);
 
-  std::vector<LaunchKey> others(4, v100_key());
+  std::vector<StartKey> others(4, v100_key());
   others[0].cards = "T4, T4";
   others[1].build = "2";
   others[2].model = "9B";
   others[3].ranks = 1;
-  for (const LaunchKey& key : others) CHECK(FakeCard({20, 10, 20}).tune({folder, key}) == 1);
+  for (const StartKey& key : others) CHECK(FakeCard({20, 10, 20}).tune({folder, key}) == 1);
   CHECK(std::distance(fs::directory_iterator(folder), {}) == 5);
 }
 
 TEST_CASE("a cache that cannot be used does not stop the start") {
   const PrivateFolder folder;
-  const LaunchCache cache(folder.path(), v100_key());
+  const StartCache cache(folder.path(), v100_key());
   cache.write("no longer offered");
   const fs::path file = fs::directory_iterator(folder.path())->path();
   CHECK(FakeCard({20, 10, 20}).tune(cache) == 1);
@@ -105,13 +167,13 @@ TEST_CASE("a cache that cannot be used does not stop the start") {
 TEST_CASE("the key ignores the flags that must not change the output") {
   ClusterOptions options{.placement = {.ranks = 1, .devices = {{.name = "V100"}}}, .worker_program = FAKE_WORKER};
   const PrivateFolder folder;
-  LaunchCache(folder.path(), launch_key(options, "volta")).write("wide");
+  StartCache(folder.path(), launch_key(options, "volta")).write("wide");
 
   options.model = {.mtp_path = "mtp.gguf", .kv_dtype = "f16", .draft_vocabulary = {1, 2}, .speculative = true};
   options.memory = {.max_context = 64, .slots = 1, .prefill_chunk = 128};
   options.cuda_graphs = false;
-  CHECK(LaunchCache(folder.path(), launch_key(options, "volta")).read() == "wide");
-  CHECK_FALSE(LaunchCache(folder.path(), launch_key(options, "native")).read());
+  CHECK(StartCache(folder.path(), launch_key(options, "volta")).read() == "wide");
+  CHECK_FALSE(StartCache(folder.path(), launch_key(options, "native")).read());
 }
 
 }  // namespace

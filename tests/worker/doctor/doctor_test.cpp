@@ -62,9 +62,15 @@ TEST_CASE("each ailment of a card is named") {
   }
 }
 
-TEST_CASE("a driver must know CUDA 12") {
-  CHECK(judge_driver("525.60.13").verdict == Verdict::kFine);
+TEST_CASE("a driver must know CUDA 12, and should have small graphs") {
+  CHECK(judge_driver("550.54.14").verdict == Verdict::kFine);
+  CHECK(judge_driver("525.60.13").verdict == Verdict::kWarning);
   CHECK(judge_driver("470.256.02").verdict == Verdict::kFailure);
+}
+
+TEST_CASE("a self-check that needed a stand-in is a warning") {
+  CHECK(complaints({judge_self_check("GPU 0", {20, 0.001})}).empty());
+  CHECK(says({judge_self_check("GPU 0", {20, 0.001, {"it passes without cuBLAS"}})}, "without cuBLAS"));
 }
 
 TEST_CASE("code without sm_70 matters on Volta") {

@@ -19,6 +19,8 @@ class CardUsage {
   CardUsage(int device, HostGroup* group);
 
   [[nodiscard]] std::size_t bytes(std::size_t free_now) const;
+  /// The ranks on this card.
+  [[nodiscard]] std::size_t sharers() const { return sharers_; }
 
  private:
   std::size_t free_before_;

@@ -1,10 +1,11 @@
 #include "worker/device/cuda/cuda_device.hpp"
 
-#include <unordered_map>
+#include <algorithm>
 
 #include "kernels/cuda/runtime.hpp"
 #include "worker/device/cuda/card_usage.hpp"
 #include "worker/device/cuda/choice.hpp"
+#include "worker/device/cuda/cuda_graphs.hpp"
 #include "worker/device/cuda/event_idle_meter.hpp"
 #include "worker/device/lone_rank.hpp"
 #include "worker/device/metered_collective.hpp"
@@ -14,34 +15,8 @@ namespace {
 
 namespace cuda = kernels::cuda;
 
-using Graph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
-using RunnableGraph = std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)>;
-
-/// Records what `work` queues on `stream`, without running it.
-RunnableGraph record(cudaStream_t stream, const std::function<void()>& work) {
-  // In the global mode, calls from NCCL's own threads would void the capture.
-  cuda::check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  std::exception_ptr failure;
-  try {
-    work();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(stream, &captured);
-  const Graph graph(captured, cudaGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  cuda::check(status);
-
-  cudaGraphExec_t runnable = nullptr;
-  cuda::check(cudaGraphInstantiate(&runnable, graph.get(), 0));
-  return {runnable, cudaGraphExecDestroy};
-}
-
-struct Recording {
-  RunnableGraph graph;
-  std::uint64_t sent_bytes = 0;  ///< To the other ranks, by each launch.
-};
+/// Graphs leave this much free, for the kernels that the driver loads on their first use.
+constexpr std::size_t kLateLoadBytes = std::size_t{32} << 20U;
 
 class CudaDevice final : public Device {
  public:
@@ -78,31 +53,41 @@ class CudaDevice final : public Device {
     return connection;
   }
 
-  void replay(std::uint64_t key, const std::function<void()>& work) override {
-    const std::uint64_t sent_before = traffic_.sent_bytes;
-    auto found = graphs_.find(key);
-    if (found == graphs_.end()) {
-      RunnableGraph graph = record(context_.stream, work);
-      found = graphs_.emplace(key, Recording{std::move(graph), traffic_.sent_bytes - sent_before}).first;
-    }
-    cuda::check(cudaGraphLaunch(found->second.graph.get(), context_.stream));
-    traffic_.sent_bytes = sent_before + found->second.sent_bytes;
+  void barrier() override {
+    if (group_) group_->barrier();
   }
 
-  void forget_recordings() override {
-    cuda::check(cudaStreamSynchronize(context_.stream));
-    graphs_.clear();
+  void replay(std::uint64_t key, const std::function<void()>& work) override { graphs_.replay(key, work); }
+  void forget_recordings() override { graphs_.clear(); }
+  [[nodiscard]] GraphUse graph_use() const override { return graphs_.use(); }
+
+  proto::GraphRoom limit_graphs(const proto::Load& load) override {
+    backend_->synchronize();
+    barrier();  // Ranks that share a card see each other's allocations.
+    const std::size_t free = backend_->free_bytes();
+    std::size_t spare = free / usage_.sharers();
+    if (load.most_bytes > 0) spare = std::min(spare, load.most_bytes - std::min(load.most_bytes, usage_.bytes(free)));
+    spare = std::ranges::min(gather(spare));
+    const std::size_t round_bytes = graphs_.measure([this] {
+      barrier();
+      return std::ranges::max(gather(used_bytes()));
+    });
+    const std::size_t graph_bytes = std::min(load.graph_bytes, spare - std::min(spare, kLateLoadBytes));
+    graphs_.limit(graph_bytes, round_bytes);
+    return {spare, graph_bytes, round_bytes};
   }
 
  private:
+  std::vector<std::size_t> gather(std::size_t mine) { return group_ ? group_->gather(mine) : std::vector{mine}; }
+
   std::unique_ptr<HostGroup> group_;  ///< Null for a lone rank.
   std::string bus_id_;
   CardUsage usage_;
   std::unique_ptr<kernels::Backend> backend_;
   const cuda::Context& context_;
   EventIdleMeter idle_meter_{context_.stream};
-  std::unordered_map<std::uint64_t, Recording> graphs_;
   Traffic traffic_;
+  CudaGraphs graphs_{context_.stream, traffic_};
 };
 
 }  // namespace

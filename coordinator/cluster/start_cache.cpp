@@ -1,4 +1,4 @@
-#include "coordinator/cluster/launch_cache.hpp"
+#include "coordinator/cluster/start_cache.hpp"
 
 #include <spdlog/spdlog.h>
 
@@ -23,7 +23,7 @@ constexpr int kFormatVersion = 1;
 /// A model's name may hold any bytes.
 std::string to_text(const json& value) { return value.dump(2, ' ', false, json::error_handler_t::replace); }
 
-json to_json(const LaunchKey& key) {
+json to_json(const StartKey& key) {
   return {{"cards", key.cards}, {"build", key.build}, {"model", key.model}, {"ranks", key.ranks}};
 }
 
@@ -34,18 +34,18 @@ fs::path absolute_path_in(const char* variable) {
 
 }  // namespace
 
-fs::path LaunchCache::default_folder() {
+fs::path StartCache::default_folder() {
   if (const fs::path cache = absolute_path_in("XDG_CACHE_HOME"); !cache.empty()) return cache / "tandem";
   const fs::path home = absolute_path_in("HOME");
   return home.empty() ? home : home / ".cache" / "tandem";
 }
 
-LaunchCache::LaunchCache(const fs::path& folder, LaunchKey key) : key_(std::move(key)) {
+StartCache::StartCache(const fs::path& folder, StartKey key, CacheKind kind) : key_(std::move(key)), kind_(kind) {
   const std::size_t hash = std::hash<std::string>()(to_text(to_json(key_)));
-  if (!folder.empty()) path_ = folder / fmt::format("launch-v{}-{:016x}.json", kFormatVersion, hash);
+  if (!folder.empty()) path_ = folder / fmt::format("{}-v{}-{:016x}.json", kind.name, kFormatVersion, hash);
 }
 
-std::optional<std::string> LaunchCache::read() const {
+std::optional<std::string> StartCache::read() const {
   std::error_code unreachable;
   if (!fs::exists(path_, unreachable)) return std::nullopt;
   try {
@@ -53,20 +53,20 @@ std::optional<std::string> LaunchCache::read() const {
     if (stored.at("version") != kFormatVersion || to_text(stored.at("key")) != to_text(to_json(key_))) {
       throw Error("it is for something else");
     }
-    return stored.at("configuration").get<std::string>();
+    return stored.at(kind_.field).get<std::string>();
   } catch (const std::exception& error) {
     spdlog::warn("Ignoring {}: {}", path_.string(), error.what());
     return std::nullopt;
   }
 }
 
-void LaunchCache::write(const std::string& configuration) const {
+void StartCache::write(const std::string& finding) const {
   const fs::path partial = fmt::format("{}.{}.partial", path_.string(), process_id());
   try {
     if (path_.empty()) throw Error("there is no home folder");
     fs::create_directories(path_.parent_path());
     std::ofstream file(partial);
-    file << to_text({{"version", kFormatVersion}, {"key", to_json(key_)}, {"configuration", configuration}}) << '\n';
+    file << to_text({{"version", kFormatVersion}, {"key", to_json(key_)}, {kind_.field, finding}}) << '\n';
     file.close();
     if (!file) throw std::system_error(errno, std::generic_category(), partial.string());
     fs::rename(partial, path_);
@@ -74,9 +74,14 @@ void LaunchCache::write(const std::string& configuration) const {
     std::error_code ignored;
     fs::remove(partial, ignored);
     spdlog::warn(
-        "The next start will time the launch configurations again ({}); set XDG_CACHE_HOME to a writable folder",
+        "The next start will {} again ({}); set XDG_CACHE_HOME to a writable folder", kind_.work,
         error.what());
   }
+}
+
+void StartCache::erase() const {
+  std::error_code absent;
+  fs::remove(path_, absent);
 }
 
 }  // namespace tandem::cluster

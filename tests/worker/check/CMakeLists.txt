@@ -1,0 +1,1 @@
+tandem_test(self_check_test SOURCES *.cpp LINKS tandem_worker)
