@@ -11,9 +11,8 @@
 
 #include <array>
 #include <cstddef>
-#include <cstdint>
-#include <string_view>
 
+#include "common/kv_type.hpp"
 #include "common/limits.hpp"
 #include "common/model/config.hpp"
 #include "kernels/rope.hpp"
@@ -21,22 +20,8 @@
 
 namespace tandem::kernels {
 
-/// In all but kF16, a value is a code times its group's FP16 scale, and q and k are first turned by the normalized
-/// Sylvester Hadamard matrix, which keeps scores and spreads outliers.
-enum class KvType : std::uint8_t {
-  kF16,
-  /// Keys and values in groups of kKvGroup, as round(value / scale), with the scale = largest magnitude / 127.
-  kInt8,
-  /// Keys as in kInt8. Values in groups of kValue4Group, as round(value / scale) within -8..7, where the scale is the
-  /// value of the largest magnitude (the positive one in a tie) / -8.
-  kRk8V4,
-  /// Values as in kRk8V4. Keys in groups of kKvGroup, as the nearest of key_levels() to value * kLevelsPerRms / the
-  /// group's root mean square. The scale is sum(value^2) / sum(value * level), so that scores do not shrink.
-  kRk4V4,
-};
-
-/// As --kv-dtype has them, in the order of KvType.
-inline constexpr std::array<std::string_view, 4> kKvTypeNames{"f16", "int8", "rk8v4", "rk4v4"};
+using tandem::kKvTypeNames;
+using tandem::KvType;
 
 inline constexpr int kKvGroup = 64;
 inline constexpr int kValue4Group = 32;
@@ -72,9 +57,13 @@ struct Attention {
   Rope rope;
   KvPages pages;
   Batch batch;
-  int first_key = 0;             ///< 1 for the MTP layer, which has no entry at index 0.
+  int first_key = 0;             ///< 1 for a layer that has no entry at index 0.
   std::byte* scratch = nullptr;  ///< Backend::attention_scratch_bytes().
   HalfRows out;                  ///< [rows, query_heads * kHeadDim].
+  /// A prefill's position, as in its sequence, or -1. The host cannot read the sequence, and needs it to choose a
+  /// route.
+  int prefill_position = -1;
+  bool store_only = false;  ///< Stores the keys and values, and leaves `out` as it is.
 };
 
 }  // namespace tandem::kernels

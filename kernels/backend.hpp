@@ -79,6 +79,12 @@ class Backend {
   /// May change the order of sums, so graphs recorded before must not be used again.
   virtual void use_launch_configuration(int /*index*/) {}
 
+  /// The names of the ways to compute an op for which this backend has a stand-in.
+  [[nodiscard]] virtual std::vector<std::string> optional_routes() const { return {}; }
+  /// Uses the stand-ins of exactly these routes. Weights are packed for a tensor-core instruction, so those that were
+  /// loaded before that route is switched must not be used again.
+  virtual void avoid_routes(const std::vector<std::string>& /*names*/) {}
+
   [[nodiscard]] virtual std::unique_ptr<VisionOps> make_vision_ops() = 0;
 
   virtual Partials embed(const Embed& op) = 0;

@@ -172,6 +172,7 @@ TANDEM_VECTORIZED void run_task(const Attention& op, const Task& task, Flash& fl
 
 void attention(const Attention& op, Context& context) {
   context.pool.for_each_row(op.batch.rows(), [&](int row) { store_row(op, row, context.saturations); });
+  if (op.store_only) return;
 
   const int group = op.query_heads / op.kv_heads;
   const int task_tokens = kTaskQueries / group;

@@ -384,6 +384,7 @@ void attention(const Context& context, const Attention& op) {
   scratch.stats = reinterpret_cast<float2*>(scratch.sums + vectors * scratch.splits * kHeadDim);
 
   prepare_attention(context, op, scratch.queries);
+  if (op.store_only) return;
   const int tiles = ceil_div(op.batch.width * (op.query_heads / op.kv_heads), kTileRows);
   with_primitive(context.primitive, [&]<typename Mma>(Mma) {
     with_page_type(op.pages.type, [&]<typename Page>(std::type_identity<Page>) {

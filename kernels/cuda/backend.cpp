@@ -17,6 +17,9 @@ namespace {
 /// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
 constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {2, 10}, {3, 4}}};
 
+constexpr const char* kCublasRoute = "cuBLAS";
+constexpr const char* kNativeRoute = "native tensor-core instruction";
+
 void queue_copy(const StridedCopy& op, cudaStream_t stream) {
   constexpr std::size_t kMaxPitch = std::numeric_limits<int>::max();
   if (op.rows > 1 && std::max(op.to_pitch, op.from_pitch) <= kMaxPitch) {
@@ -116,15 +119,27 @@ class CudaBackend final : public Backend {
 
   void use_launch_configuration(int index) override { context_.configuration = kConfigurations.at(index); }
 
+  [[nodiscard]] std::vector<std::string> optional_routes() const override {
+    std::vector<std::string> names{kCublasRoute};
+    if (first_primitive_ != Primitive::kVolta) names.emplace_back(kNativeRoute);
+    return names;
+  }
+
+  void avoid_routes(const std::vector<std::string>& names) override {
+    const auto uses = [&](const char* route) { return std::ranges::find(names, route) == names.end(); };
+    uses_cublas_ = uses(kCublasRoute);
+    context_.primitive = uses(kNativeRoute) ? first_primitive_ : Primitive::kVolta;
+  }
+
   std::unique_ptr<VisionOps> make_vision_ops() override { return cuda::make_vision_ops(context_, cublas_); }
 
   Partials linear(const Linear& op) override {
-    if (op.rows <= kMaxStreamedRows) return products_.streamed(op, loader_.scratch());
+    if (streams(op)) return products_.streamed(op, loader_.scratch());
     return products_.expanded(op, loader_.scratch());
   }
 
   void gated_linear(const GatedLinear& op) override {
-    if (op.product.rows <= kMaxStreamedRows && packed(op.product).interleaved) {
+    if (streams(op.product) && packed(op.product).interleaved) {
       products_.streamed(op.product, loader_.scratch(), op.out);
     } else {
       swiglu(context_, op, linear(op.product));
@@ -147,6 +162,8 @@ class CudaBackend final : public Backend {
  private:
   static const PackedWeights& packed(const Linear& op) { return static_cast<const PackedWeights&>(*op.weights); }
 
+  [[nodiscard]] bool streams(const Linear& op) const { return !uses_cublas_ || op.rows <= most_streamed_rows_; }
+
   void copy(void* to, const void* from, std::size_t bytes) const {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, context_.stream));
   }
@@ -155,6 +172,9 @@ class CudaBackend final : public Backend {
 
   std::string name_;
   Context context_;
+  Primitive first_primitive_ = context_.primitive;
+  int most_streamed_rows_ = most_streamed_rows(compiled_architecture());
+  bool uses_cublas_ = true;
   int device_ = 0;
   cudaStream_t copy_stream_ = nullptr;
   Memory saturations_ = device_memory(sizeof(std::uint64_t));

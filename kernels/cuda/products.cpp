@@ -14,7 +14,7 @@ int planes_for(const Context& context, const Weights& weights, int rows) {
   if (weights.role == WeightRole::kTable || static_cast<const PackedWeights&>(weights).interleaved) return 1;
   const int blocks = context.configuration.blocks_per_sm * context.multiprocessors;
   const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), weights.columns / kColumnMultiple);
-  return std::clamp(blocks / ceil_div(weights.rows, kBlockOutputs), 1, most);
+  return std::clamp(blocks / ceil_div(weights.rows, kBlockOutputs), 1, std::max(most, 1));
 }
 
 /// Of the first segment of `op.next`.
@@ -34,7 +34,7 @@ std::size_t product_scratch_halves(const WeightSource& source) {
   const bool is_table = source.role == WeightRole::kTable;
   const std::size_t expanded_rows = is_table ? 0 : product_stride(static_cast<int>(source.rows.size()));
   const std::size_t mapped_rows = source.inputs.empty() ? 0 : kMappedRows;
-  return std::max(expanded_rows + mapped_rows, source.inputs.size() * kMaxStreamedRows) * source.columns();
+  return std::max(expanded_rows + mapped_rows, source.inputs.size() * kMaxRoundRows) * source.columns();
 }
 
 Products::Products(const Context& context, Cublas& cublas) : context_(context), cublas_(cublas) {
@@ -49,30 +49,32 @@ Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out)
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
   const int stride = product_stride(weights.rows);
   const Partials result{op.scratch, stride, planes_for(context_, weights, op.rows), op.rows * stride};
-  const auto x_of = [&](int input) {
-    return input < 0 ? op.x : HalfRows{scratch, weights.columns}.from_row(input * op.rows);
-  };
-  for (int i = 0; i < std::ssize(weights.inputs); ++i) map_input(context_, weights.inputs[i], op.x, op.rows, x_of(i));
-
   const std::span sides(sides_.data(), std::min(sides_.size(), weights.segments.size() - 1));
-  if (!sides.empty()) forked_.record(context_.stream);
-  for (const SideStream& side : sides) check(cudaStreamWaitEvent(side.stream, forked_.handle()));
-  for (std::size_t i = 0; i < weights.segments.size(); ++i) {
-    const Segment& segment = weights.segments[i];
-    Context context = context_;
-    if (const std::size_t turn = i % (sides.size() + 1); turn > 0) context.stream = sides[turn - 1].stream;
-    for (int first = 0; first < op.rows; first += kMaxRoundRows) {
-      const bool prefetches = i == 0 && first + kMaxRoundRows >= op.rows;
-      launch_product(context,
-                     {segment, x_of(segment.input).from_row(first), std::min(kMaxRoundRows, op.rows - first),
-                      op.scratch + first * stride, stride, result.plane_stride, gated_out.from_row(first),
-                      context.saturations, prefetches ? next_streams(context, op) : Streams{}},
-                     result.planes);
+  const auto mapped = [&](int input) { return HalfRows{scratch, weights.columns}.from_row(input * kMaxRoundRows); };
+
+  for (int first = 0; first < op.rows; first += kMaxRoundRows) {
+    const int rows = std::min(kMaxRoundRows, op.rows - first);
+    const HalfRows x = op.x.from_row(first);
+    for (int i = 0; i < std::ssize(weights.inputs); ++i) map_input(context_, weights.inputs[i], x, rows, mapped(i));
+
+    if (!sides.empty()) forked_.record(context_.stream);
+    for (const SideStream& side : sides) check(cudaStreamWaitEvent(side.stream, forked_.handle()));
+    for (std::size_t i = 0; i < weights.segments.size(); ++i) {
+      const Segment& segment = weights.segments[i];
+      Context context = context_;
+      if (const std::size_t turn = i % (sides.size() + 1); turn > 0) context.stream = sides[turn - 1].stream;
+      const bool prefetches = i == 0 && first + rows == op.rows;
+      launch_product(
+          context,
+          {segment, segment.input < 0 ? x : mapped(segment.input), rows, op.scratch + std::ptrdiff_t{first} * stride,
+           stride, result.plane_stride, gated_out.from_row(first), context.saturations,
+           prefetches ? next_streams(context, op) : Streams{}},
+          result.planes);
     }
-  }
-  for (SideStream& side : sides) {
-    side.done.record(side.stream);
-    check(cudaStreamWaitEvent(context_.stream, side.done.handle()));
+    for (SideStream& side : sides) {
+      side.done.record(side.stream);
+      check(cudaStreamWaitEvent(context_.stream, side.done.handle()));
+    }
   }
   return result;
 }

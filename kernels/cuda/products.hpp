@@ -8,8 +8,9 @@
 
 namespace tandem::kernels::cuda {
 
-/// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS.
-inline constexpr int kMaxStreamedRows = 3 * kMaxRoundRows;
+/// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS. Before
+/// Ampere the streamed kernel has the same tensor-core instruction as cuBLAS, and keeps up with it for longer.
+constexpr int most_streamed_rows(int architecture) { return (architecture < 80 ? 8 : 3) * kMaxRoundRows; }
 
 /// The FP16 values of `scratch` that products with a matrix need.
 std::size_t product_scratch_halves(const WeightSource& source);
@@ -21,10 +22,10 @@ class Products {
   Products& operator=(const Products&) = delete;
   ~Products();
 
-  /// For up to kMaxStreamedRows rows: streams the packed weights into the tensor cores. With a `gated_out`, the weights
-  /// must be interleaved, and SwiGLU goes there instead of the result.
+  /// Streams the packed weights into the tensor cores, once for each kMaxRoundRows rows. With a `gated_out`, the
+  /// weights must be interleaved, and SwiGLU goes there instead of the result.
   Partials streamed(const Linear& op, Half* scratch, HalfRows gated_out = {});
-  /// For more rows: expands the weights into `scratch`, for cuBLAS.
+  /// For many rows: expands the weights into `scratch`, for cuBLAS.
   Partials expanded(const Linear& op, Half* scratch);
 
  private:

@@ -16,6 +16,7 @@ struct Pass {
   int width;
   bool prefill = false;
   int draft = 0;  ///< Passes with different drafts have different tokens at the same position.
+  bool store_only = false;
 };
 
 Pass prefill(int slot, int position, int rows) { return {{{slot, position, rows}}, rows, true}; }
@@ -32,16 +33,19 @@ class Layer {
         table_(page_table(setup)),
         pool_(std::size_t(pool_pages(setup)) * setup.kv_heads * head_page_bytes(setup.type)) {}
 
-  /// Prefills a slot up to `end`, from inputs that are uploaded only once.
+  /// Stores a slot's keys and values up to `end`, from inputs that are uploaded only once.
   void fill(int slot, int end) {
     const PlanesBuffer tokens(inputs_.tokens, 1);
     const HalfBuffer out(kTokens, setup_.query_heads * kHeadDim);
     for (int position = setup_.first_key; position < end;) {
       const int first = token_index(slot, position, 0);
       const int rows = std::min(kTokens - first, end - position);
-      launch(prefill(slot, position, rows), tokens.view(first), out);
+      Pass pass = prefill(slot, position, rows);
+      pass.store_only = true;
+      launch(pass, tokens.view(first), out);
       position += rows;
     }
+    expect_written_rows("out", out.read("out"), std::array{SequenceRows{}});
     if (setup_.shared_pages > 0) return;  // Such layers are only compared with themselves.
     for (int position = setup_.first_key; position < end; ++position) {
       oracle_.store(slot, position, inputs_.tokens[token_index(slot, position, 0)]);
@@ -160,7 +164,9 @@ class Layer {
                          batch,
                          setup_.first_key,
                          scratch.data(),
-                         out.view()});
+                         out.view(),
+                         pass.prefill ? pass.sequences.front().position : -1,
+                         pass.store_only});
     scratch.check_guards("scratch");
   }
 
