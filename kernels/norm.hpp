@@ -1,6 +1,8 @@
 // Row-wise ops. N(x) = x / sqrt(mean(x^2) + epsilon) * (1 + weight). Widths are multiples of 8, up to kMaxNormWidth.
 #pragma once
 
+#include <cstdint>
+
 #include "kernels/views.hpp"
 
 namespace tandem::kernels {
@@ -13,6 +15,12 @@ struct NormWeights {
   float epsilon = 0;
 };
 
+/// What a 32-bit word at `index` adds to a checksum. A change to any one word changes the sum.
+TANDEM_HOST_DEVICE constexpr std::uint32_t checksum_term(std::uint32_t word, int index) {
+  const std::uint32_t mixed = (word + static_cast<std::uint32_t>(index) * 0x7FEB352DU) * 0x9E3779B1U;
+  return (mixed ^ mixed >> 15U) * 0x85EBCA6BU;
+}
+
 /// residual += update; out = N(residual).
 struct AddNorm {
   Partials update;
@@ -21,6 +29,18 @@ struct AddNorm {
   NormWeights norm;
   int rows = 0;
   HalfRows out;
+  /// If not null, the checksum_term() of each value of the new residual, at its column, is added here.
+  std::uint32_t* checksum = nullptr;
+
+  /// The same op for `count` of its rows.
+  [[nodiscard]] AddNorm slice(int first, int count) const {
+    AddNorm part = *this;
+    part.update.data = update.row(first);
+    part.residual += std::ptrdiff_t{first} * norm.width;
+    part.rows = count;
+    part.out = out.from_row(first);
+    return part;
+  }
 };
 
 /// out = N(x). They may be the same rows.

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cstring>
 
 #include "kernels/cpu/ops.hpp"
@@ -15,6 +17,11 @@ TANDEM_VECTORIZED void add_norm_row(const AddNorm& op, int row, SaturationCount&
     for (int i = 0; i < width; ++i) values[i] += residual[i];
   }
   std::copy_n(values, width, residual);
+  if (op.checksum != nullptr) {
+    std::uint32_t sum = 0;
+    for (int i = 0; i < width; ++i) sum += checksum_term(std::bit_cast<std::uint32_t>(values[i]), i);
+    std::atomic_ref(*op.checksum) += sum;
+  }
   normalize(values, width, op.norm.weight, op.norm.epsilon);
   narrow(values, width, op.out.row(row), saturations);
 }

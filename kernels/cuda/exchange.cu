@@ -96,7 +96,7 @@ __device__ uint4* thread_packet(Half* rows, const AddNorm& op) {
 __global__ void __launch_bounds__(kMaxRowThreads)
     exchange_add_norm_kernel(const __grid_constant__ Mailbox mailbox, AddNorm op, unsigned long long* saturations) {
   const Channel channel(mailbox);
-  add_and_normalize_row(op, saturations, [&] {
+  add_and_normalize_row(op, blockIdx.x, saturations, [&] {
     const uint4 mine = channel.send(own_update(op, saturations));
     Columns sum{};
     for (int rank = 0; rank < mailbox.ranks; ++rank) sum += widen(rank == mailbox.rank ? mine : channel.receive(rank));
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
 __global__ void __launch_bounds__(kMaxRowThreads)
     add_norm_received_kernel(AddNorm op, const __grid_constant__ RankRows updates, int ranks,
                              unsigned long long* saturations) {
-  add_and_normalize_row(op, saturations, [&] {
+  add_and_normalize_row(op, blockIdx.x, saturations, [&] {
     Columns sum{};
     for (int rank = 0; rank < ranks; ++rank) {
       sum +=

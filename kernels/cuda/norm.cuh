@@ -28,17 +28,25 @@ __device__ __forceinline__ void normalize_row(const NormWeights& norm, Half* out
   if (has_columns) *reinterpret_cast<uint4*>(out + thread_column()) = narrow(x, saturations);
 }
 
-/// AddNorm for the block's row, with the update that `load_update` gives.
+/// AddNorm for one row, with the update that `load_update` gives.
 template <typename LoadUpdate>
-__device__ __forceinline__ void add_and_normalize_row(const AddNorm& op, unsigned long long* saturations,
+__device__ __forceinline__ void add_and_normalize_row(const AddNorm& op, int row, unsigned long long* saturations,
                                                       LoadUpdate load_update) {
-  normalize_row(op.norm, op.out.row(blockIdx.x), saturations, [&] {
-    float* residual = op.residual + std::size_t{blockIdx.x} * op.norm.width + thread_column();
+  std::uint32_t checksum = 0;
+  normalize_row(op.norm, op.out.row(row), saturations, [&] {
+    float* residual = op.residual + std::ptrdiff_t{row} * op.norm.width + thread_column();
     Columns x = op.accumulate ? Columns::load(residual) : Columns{};
     x += load_update();
     x.store(residual);
+    if (op.checksum != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kThreadColumns; ++i) checksum += checksum_term(__float_as_uint(x[i]), thread_column() + i);
+    }
     return x;
   });
+  if (op.checksum == nullptr) return;
+  checksum = warp_reduce(checksum, Sum{});
+  if (lane_id() == 0) atomicAdd(op.checksum, checksum);
 }
 
 }  // namespace tandem::kernels::cuda

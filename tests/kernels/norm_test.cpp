@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "tests/kernels/support/device.hpp"
@@ -36,6 +37,7 @@ void expect_normalized(const Matrix<Half>& out, const Matrix<float>& x, const st
 struct Normalized {
   std::vector<float> residual;
   Matrix<Half> out;
+  std::uint32_t checksum = 0;
 };
 
 /// A null `residual` is poison, which the update replaces.
@@ -45,13 +47,14 @@ Normalized run_add_norm(const Matrix<float>& update, int planes, const Matrix<fl
   const auto sums = residual != nullptr ? Buffer<float>(residual->values) : Buffer<float>(update.values.size());
   const Buffer<float> weights(weight);
   const HalfBuffer out(update.rows, update.columns);
+  const Buffer<std::uint32_t> checksum(std::vector<std::uint32_t>(1));
   backend().add_norm({input.view(),
                       sums.data(),
                       residual != nullptr,
                       {weights.data(), update.columns, kEpsilon},
                       update.rows,
-                      out.view()});
-  return {sums.read("residual"), out.read("out")};
+                      out.view(), checksum.data()});
+  return {sums.read("residual"), out.read("out"), checksum.read("checksum").front()};
 }
 
 Matrix<Half> run_norm(const Matrix<float>& x, const std::vector<float>& weight, bool in_place) {
@@ -70,10 +73,13 @@ void check_add_norm(int rows, int width, int planes, bool accumulate) {
   const Normalized result = run_add_norm(update, planes, accumulate ? &residual : nullptr, weight);
   Matrix<float> sums = update;
   Comparison comparison("residual", kExact);
+  std::uint32_t checksum = 0;
   for (int i = 0; i < rows * width; ++i) {
+    checksum += checksum_term(std::bit_cast<std::uint32_t>(result.residual[i]), i % width);
     if (accumulate) sums.values[i] += residual.values[i];
     comparison.add(i / width, i % width, result.residual[i], sums.values[i]);
   }
+  if (result.checksum != checksum) report("the checksum is not that of the residual");
   expect_normalized(result.out, sums, weight);
 }
 
