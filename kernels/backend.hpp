@@ -84,6 +84,8 @@ class Backend {
   /// Uses the stand-ins of exactly these routes. Weights are packed for a tensor-core instruction, so those that were
   /// loaded before that route is switched must not be used again.
   virtual void avoid_routes(const std::vector<std::string>& /*names*/) {}
+  /// The optional routes of a prefill that lose to their stand-ins on some cards, so that they are worth timing.
+  [[nodiscard]] virtual std::vector<std::string> rival_routes() const { return {}; }
 
   [[nodiscard]] virtual std::unique_ptr<VisionOps> make_vision_ops() = 0;
 

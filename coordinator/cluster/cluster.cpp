@@ -3,9 +3,10 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/link_error.hpp"
 #include "coordinator/cluster/launch_tuning.hpp"
 #include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/cluster/self_check.hpp"
@@ -116,8 +117,11 @@ class ProcessCluster final : public Cluster {
     in_step_ = false;
     killing_on_fault([&] {
       spawn(status);
-      if (measure()[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
+      // Only a restart that succeeds keeps to host memory, since that route may be the one that cannot start.
+      const bool avoids_link = std::exchange(avoids_link_, false);
+      if (measure(avoids_link)[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
       load(status);
+      avoids_link_ = avoids_link;
       if (tuned_) workers_->ask<proto::StepResult>(*tuned_, on_wake_);
     });
     return status;
@@ -132,7 +136,11 @@ class ProcessCluster final : public Cluster {
     }
   }
 
-  std::vector<proto::Footprint> measure() { return workers_->ask<proto::Footprint>(options_.model, on_wake_); }
+  std::vector<proto::Footprint> measure(bool through_host = false) {
+    proto::Measure command = options_.model;
+    if (through_host) command.collective = "host";
+    return workers_->ask<proto::Footprint>(command, on_wake_);
+  }
 
   void check_kernels() {
     const StartCache cache(StartCache::default_folder(), self_check_key(options_), kPassedSelfCheck);
@@ -159,7 +167,7 @@ class ProcessCluster final : public Cluster {
     status.disk_entries.clear();
     for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));
     const proto::Ready& ready = replies.front();
-    status.collective = ready.collective;
+    status.collective = route_ = ready.collective;
     status.kernels = ready.kernels;
     status.probe = ready.probe;
     status.graphs = ready.graphs;
@@ -199,7 +207,8 @@ class ProcessCluster final : public Cluster {
   std::optional<proto::StepResult> await_step() {
     if (!workers_->collect(deadline_)) {
       if (Clock::now() < deadline_) return std::nullopt;
-      throw Error(workers_->describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms");
+      throw Error(workers_->describe_silence(timeout_) + "; if it is only slow, raise --step-timeout-ms" +
+                  (uses_gpu_link() ? "; if the GPUs' link is at fault, give --collective host" : ""));
     }
     std::vector<proto::StepResult> results = workers_->take<proto::StepResult>();
     for (std::size_t rank = 1; rank < results.size(); ++rank) {
@@ -207,17 +216,32 @@ class ProcessCluster final : public Cluster {
       std::ranges::copy(results[rank].failed_moves, std::back_inserter(results[0].failed_moves));
       std::vector<float>& ratings = results[0].page_ratings;
       if (results[rank].digest != results[0].digest || results[rank].page_ratings.size() != ratings.size()) {
-        throw Error(fmt::format("ranks 0 and {} produced different tokens", rank));
+        throw LinkError(fmt::format("ranks 0 and {} produced different tokens or sums", rank));
       }
       std::ranges::transform(ratings, results[rank].page_ratings, ratings.begin(), std::plus());
     }
     return std::move(results[0]);
   }
 
+  [[nodiscard]] bool uses_gpu_link() const {
+    return route_.find("mailbox") != std::string::npos || route_.find("nccl") != std::string::npos;
+  }
+
+  /// A link that lost one write will lose more, and host memory gives the same bits. Returns advice to append.
+  std::string distrust_link() {
+    if (!uses_gpu_link()) return {};
+    if (options_.model.collective != "auto") return "; if it happens again, give --collective host";
+    avoids_link_ = true;
+    return "; the GPUs will exchange through host memory, as with --collective host";
+  }
+
   template <typename Action>
   void killing_on_fault(Action action) {
     try {
       action();
+    } catch (const LinkError& error) {
+      workers_->kill_all();
+      throw Error(error.what() + distrust_link());
     } catch (...) {
       if (workers_) workers_->kill_all();
       throw;
@@ -230,6 +254,8 @@ class ProcessCluster final : public Cluster {
   std::function<void()> on_wake_ = [] {};  ///< While workers start.
   std::optional<proto::Configure> tuned_;
   ClusterStatus status_;
+  std::string route_;  ///< The collective of the latest workers.
+  bool avoids_link_ = false;
 
   // The step under way.
   bool in_step_ = false;

@@ -1,6 +1,7 @@
 #include "kernels/cuda/exchange.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "kernels/cuda/norm.cuh"
 
@@ -25,148 +26,187 @@ __device__ uint4 load_volatile(const uint4* from) {
   return packet;
 }
 
+// A pair of fences at system scope: whoever acquires a released value also sees all that was written before it.
+__device__ void store_release(unsigned* to, unsigned value) {
+  asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+}
+
+__device__ unsigned load_acquire(const unsigned* from) {
+  unsigned value;
+  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+  return value;
+}
+
 __device__ std::uint64_t now_ns() {
   std::uint64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
 
-/// One exchange on the block's channel, in which a thread handles one packet.
+/// One exchange on one channel, in which a thread handles one packet. The whole block calls send() and finish(), with
+/// a barrier between them; threads that have a packet call receive() for each peer.
 class Channel {
  public:
-  __device__ explicit Channel(const Mailbox& mailbox) : mailbox_(mailbox), turn_(mailbox.turns[blockIdx.x]) {}
+  __device__ Channel(const Mailbox& mailbox, int index)
+      : mailbox_(mailbox), index_(index), turn_(mailbox.turns[index]) {}
 
-  /// Returns the packet as the peers will see it.
-  __device__ uint4 send(uint4 packet) const {
-    packet = {min(packet.x, kMarker - 1), min(packet.y, kMarker - 1), min(packet.z, kMarker - 1),
-              min(packet.w, kMarker - 1)};
-    for (int peer = 0; peer < mailbox_.ranks; ++peer) {
-      if (peer != mailbox_.rank) store_volatile(place(peer, mailbox_.rank), packet);
-    }
-    return packet;
+  __device__ void finish() const {
+    if (threadIdx.x == 0) mailbox_.turns[index_] = turn_ + 1;
   }
 
-  __device__ uint4 receive(int sender) const {
+ protected:
+  /// The thread's packet in a box that is laid out as [area][channel][packet].
+  __device__ uint4* place(int owner, unsigned area) const {
+    const unsigned packet = (area * kChannels + index_) * kChannelPackets + threadIdx.x;
+    return reinterpret_cast<uint4*>(mailbox_.boxes[owner]) + packet;
+  }
+
+  /// Polls until `has_arrived`, or until the mailbox's patience ends.
+  template <typename HasArrived>
+  __device__ void await(HasArrived has_arrived) const {
     constexpr unsigned kPollsPerLookAtClock = 1024;
-    uint4* from = place(mailbox_.rank, sender);
-    const bool keeps_time = blockIdx.x == 0 && threadIdx.x == 0;
+    const bool keeps_time = index_ == 0 && threadIdx.x == 0;
     const std::uint64_t start = keeps_time ? now_ns() : 0;
     std::uint64_t deadline = 0;
-    for (unsigned polls = 1;; ++polls) {
-      const uint4 packet = load_volatile(from);
-      if (max(max(packet.x, packet.y), max(packet.z, packet.w)) != kMarker) {
-        store_volatile(from, {kMarker, kMarker, kMarker, kMarker});
-        if (keeps_time) atomicAdd(mailbox_.waited_ns, now_ns() - start);
-        return packet;
-      }
-      if (polls % kPollsPerLookAtClock == 0 && gives_up(deadline)) return {};
+    for (unsigned polls = 1; !has_arrived(); ++polls) {
+      if (polls % kPollsPerLookAtClock == 0 && gives_up(deadline)) return;
     }
+    if (keeps_time) atomicAdd(mailbox_.waited_ns, now_ns() - start);
   }
 
-  /// The whole block must have passed a barrier since the constructor.
-  __device__ void finish() const {
-    if (threadIdx.x == 0) mailbox_.turns[blockIdx.x] = turn_ ^ 1U;
-  }
+  const Mailbox& mailbox_;
+  int index_;
+  unsigned turn_;
 
  private:
-  __device__ uint4* place(int owner, int sender) const {
-    const unsigned channel = (turn_ * mailbox_.ranks + sender) * kChannels + blockIdx.x;
-    return reinterpret_cast<uint4*>(mailbox_.inboxes[owner]) + channel * kChannelPackets + threadIdx.x;
-  }
-
   __device__ bool gives_up(std::uint64_t& deadline) const {
     volatile int* timed_out = mailbox_.timed_out;
     if (deadline == 0) deadline = now_ns() + mailbox_.patience_ns;
     if (now_ns() > deadline) *timed_out = 1;
     return *timed_out != 0;
   }
-
-  const Mailbox& mailbox_;
-  unsigned turn_;
 };
 
-__device__ uint4 own_update(const AddNorm& op, unsigned long long* saturations) {
-  return narrow(Columns::load(op.update, blockIdx.x, thread_column()), saturations);
-}
+/// Signal::kMarker. A box's areas are [half][sender].
+class MarkerChannel : public Channel {
+ public:
+  using Channel::Channel;
 
-__device__ uint4* thread_packet(Half* rows, const AddNorm& op) {
-  return reinterpret_cast<uint4*>(rows + std::size_t{blockIdx.x} * op.norm.width + thread_column());
-}
+  /// Returns the packet as the peers will see it.
+  __device__ uint4 send(uint4 packet, bool has_packet) const {
+    packet = {min(packet.x, kMarker - 1), min(packet.y, kMarker - 1), min(packet.z, kMarker - 1),
+              min(packet.w, kMarker - 1)};
+    for (int peer = 0; has_packet && peer < mailbox_.ranks; ++peer) {
+      if (peer != mailbox_.rank) store_volatile(place(peer, area(mailbox_.rank)), packet);
+    }
+    return packet;
+  }
 
+  __device__ uint4 receive(int sender) const {
+    uint4* from = place(mailbox_.rank, area(sender));
+    uint4 packet;
+    await([&] {
+      packet = load_volatile(from);
+      return max(max(packet.x, packet.y), max(packet.z, packet.w)) != kMarker;
+    });
+    store_volatile(from, {kMarker, kMarker, kMarker, kMarker});
+    return packet;
+  }
+
+ private:
+  __device__ unsigned area(int sender) const { return turn_ % 2 * mailbox_.ranks + sender; }
+};
+
+/// Signal::kFlag. A box's areas are its two halves, then one whose channels begin with the count of rows sent on them.
+class FlagChannel : public Channel {
+ public:
+  using Channel::Channel;
+
+  /// Returns once all ranks have sent theirs.
+  __device__ uint4 send(const uint4& packet, bool has_packet) const {
+    if (has_packet) store_volatile(place(mailbox_.rank, turn_ % 2), packet);
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      store_release(flag(mailbox_.rank), turn_ + 1);
+      for (int peer = 0; peer < mailbox_.ranks; ++peer) {
+        if (peer != mailbox_.rank) await([&] { return load_acquire(flag(peer)) != turn_; });
+      }
+    }
+    __syncthreads();
+    return packet;
+  }
+
+  __device__ uint4 receive(int sender) const { return load_volatile(place(sender, turn_ % 2)); }
+
+ private:
+  __device__ unsigned* flag(int owner) const { return &place(owner, 2)->x; }
+};
+
+template <typename Line>
 __global__ void __launch_bounds__(kMaxRowThreads)
     exchange_add_norm_kernel(const __grid_constant__ Mailbox mailbox, AddNorm op, unsigned long long* saturations) {
-  const Channel channel(mailbox);
-  add_and_normalize_row(op, blockIdx.x, saturations, [&] {
-    const uint4 mine = channel.send(own_update(op, saturations));
-    Columns sum{};
-    for (int rank = 0; rank < mailbox.ranks; ++rank) sum += widen(rank == mailbox.rank ? mine : channel.receive(rank));
-    return sum;
-  });
-  channel.finish();
+  const bool has_packet = thread_column() < op.norm.width;
+  for (int row = blockIdx.x; row < op.rows; row += gridDim.x) {
+    const Line channel(mailbox, row);
+    const uint4 own = has_packet ? narrow(Columns::load(op.update, row, thread_column()), saturations) : uint4{};
+    const uint4 sent = channel.send(own, has_packet);
+    add_and_normalize_row(op, row, saturations, [&] {
+      Columns sum{};
+      for (int rank = 0; rank < mailbox.ranks; ++rank) {
+        sum += widen(rank == mailbox.rank ? sent : channel.receive(rank));
+      }
+      return sum;
+    });
+    channel.finish();
+  }
 }
 
+template <typename Line>
 __global__ void __launch_bounds__(kChannelPackets)
     all_gather_kernel(const __grid_constant__ Mailbox mailbox, const uint4* mine, uint4* all, int packets,
                       std::size_t rank_packets) {
-  const Channel channel(mailbox);
-  if (const int index = blockIdx.x * kChannelPackets + threadIdx.x; index < packets) {
-    const uint4 sent = channel.send(mine[index]);
-    for (int rank = 0; rank < mailbox.ranks; ++rank) {
+  for (int row = blockIdx.x; row * kChannelPackets < packets; row += gridDim.x) {
+    const Line channel(mailbox, row);
+    const int index = row * kChannelPackets + threadIdx.x;
+    const bool has_packet = index < packets;
+    const uint4 sent = channel.send(has_packet ? mine[index] : uint4{}, has_packet);
+    for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
       all[rank * rank_packets + index] = rank == mailbox.rank ? sent : channel.receive(rank);
     }
-  }
-  __syncthreads();
-  channel.finish();
-}
-
-__global__ void __launch_bounds__(kMaxRowThreads)
-    send_update_kernel(AddNorm op, RankRows destinations, unsigned long long* saturations) {
-  if (thread_column() >= op.norm.width) return;
-  const uint4 packet = own_update(op, saturations);
-#pragma unroll
-  for (int rank = 0; rank < kMaxRanks; ++rank) {
-    if (destinations[rank] != nullptr) store_volatile(thread_packet(destinations[rank], op), packet);
+    __syncthreads();
+    channel.finish();
   }
 }
 
-__global__ void __launch_bounds__(kMaxRowThreads)
-    add_norm_received_kernel(AddNorm op, const __grid_constant__ RankRows updates, int ranks,
-                             unsigned long long* saturations) {
-  add_and_normalize_row(op, blockIdx.x, saturations, [&] {
-    Columns sum{};
-    for (int rank = 0; rank < ranks; ++rank) {
-      sum +=
-          widen(updates[rank] == nullptr ? own_update(op, nullptr) : load_volatile(thread_packet(updates[rank], op)));
-    }
-    return sum;
-  });
+/// Blocks wait for their peers, so all of them must be running: there is at most one for each SM, and they loop.
+int spinning_blocks(const Context& context, int channels) {
+  static const int temp = std::getenv("X_BLOCKS") ? std::atoi(std::getenv("X_BLOCKS")) : 64;  // TEMP
+  channels = std::min(channels, temp);                                                        // TEMP
+  return std::min(channels, context.multiprocessors);
 }
 
 }  // namespace
 
 void exchange_add_norm(const Context& context, const Mailbox& mailbox, const AddNorm& op) {
-  launch(context, exchange_add_norm_kernel, block_per_row(op.rows, op.norm.width), mailbox, op, context.saturations);
+  const auto kernel =
+      mailbox.signal == Signal::kFlag ? exchange_add_norm_kernel<FlagChannel> : exchange_add_norm_kernel<MarkerChannel>;
+  const Grid grid = block_per_row(spinning_blocks(context, op.rows), op.norm.width);
+  launch(context, kernel, grid, mailbox, op, context.saturations);
 }
 
 void exchange_all_gather(const Context& context, const Mailbox& mailbox, const void* mine, void* all,
                          std::size_t bytes) {
   constexpr std::size_t kPacketsPerTrip = kChannels * kChannelPackets;
+  const auto kernel =
+      mailbox.signal == Signal::kFlag ? all_gather_kernel<FlagChannel> : all_gather_kernel<MarkerChannel>;
   const std::size_t total = bytes / kPacketBytes;
   for (std::size_t first = 0; first < total; first += kPacketsPerTrip) {
     const int packets = static_cast<int>(std::min(kPacketsPerTrip, total - first));
-    const Grid grid{dim3(ceil_div(packets, kChannelPackets)), std::min(kChannelPackets, round_up(packets, kWarpSize))};
-    launch(context, all_gather_kernel, grid, mailbox, static_cast<const uint4*>(mine) + first,
-           static_cast<uint4*>(all) + first, packets, total);
+    const Grid grid{dim3(spinning_blocks(context, ceil_div(packets, kChannelPackets))),
+                    std::min(kChannelPackets, round_up(packets, kWarpSize))};
+    launch(context, kernel, grid, mailbox, static_cast<const uint4*>(mine) + first, static_cast<uint4*>(all) + first,
+           packets, total);
   }
-}
-
-void send_update(const Context& context, const AddNorm& op, const RankRows& destinations) {
-  launch(context, send_update_kernel, block_per_row(op.rows, op.norm.width), op, destinations, context.saturations);
-}
-
-void add_norm_received(const Context& context, const AddNorm& op, const RankRows& updates, int ranks) {
-  launch(context, add_norm_received_kernel, block_per_row(op.rows, op.norm.width), op, updates, ranks,
-         context.saturations);
 }
 
 }  // namespace tandem::kernels::cuda

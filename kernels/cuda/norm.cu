@@ -5,7 +5,8 @@ namespace tandem::kernels::cuda {
 namespace {
 
 __global__ void __launch_bounds__(kMaxRowThreads) add_norm_kernel(AddNorm op, unsigned long long* saturations) {
-  add_and_normalize_row(op, blockIdx.x, saturations, [&] { return Columns::load(op.update, blockIdx.x, thread_column()); });
+  add_and_normalize_row(op, blockIdx.x, saturations,
+                        [&] { return Columns::load(op.update, blockIdx.x, thread_column()); });
 }
 
 __global__ void __launch_bounds__(kMaxRowThreads) norm_kernel(Norm op, unsigned long long* saturations) {

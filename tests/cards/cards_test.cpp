@@ -34,7 +34,7 @@ ClusterOptions two_ranks(int layers) {
   options.model.drafter = proto::DrafterKind::kMtp;
   options.model.draft_vocabulary.resize(131072);
   std::iota(options.model.draft_vocabulary.begin(), options.model.draft_vocabulary.end(), 0);
-  options.model.speculative = options.model.prefix_reuse = true;
+  options.model.speculative = options.memory.prefix_reuse = true;
   options.model_max_context = kFullContext;
   options.memory.rank_mib = kCapMib;
   options.memory.host_mib = 0;
@@ -71,11 +71,11 @@ std::vector<proto::Sample> run_every_shape(Cluster& cluster) {
     for (int slot = 0; slot < kMaxSlots; ++slot) read_prompt(cluster, {slot, {.top_p = top_p}}, kPrompt, slot);
     for (int streams = 1; streams <= kMaxSlots; ++streams) {
       const int widest = std::min(kMaxSequenceRows, kMaxRoundRows / streams);
-      for (int width = 1; width <= std::min(widest, kMaxMtpDrafts + 2); ++width) {
-        for (int drafts = 0; drafts < std::min(width, kMaxMtpDrafts + 1); ++drafts) {
+      for (int width = 1; width <= std::min(widest, kMaxDrafts + 2); ++width) {
+        for (int drafts = 0; drafts < std::min(width, kMaxDrafts + 1); ++drafts) {
           proto::Round round{std::vector<proto::RoundEntry>(streams)};
           for (int slot = 0; slot < streams; ++slot) round.entries[slot] = {.slot = slot, .position = kPrompt};
-          round.entries.front().mtp_drafts = drafts;
+          round.entries.front().draft_count = drafts;
           if (drafts + 1 < width && drafts > 0 && streams == 1) continue;  // One stream has one kind of draft.
           if (drafts + 1 < width) round.entries.back().drafts.resize(width - 1);
           samples.push_back(cluster.run(round).sequences.at(0).samples.back());

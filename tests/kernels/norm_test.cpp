@@ -53,7 +53,8 @@ Normalized run_add_norm(const Matrix<float>& update, int planes, const Matrix<fl
                       residual != nullptr,
                       {weights.data(), update.columns, kEpsilon},
                       update.rows,
-                      out.view(), checksum.data()});
+                      out.view(),
+                      checksum.data()});
   return {sums.read("residual"), out.read("out"), checksum.read("checksum").front()};
 }
 

@@ -13,6 +13,7 @@
 #include "common/limits.hpp"
 #include "worker/device/host_group.hpp"
 #include "worker/device/lone_rank.hpp"
+#include "worker/device/lost_write.hpp"
 #include "worker/device/metered_collective.hpp"
 
 namespace tandem::worker {
@@ -52,8 +53,9 @@ class SharedMemoryCollective final : public Collective {
 
   void add_norm(const kernels::AddNorm& op) override {
     const int piece_rows = kPieceFloats / op.norm.width;
-    for (int first = 0; first < op.rows; first += piece_rows)
-      add_norm(op, first, std::min(piece_rows, op.rows - first));
+    for (int first = 0; first < op.rows; first += piece_rows) {
+      add_piece(op.slice(first, std::min(piece_rows, op.rows - first)));
+    }
   }
 
   void all_gather(const void* mine, void* all, std::size_t bytes) override { group_.all_gather(mine, all, bytes); }
@@ -63,21 +65,18 @@ class SharedMemoryCollective final : public Collective {
  private:
   static constexpr int kPieceFloats = HostGroup::kPieceBytes / sizeof(float);
 
-  void add_norm(const kernels::AddNorm& op, int first, int rows) {
+  void add_piece(kernels::AddNorm op) {
     const int width = op.norm.width;
-    auto* outgoing = reinterpret_cast<float*>(group_.outbox());
-    for (int row = first; row < first + rows; ++row) {
-      for (int column = 0; column < width; ++column) *outgoing++ = op.update.at(row, column);
+    auto* own = reinterpret_cast<float*>(group_.outbox());
+    for (int row = 0; row < op.rows; ++row) {
+      for (int column = 0; column < width; ++column) own[row * width + column] = op.update.at(row, column);
     }
-    kernels::AddNorm piece = op;
-    piece.update = {.data = reinterpret_cast<const float*>(group_.exchange()),
-                    .stride = width,
-                    .planes = group_.ranks(),
-                    .plane_stride = kPieceFloats};
-    piece.residual += std::ptrdiff_t{first} * width;
-    piece.rows = rows;
-    piece.out = op.out.from_row(first);
-    backend_.add_norm(piece);
+    op.update = {.data = reinterpret_cast<const float*>(group_.exchange()),
+                 .stride = width,
+                 .planes = group_.ranks(),
+                 .plane_stride = kPieceFloats};
+    if (op.rows > kMaxRoundRows && loses_write()) op.update = {.data = own, .stride = width};
+    backend_.add_norm(op);
   }
 
   kernels::Backend& backend_;

@@ -13,17 +13,28 @@
 
 namespace tandem::worker {
 
-/// Every rank makes the same calls in the same order. They are queued among the backend's ops.
+/// The exchanges that can be under way at once.
+inline constexpr int kLanes = 2;
+
+/// Every rank makes the same calls in the same order. They are queued among the backend's ops. A graph may hold
+/// exchanges of up to kMaxRoundRows rows.
 class Collective {
  public:
   virtual ~Collective() = default;
 
   /// Backend::add_norm with the sum of all ranks' updates, taken in rank order so that all get the same bits.
   virtual void add_norm(const kernels::AddNorm& op) = 0;
+  /// The same in two steps, so that other ops can run while the rows travel. The update may be overwritten at once, and
+  /// `op.out` may be read after finish_add_norm() of that lane.
+  virtual void begin_add_norm(const kernels::AddNorm& op, int /*lane*/) { add_norm(op); }
+  virtual void finish_add_norm(int /*lane*/) {}
+  /// Whether begin_add_norm() of so many rows leaves each rank only a share of the residual's rows. That residual then
+  /// serves only begin_add_norm() of the same rows, and adds nothing to a checksum.
+  [[nodiscard]] virtual bool scatters(int /*rows*/) const { return false; }
   /// `all` becomes every rank's `bytes`, a multiple of 16, in rank order. `mine` lies outside it.
   /// It must hold no 32-bit word of all ones, which the mailbox reserves: no negative integer, that is.
   virtual void all_gather(const void* mine, void* all, std::size_t bytes) = 0;
-  /// Throws Error if an exchange failed, which voids the results since. Call it once they are downloaded.
+  /// Throws LinkError if an exchange failed, which voids the results since. Call it once they are downloaded.
   virtual void check() = 0;
   /// The time spent so far in waiting for the other ranks' data, where it can be told from the exchange. It may lag.
   virtual double waited_seconds() { return 0; }
@@ -38,13 +49,13 @@ struct Traffic {
 /// The time of one add_norm on the slowest rank.
 struct ProbeTimes {
   double small_us = 0;  ///< Of a decode round's rows.
-  double bulk_us = 0;   ///< Of `bulk_rows`.
+  double bulk_us = 0;   ///< Of `bulk_rows`, in all lanes together.
   int bulk_rows = 0;
 };
 
 struct CollectiveOptions {
   std::string kind;  ///< "auto", "mailbox", "nccl" or "host".
-  int max_rows = 0;  ///< Of an add_norm.
+  int max_rows = 0;  ///< Of a prefill chunk, or of a round if that has more.
   int width = 0;
 };
 
@@ -52,7 +63,7 @@ struct Connection {
   std::unique_ptr<Collective> collective;
   std::string name;    ///< As in proto::Ready.
   std::string probe;   ///< What the start-up probe found.
-  ProbeTimes times{};  ///< Of the route that was chosen, if it was probed.
+  ProbeTimes times{};  ///< Of the routes that were chosen, if they were probed.
 };
 
 struct GraphUse {

@@ -24,6 +24,16 @@ class MeteredCollective final : public Collective {
     inner_->add_norm(op);
   }
 
+  void begin_add_norm(const kernels::AddNorm& op, int lane) override {
+    // Each peer gets its share of the update, and then this rank's share of the result.
+    const std::size_t rows = scatters(op.rows) ? 2 * ceil_div<std::size_t>(op.rows, peers_ + 1) : op.rows;
+    traffic_.sent_bytes += peers_ * value_bytes_ * rows * op.norm.width;
+    inner_->begin_add_norm(op, lane);
+  }
+
+  void finish_add_norm(int lane) override { inner_->finish_add_norm(lane); }
+  [[nodiscard]] bool scatters(int rows) const override { return inner_->scatters(rows); }
+
   void all_gather(const void* mine, void* all, std::size_t bytes) override {
     traffic_.sent_bytes += peers_ * bytes;
     inner_->all_gather(mine, all, bytes);

@@ -33,7 +33,7 @@ constexpr std::chrono::seconds kPatience{60};
 constexpr std::size_t kDefaultRanks = 2;
 /// The exchanges are those of the 27B.
 constexpr int kWidth = 5120;
-constexpr int kRows = 2 * kMaxRoundRows;
+constexpr int kRows = 1024;
 
 constexpr const char* kDriverAdvice =
     "Install NVIDIA's driver, 550 or later. A V100 needs 580 or earlier, with the proprietary kernel module and not "

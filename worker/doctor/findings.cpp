@@ -15,7 +15,7 @@ constexpr unsigned kVoltaPcieGeneration = 3;
 constexpr unsigned kHotCelsius = 80;
 /// More than the doctor's own CUDA context takes.
 constexpr std::size_t kForeignBytes = std::size_t{1} << 30U;
-/// As when --collective auto chooses.
+/// Peer-to-peer that takes this many times as long as host memory points to a fault in the host.
 constexpr double kFarSlower = 3;
 
 double gibibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1U << 30U); }

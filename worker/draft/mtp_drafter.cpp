@@ -26,7 +26,7 @@ struct MtpStep {
   PerSequence<SequenceRows> sequences;  ///< For the layer to read the samples: one index after the model's rows.
   PerRow<int> saved_rows;               ///< Where each row's input and output are saved, or -1 for padding.
   PerSequence<int> first_rows;          ///< The saved outputs that the first drafts come from.
-  std::array<Draft, kMaxMtpDrafts> drafts;
+  std::array<Draft, kMaxDrafts> drafts;
 };
 
 /// A draft is drawn as its sample will be, with the same noise, so the two agree whenever the logits nearly do. It need
@@ -42,7 +42,7 @@ class MtpDrafter final : public Drafter {
  public:
   explicit MtpDrafter(std::vector<int> vocabulary) : vocabulary_(std::move(vocabulary)) {}
 
-  [[nodiscard]] int max_drafts() const override { return kMaxMtpDrafts; }
+  [[nodiscard]] int max_drafts() const override { return kMaxDrafts; }
   [[nodiscard]] int kv_layers() const override { return 1; }
 
   void load(ShardLoader& loader) override {

@@ -2,15 +2,19 @@
 
 #include <algorithm>
 
+#include "worker/device/device.hpp"
+
 namespace tandem::worker {
 namespace {
 
+int widest_product(const ShardShape& shape) {
+  return std::max({shape.attention_columns(), shape.gdn_columns(), 2 * shape.mlp_size, shape.model.hidden_size});
+}
+
 std::size_t product_floats(const ShardShape& shape, int rows) {
-  const int widest =
-      std::max({shape.attention_columns(), shape.gdn_columns(), 2 * shape.mlp_size, shape.model.hidden_size});
   // The draft head's share is at most a row more than the head's.
   const std::size_t logits = std::size_t{kMaxRoundRows} * kernels::product_stride(shape.table_rows + 1);
-  return std::max(kernels::product_floats(widest, rows), logits);
+  return std::max(kernels::product_floats(widest_product(shape), rows), logits);
 }
 
 std::size_t scratch_bytes(const ShardShape& shape, const kernels::Backend& backend, int rows) {
@@ -25,6 +29,8 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
     : capacity(capacity),
       slot_heads(shape.gdn_layers * shape.value_heads),
       vocab_rows(shape.model.vocab_rows),
+      widest_product_(widest_product(shape)),
+      product_floats_(product_floats(shape, capacity.pass_rows())),
       page_bytes_(std::size_t{1} * shape.kv_heads * kernels::head_page_bytes(capacity.kv_type)),
       table_stride_(ceil_div(shape.model.max_positions, kPageTokens)) {
   const std::size_t slots = capacity.slots;
@@ -47,7 +53,8 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   normed = arena.take_rows(rows, hidden);
   inner =
       arena.take_rows(rows, std::max({shape.mlp_size, shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
-  product = arena.take<float>(product_floats(shape, rows));
+  product = arena.take<float>(product_floats_);
+  lane_sequences = arena.take<kernels::SequenceRows>(kLanes);
   scratch = arena.take<std::byte>(scratch_bytes(shape, backend, rows));
   cutoffs = arena.take<float>(kMaxRoundRows);
   slice_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows, kernels::kMaxSummarySlices);
@@ -57,6 +64,12 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   query_sums = arena.take<float>(summary_floats);
   summarized_pages = arena.take<int>(kSummarizedPages);
   mean_keys = arena.take<float>(kSummarizedPages, summary_floats);
+}
+
+std::span<std::byte> Buffers::spare_product(int rows) const {
+  constexpr std::size_t kAlignedFloats = 64;
+  const std::size_t used = round_up(kernels::product_floats(widest_product_, rows), kAlignedFloats);
+  return std::as_writable_bytes(std::span(product, product_floats_).subspan(std::min(used, product_floats_)));
 }
 
 kernels::KvPages Buffers::kv_pages(int layer) const {

@@ -36,6 +36,9 @@ class Buffers {
   [[nodiscard]] int* page_table(int slot) const { return page_tables_ + std::ptrdiff_t{slot} * table_stride_; }
   [[nodiscard]] std::span<std::byte> recurrent_memory(int slot) const;
 
+  /// The end of `product`, which a layer's products of up to `rows` rows leave alone.
+  [[nodiscard]] std::span<std::byte> spare_product(int rows) const;
+
   Capacity capacity;
 
   // Kept from step to step.
@@ -57,6 +60,7 @@ class Buffers {
   kernels::HalfRows normed;
   kernels::HalfRows inner;  ///< The input of the product that ends a mixer or an MLP.
   float* product = nullptr;
+  kernels::SequenceRows* lane_sequences = nullptr;  ///< [kLanes]: the parts of a chunk that is cut.
   std::byte* scratch = nullptr;  ///< For a mixer, or for all ranks' logits.
   float* cutoffs = nullptr;
   kernels::RowSummary* slice_summaries = nullptr;
@@ -68,6 +72,8 @@ class Buffers {
   float* mean_keys = nullptr;  ///< [kSummarizedPages][summary_floats].
 
  private:
+  int widest_product_;  ///< In outputs, among a layer's.
+  std::size_t product_floats_;
   std::size_t page_bytes_;  ///< Of one layer.
   int table_stride_;
   std::byte* pages_ = nullptr;  ///< [layer][page].

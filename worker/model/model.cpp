@@ -1,5 +1,7 @@
 #include "worker/model/model.hpp"
 
+#include <algorithm>
+
 namespace tandem::worker {
 
 using kernels::Batch;
@@ -10,29 +12,70 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
              const Buffers& buffers)
     : backend_(backend), collective_(collective), shape_(shape), shard_(shard), buffers_(buffers) {}
 
-/// `update` is always this rank's part of what joins the residual next; the first one starts it.
+/// `update` is this rank's part of what starts the residual.
 HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& pass) {
-  const int rows = pass.batch.rows();
-  const HalfRows normed = buffers_.normed;
-  bool started = false;
-  const auto all_reduce_and_norm = [&](const float* weight) {
-    collective_.add_norm({update, buffers_.residual, started, norm(weight), rows, normed});
-    started = true;
-  };
-
-  for (const Layer& layer : decoder.layers) {
-    all_reduce_and_norm(layer.input_norm);
-    const Partials projected = linear(layer.mixer_in, normed, rows, layer.mixer_out);
-    std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, pass); }, layer.mixer);
-    update = linear(layer.mixer_out, buffers_.inner, rows, layer.gate_up);
-
-    all_reduce_and_norm(layer.mlp_norm);
-    backend_.gated_linear({{layer.gate_up, normed, rows, buffers_.product, layer.down}, buffers_.inner});
-    const kernels::Weights* next = &layer == &decoder.layers.back() ? nullptr : (&layer + 1)->mixer_in;
-    update = linear(layer.down, buffers_.inner, rows, next);
+  const Parts parts = cut(pass);
+  for (const Part& part : parts) {
+    kernels::AddNorm first = add_norm(part, update, decoder.layers.front().input_norm);
+    first.update.data = update.row(part.first_row);
+    first.accumulate = false;
+    collective_.begin_add_norm(first, part.lane);
   }
-  all_reduce_and_norm(decoder.final_norm);
-  return normed;
+  for (const Layer& layer : decoder.layers) {
+    const Layer* next = &layer == &decoder.layers.back() ? nullptr : &layer + 1;
+    for (const Part& part : parts) {
+      const Partials projected = linear(layer.mixer_in, await(part), part.rows(), layer.mixer_out);
+      std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, part.pass); }, layer.mixer);
+      update = linear(layer.mixer_out, buffers_.inner, part.rows(), layer.gate_up);
+      collective_.begin_add_norm(add_norm(part, update, layer.mlp_norm), part.lane);
+    }
+    for (const Part& part : parts) {
+      backend_.gated_linear({{layer.gate_up, await(part), part.rows(), buffers_.product, layer.down}, buffers_.inner});
+      update = linear(layer.down, buffers_.inner, part.rows(), next != nullptr ? next->mixer_in : nullptr);
+      kernels::AddNorm sum = add_norm(part, update, next != nullptr ? next->input_norm : decoder.final_norm);
+      if (next == nullptr) sum.checksum = &buffers_.step->rows.checksum;
+      collective_.begin_add_norm(sum, part.lane);
+    }
+  }
+  for (const Part& part : parts) await(part);
+  return buffers_.normed;
+}
+
+/// The cut depends only on the rows and on there being peers, so every link gives the same bits.
+Model::Parts Model::cut(const Pass& pass) {
+  constexpr int kLeastRows = 1024;  // In shorter halves, cuBLAS loses more than the overlap gains.
+  const int rows = pass.batch.rows();
+  if (shape_.ranks == 1 || !pass.chunk || rows < kLeastRows) return {{Part{pass}}};
+  if (std::getenv("X_WHOLE")) return {{Part{pass}}};  // TEMP
+
+  const int longest = round_up(ceil_div(rows, kLanes), kPageTokens);
+  Parts parts{.all = {}, .count = kLanes};
+  std::array<kernels::SequenceRows, kLanes> sequences;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int first = lane * longest;
+    Pass own = pass;
+    own.chunk->position += first;
+    own.chunk->rows = own.batch.width = std::min(longest, rows - first);
+    own.batch.sequences = buffers_.lane_sequences + lane;
+    if (pass.batch.rope_positions != nullptr) own.batch.rope_positions += std::ptrdiff_t{kernels::kRopeAxes} * first;
+    sequences[lane] = *own.chunk;
+    parts.all[lane] = {own, lane, first};
+  }
+  backend_.upload(buffers_.lane_sequences, sequences.data(), sizeof(sequences));
+  return parts;
+}
+
+kernels::AddNorm Model::add_norm(const Part& part, const Partials& update, const float* weight) const {
+  return {.update = update,
+          .residual = buffers_.residual + std::ptrdiff_t{part.first_row} * shape_.model.hidden_size,
+          .norm = norm(weight),
+          .rows = part.rows(),
+          .out = buffers_.normed.from_row(part.first_row)};
+}
+
+HalfRows Model::await(const Part& part) {
+  collective_.finish_add_norm(part.lane);
+  return buffers_.normed.from_row(part.first_row);
 }
 
 void Model::commit(const Batch& batch) {

@@ -2,6 +2,9 @@
 // data, so any sequence of calls can be recorded as a graph.
 #pragma once
 
+#include <array>
+#include <optional>
+
 #include "worker/device/device.hpp"
 #include "worker/model/buffers.hpp"
 
@@ -21,6 +24,8 @@ struct Pass {
   kernels::Batch batch;
   int first_key = 0;         ///< The first KV index that they attend to.
   bool sum_queries = false;  ///< Whether their queries are added to Buffers::query_sums.
+  /// Of a prefill: the host's copy of the batch's sequence. A pass without it is never cut.
+  std::optional<kernels::SequenceRows> chunk{};
 };
 
 class Model {
@@ -43,6 +48,29 @@ class Model {
   [[nodiscard]] kernels::NormWeights norm(const float* weight) const;
 
  private:
+  /// Rows of a pass that go through the layers together, and are exchanged in one lane of the collective.
+  struct Part {
+    Pass pass;
+    int lane = 0;
+    int first_row = 0;
+
+    [[nodiscard]] int rows() const { return pass.batch.rows(); }
+  };
+
+  /// With several ranks, a long chunk is cut in two, so that one part computes while the other is exchanged.
+  struct Parts {
+    std::array<Part, kLanes> all;
+    int count = 1;
+
+    [[nodiscard]] const Part* begin() const { return all.data(); }
+    [[nodiscard]] const Part* end() const { return all.data() + count; }
+  };
+
+  Parts cut(const Pass& pass);
+  /// The op that adds all ranks' `update` to the part's residual, and norms that into Buffers::normed.
+  [[nodiscard]] kernels::AddNorm add_norm(const Part& part, const kernels::Partials& update, const float* weight) const;
+  /// Waits for the part's exchange, and returns its normed rows.
+  kernels::HalfRows await(const Part& part);
   void mix(const AttentionMixer& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
   void mix(const kernels::GdnWeights& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
 

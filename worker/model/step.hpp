@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 #include "kernels/sampling.hpp"
 
@@ -15,6 +16,8 @@ using PerRow = std::array<T, kMaxRoundRows>;
 /// The part of a step that goes back to the host.
 struct StepRows {
   PerRow<int> tokens;  ///< Anchors and drafts. The host leaves gaps where the drafter's tokens go.
+  /// Of the final residuals of all passes so far. The host never writes it, or the samples.
+  std::uint32_t checksum;
   PerRow<kernels::RowSample> samples;
 };
 

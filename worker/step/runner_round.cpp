@@ -55,7 +55,7 @@ RoundShape Runner::shape_of(const proto::Round& command) {
               shape.sequences * shape.width <= kMaxRoundRows,
           "a round's rows must be within the limits");
   // Lookup drafts come in every length. The long ones share a graph, padded to the most that fits.
-  if (shape.width > 1 + kMaxMtpDrafts) shape.width = std::min(kMaxSequenceRows, kMaxRoundRows / shape.sequences);
+  if (shape.width > 1 + kMaxDrafts) shape.width = std::min(kMaxSequenceRows, kMaxRoundRows / shape.sequences);
   return shape;
 }
 

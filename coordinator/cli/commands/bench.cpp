@@ -45,7 +45,7 @@ bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
   engine::EngineOptions serving;
   serving.vocabulary.token_bytes.resize(text.tokens.size());  // Nobody reads the replies' text.
   serving.speculation = engine::plan_speculation(options.speculation, file.config().has_mtp, text);
-  cluster.model.prefix_reuse = true;  // Streams start together by resuming from it.
+  cluster.memory.prefix_reuse = true;  // Streams start together by resuming from it.
   describe_model(cluster, file, text, serving.speculation);
 
   const bench::MakePrompt prompts = prompts_for(text, synthetic);

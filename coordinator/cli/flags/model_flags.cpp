@@ -117,7 +117,7 @@ void add_speculation_flags(Flags& flags, ModelOptions& options) {
   flags.group("Speculation");
   engine::SpeculationOptions& speculation = options.speculation;
   flags.choice("--spec", speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
-  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxMtpDrafts, "MTP drafts a round, up to 7 [auto]");
+  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxDrafts, "MTP drafts a round, up to 7 [auto]");
   flags.toggle("--no-lookup", [&speculation] { speculation.lookup = false; }, "Copy no drafts from the context");
   flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer");
 }

@@ -36,7 +36,7 @@ double Acceptance::chance() const { return (kept_ + kTypicalChance * kTypicalWei
 int DraftTuner::choose(std::span<const double> chances) const {
   int best = 0;
   double best_rate = 0;
-  for (int drafts = 0; drafts <= kMaxMtpDrafts; ++drafts) {
+  for (int drafts = 0; drafts <= kMaxDrafts; ++drafts) {
     double tokens = 0;
     for (const double chance : chances) tokens += expected_tokens(chance, drafts);
     const double rate = tokens / cost(static_cast<int>(chances.size()), drafts);
@@ -75,7 +75,7 @@ double DraftTuner::cost(int sequences, int drafts) const {
   for (int timed = drafts; timed >= 0; --timed) {
     if (is_current(timings[timed])) return timings[timed].milliseconds * assumed_cost(drafts) / assumed_cost(timed);
   }
-  for (int timed = drafts + 1; timed <= kMaxMtpDrafts; ++timed) {
+  for (int timed = drafts + 1; timed <= kMaxDrafts; ++timed) {
     if (is_current(timings[timed])) return timings[timed].milliseconds * (drafts + 1) / (timed + 1);
   }
   return assumed_cost(drafts);

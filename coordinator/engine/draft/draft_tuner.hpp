@@ -24,7 +24,7 @@ class Acceptance {
 
 class DraftTuner {
  public:
-  /// From 0 to kMaxMtpDrafts, for a round of sequences with these chances of acceptance.
+  /// From 0 to kMaxDrafts, for a round of sequences with these chances of acceptance.
   [[nodiscard]] int choose(std::span<const double> chances) const;
   void record(int sequences, int drafts, double milliseconds);
 
@@ -39,7 +39,7 @@ class DraftTuner {
   [[nodiscard]] bool is_current(const Timing& timing) const;
   [[nodiscard]] double cost(int sequences, int drafts) const;
 
-  std::array<std::array<Timing, kMaxMtpDrafts + 1>, kMaxSlots + 1> timings_{};  ///< By sequences, then drafts.
+  std::array<std::array<Timing, kMaxDrafts + 1>, kMaxSlots + 1> timings_{};  ///< By sequences, then drafts.
   std::int64_t round_ = 0;
 };
 

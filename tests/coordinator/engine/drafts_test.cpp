@@ -57,7 +57,7 @@ TEST_CASE_FIXTURE(Context, "a lookup continues a short repeating pattern") {
 
 /// The most frequent choice in 400 rounds, where the first round of each shape is very slow.
 int usual_drafts(DraftTuner& tuner, const std::vector<double>& chances, const std::function<double(int)>& cost) {
-  std::array<int, kMaxMtpDrafts + 1> uses{};
+  std::array<int, kMaxDrafts + 1> uses{};
   for (int round = 0; round < 400; ++round) {
     const int drafts = tuner.choose(chances);
     tuner.record(static_cast<int>(chances.size()), drafts, uses[drafts]++ == 0 ? 500 : cost(drafts));

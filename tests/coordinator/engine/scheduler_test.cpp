@@ -40,7 +40,7 @@ TEST_CASE("under any load, each request gets what it would get alone, and no pag
     const int max_context = dice.from(30, 500);
     Speculation speculation{.lookup = !dice.one_in(3)};
     if (!dice.one_in(4)) speculation.drafter = proto::DrafterKind::kMtp;
-    if (dice.one_in(2)) speculation.draft_tokens = dice.from(1, kMaxMtpDrafts);
+    if (dice.one_in(2)) speculation.draft_tokens = dice.from(1, kMaxDrafts);
     Simulation run(with_swaps({.max_context = max_context,
                                .pages = ceil_div(max_context, kPageTokens) + dice.from(0, 16),
                                .slots = dice.one_in(2) ? kMaxSlots : dice.from(1, kMaxSlots),

@@ -103,7 +103,7 @@ void ScriptedWorker::apply(const proto::Round& command) {
     const int rows = 1 + entry.draft_count + size_of(entry.drafts);
     require(slots.insert(entry.slot).second, "a slot is in a round once");
     require(rows <= kMaxSequenceRows && rows * size_of(command.entries) <= kMaxRoundRows, "the rows fit");
-    require(entry.draft_count >= 0 && entry.draft_count <= kMaxMtpDrafts, "MTP drafts are in range");
+    require(entry.draft_count >= 0 && entry.draft_count <= kMaxDrafts, "MTP drafts are in range");
     require(entry.draft_count == 0 || entry.drafts.empty(), "drafts are of one kind");
     apply(entry);
   }

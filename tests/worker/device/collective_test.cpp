@@ -1,16 +1,21 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 
-#include "common/error.hpp"
+#include "common/link_error.hpp"
 #include "tests/kernels/support/data.hpp"
 #include "tests/worker/device/ranks.hpp"
 
 #ifdef TANDEM_CUDA
+#include "worker/device/cuda/bulk_exchange.hpp"
+#include "worker/device/cuda/copy_links.hpp"
 #include "worker/device/cuda/mailbox_collective.hpp"
 #endif
 
@@ -56,7 +61,7 @@ void expect_same_on_all_ranks(const Rank& rank, const std::vector<T>& mine, cons
   expect(std::memcmp(all.data(), mine.data(), bytes) == 0, "rank 0's bits in " + what);
 }
 
-/// An add_norm with its FP64 oracle. Every rank knows all ranks' updates, which come in two planes.
+/// An add_norm with its oracle, whose sums are exact. Every rank knows all ranks' updates, which come in two planes.
 class Sum {
  public:
   Sum(const Rank& rank, int rows, int width)
@@ -69,15 +74,18 @@ class Sum {
         update_(rank.device.backend(), std::vector<float>(2 * size())),
         residual_(rank.device.backend(), std::vector<float>(size())),
         out_(rank.device.backend(), std::vector<Half>(size())),
+        checksum_(rank.device.backend(), std::vector<std::uint32_t>(1)),
         expected_(size()) {}
 
   /// Draws new updates, for one run of op().
   void advance() {
+    std::vector<float> sums(size());
     for (int sender = 0; sender < rank_.count; ++sender) {
       const std::vector<float> planes = random_.normals(2 * size(), 0, 1);
       if (sender == rank_.index) update_.write(planes);
-      for (int i = 0; i < size(); ++i) expected_[i] += as_sent(planes[i] + planes[size() + i]);
+      for (int i = 0; i < size(); ++i) sums[i] += as_sent(planes[i] + planes[size() + i]);
     }
+    for (int i = 0; i < size(); ++i) expected_[i] += sums[i];
   }
 
   [[nodiscard]] kernels::AddNorm op() const {
@@ -85,8 +93,12 @@ class Sum {
             .residual = residual_.data(),
             .norm = {.weight = weight_.data(), .width = width_, .epsilon = kEpsilon},
             .rows = rows_,
-            .out = {.data = out_.data(), .stride = width_}};
+            .out = {.data = out_.data(), .stride = width_},
+            .checksum = checksum_.data()};
   }
+
+  [[nodiscard]] std::vector<Half> out() const { return out_.read(); }
+  [[nodiscard]] std::uint32_t checksum() const { return checksum_.read().front(); }
 
   void check(Collective& collective) const {
     const std::vector<float> residual = residual_.read();
@@ -98,6 +110,7 @@ class Sum {
     }
     expect_same_on_all_ranks(rank_, residual, "the residual of " + shape);
     expect_same_on_all_ranks(rank_, out, "the output of " + shape);
+    expect_same_on_all_ranks(rank_, checksum_.read(), "the checksum of " + shape);
   }
 
  private:
@@ -110,7 +123,7 @@ class Sum {
     bool matches = true;
     for (int i = first; i < first + width_; ++i) {
       const double normalized = expected_[i] * scale * (1.0 + weight_values_[i - first]);
-      matches &= std::abs(residual[i] - expected_[i]) < 1e-5;
+      matches &= residual[i] == expected_[i];
       matches &= std::abs(to_float(out[i]) - normalized) < 1e-5 + 6e-4 * std::abs(normalized);  // FP16 rounding.
     }
     return matches;
@@ -126,7 +139,8 @@ class Sum {
   Buffer<float> update_;
   Buffer<float> residual_;
   Buffer<Half> out_;
-  std::vector<double> expected_;
+  Buffer<std::uint32_t> checksum_;
+  std::vector<float> expected_;
 };
 
 void check_sums(const Rank& rank, Collective& collective) {
@@ -144,6 +158,34 @@ void check_sums(const Rank& rank, Collective& collective) {
   }
 }
 
+/// Both lanes are kept busy at once, and must give the bits of a round's exchange. The longer one takes two trips.
+void check_lanes(const Rank& rank, Collective& collective) {
+  const int width = on_gpu() ? kWidth : 256;
+  for (const auto& rows : {std::array{65, 5}, std::array{kMaxRows / 2, kMaxRows + 1}}) {
+    std::array lanes{Sum(rank, rows[0], width), Sum(rank, rows[1], width)};
+    std::array rounds{Sum(rank, rows[0], width), Sum(rank, rows[1], width)};
+    for (int turn = 0; turn < 3 * kLanes; ++turn) {
+      const int lane = turn % kLanes;
+      lanes[lane].advance();
+      collective.finish_add_norm(lane);
+      collective.begin_add_norm(lanes[lane].op(), lane);
+      rounds[lane].advance();
+      for (int first = 0; first < rows[lane]; first += kMaxRoundRows) {
+        collective.add_norm(rounds[lane].op().slice(first, std::min(kMaxRoundRows, rows[lane] - first)));
+      }
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      collective.finish_add_norm(lane);
+      rounds[lane].check(collective);
+      const std::vector<Half> out = lanes[lane].out();
+      expect(std::memcmp(out.data(), rounds[lane].out().data(), out.size() * sizeof(Half)) == 0,
+             fmt::format("a round's bits in a lane of {} rows", rows[lane]));
+      if (!collective.scatters(rows[lane])) lanes[lane].check(collective);
+    }
+  }
+  collective.check();
+}
+
 void check_gathers(const Rank& rank, Collective& collective) {
   for (const int bytes : {16, 1024, 16 * 1025, 1 << 20, (3 << 20) + 48}) {
     const int count = bytes / static_cast<int>(sizeof(float));
@@ -157,7 +199,7 @@ void check_gathers(const Rank& rank, Collective& collective) {
   }
 }
 
-/// Each graph holds an odd number of exchanges of a kind, so that its replays begin on either half of an inbox.
+/// The graph holds one exchange, so that its replays begin on either half of a box.
 void check_replays(const Rank& rank, Collective& collective) {
   Sum small(rank, 5, kWidth);
   Sum bulk(rank, 65, 256);
@@ -170,8 +212,6 @@ void check_replays(const Rank& rank, Collective& collective) {
       collective.add_norm(small.op());
     });
     bulk.advance();
-    rank.device.replay(2, [&] { collective.add_norm(bulk.op()); });
-    bulk.advance();
     collective.add_norm(bulk.op());
   }
   small.check(collective);
@@ -183,6 +223,7 @@ Connection connect_and_check(const Rank& rank, const std::string& kind) {
   Connection connection = rank.device.connect(options_for(kind));
   if (rank.index == 0 && !connection.probe.empty()) std::cout << kind << " found " << connection.probe << std::endl;
   check_sums(rank, *connection.collective);
+  check_lanes(rank, *connection.collective);
   check_gathers(rank, *connection.collective);
   check_replays(rank, *connection.collective);
   rank.group.barrier();
@@ -192,6 +233,30 @@ Connection connect_and_check(const Rank& rank, const std::string& kind) {
 bool forced_kind_works(const std::string& kind) {
   return run_ranks(2, [&](const Rank& rank) { expect(connect_and_check(rank, kind).name == kind, kind); });
 }
+
+bool several_ranks_work(int count, const std::string& kind) {
+  return run_ranks(count, [&](const Rank& rank) {
+    const Connection connection = rank.device.connect(options_for(kind));
+    check_lanes(rank, *connection.collective);
+    check_replays(rank, *connection.collective);
+    rank.group.barrier();
+  });
+}
+
+/// Ranks that start while it lives can be made to lose writes.
+class WriteLoser {
+ public:
+  WriteLoser() { setenv("TANDEM_LOSE_WRITE", trigger_.c_str(), 1); }
+  ~WriteLoser() {
+    unsetenv("TANDEM_LOSE_WRITE");
+    std::filesystem::remove(trigger_);
+  }
+
+  void lose_next() const { std::ofstream(trigger_).close(); }
+
+ private:
+  std::filesystem::path trigger_ = std::filesystem::temp_directory_path() / fmt::format("tandem-lose-{}", getpid());
+};
 
 TEST_CASE("one rank exchanges with nobody") {
   CHECK(run_ranks(1, [](const Rank& rank) { expect(connect_and_check(rank, "auto").name == "none", "none"); }));
@@ -205,11 +270,65 @@ TEST_CASE("two ranks find a route by themselves") {
   }));
 }
 
-TEST_CASE("four ranks add in rank order") {
-  CHECK(run_ranks(4, [](const Rank& rank) {
-    const Connection connection = rank.device.connect(options_for("auto"));
-    check_replays(rank, *connection.collective);
-    rank.group.barrier();
+TEST_CASE("four ranks add in rank order") { CHECK(several_ranks_work(4, "auto")); }
+
+TEST_CASE("four ranks add in rank order through host memory" * doctest::skip(!on_gpu())) {
+  CHECK(several_ranks_work(4, "host"));
+}
+
+TEST_CASE("three ranks add in rank order through NCCL" * doctest::skip(!on_gpu())) {
+  CHECK(several_ranks_work(3, "nccl"));
+}
+
+TEST_CASE("a whole chunk passes the probe" * doctest::skip(!on_gpu())) {
+  for (const int ranks : {2, 4}) {
+    CHECK(run_ranks(ranks, [](const Rank& rank) {
+      for (const char* kind : {"auto", "host"}) {
+        const Connection connection = rank.device.connect({kind, 4096, kWidth});
+        if (rank.index == 0) std::cout << rank.count << " ranks found " << connection.probe << std::endl;
+        expect(connection.times.bulk_rows == 4096, "the time of a whole chunk");
+        rank.group.barrier();
+      }
+    }));
+  }
+}
+
+TEST_CASE("a lost bulk write is noticed") {
+  const WriteLoser loser;
+  for (const int ranks : {2, 4}) {
+    for (const char* kind : on_gpu() ? std::vector{"auto", "host"} : std::vector{"auto"}) {
+      CHECK(run_ranks(ranks, [&](const Rank& rank) {
+        const Connection connection = rank.device.connect(options_for(kind));
+        Collective& collective = *connection.collective;
+        Sum sum(rank, 100, 256);
+        const auto is_noticed = [&] {
+          sum.advance();
+          collective.begin_add_norm(sum.op(), 0);
+          collective.finish_add_norm(0);
+          const std::vector<std::uint32_t> checksums = rank.group.gather(sum.checksum());
+          int faults = std::ranges::count(checksums, checksums.front()) == rank.count ? 0 : 1;
+          try {
+            collective.check();
+          } catch (const LinkError&) {
+            ++faults;
+          }
+          return std::ranges::max(rank.group.gather(faults)) > 0;
+        };
+        expect(!is_noticed(), "no fault on a sound link");
+        if (rank.index == 0) loser.lose_next();
+        expect(is_noticed(), "a fault");
+      }));
+    }
+  }
+}
+
+TEST_CASE("a route that loses a write in the probe is passed over" * doctest::skip(!on_gpu())) {
+  const WriteLoser loser;
+  CHECK(run_ranks(2, [&](const Rank& rank) {
+    if (rank.index == 0) loser.lose_next();
+    expect_error([&] { (void)rank.device.connect(options_for("mailbox")); }, "--collective host");
+    if (rank.index == 0) loser.lose_next();
+    expect(connect_and_check(rank, "auto").name == "host", "host memory in place of the mailbox");
   }));
 }
 
@@ -250,15 +369,31 @@ TEST_CASE("a failure on one rank reaches all, and they stay in step" * doctest::
 #ifdef TANDEM_CUDA
 TEST_CASE("a mailbox gives up on a peer that sends nothing" * doctest::skip(!on_gpu())) {
   CHECK(run_ranks(2, [](const Rank& rank) {
-    const CollectiveOptions options = options_for("host");
     MailboxCollective mailbox(kernels::cuda::context_of(rank.device.backend()), rank.group,
-                              open_host_inboxes(rank.group, MailboxCollective::inbox_bytes(options, rank.count)),
-                              options);
+                              share_host_memory(rank.group, kernels::cuda::box_bytes(rank.count)));
     mailbox.set_patience(std::chrono::milliseconds(100));
     if (rank.index == 0) {
       const Sum sum(rank, 5, kWidth);
       mailbox.add_norm(sum.op());
       expect_error([&] { sum.check(mailbox); }, "did not arrive");
+    }
+    rank.group.barrier();
+  }));
+}
+
+TEST_CASE("a link that is abandoned stops waiting for its peer" * doctest::skip(!on_gpu())) {
+  CHECK(run_ranks(2, [](const Rank& rank) {
+    const kernels::cuda::Context& context = kernels::cuda::context_of(rank.device.backend());
+    BulkExchange bulk(context, rank.group, options_for("host"),
+                      [&](std::size_t bytes) { return open_host_link(rank.group, bytes); });
+    const Sum sum(rank, 100, 256);
+    bulk.add_norm(sum.op());
+    rank.device.backend().synchronize();
+    rank.group.barrier();
+    if (rank.index == 0) {
+      bulk.add_norm(sum.op());
+      while (cudaStreamQuery(context.stream) == cudaErrorNotReady) bulk.abandon();
+      expect_error([&] { bulk.check(); }, "lost or damaged");
     }
     rank.group.barrier();
   }));

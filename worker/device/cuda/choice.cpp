@@ -5,9 +5,12 @@
 #include <set>
 
 #include "common/error.hpp"
+#include "worker/device/cuda/card_usage.hpp"
+#include "worker/device/cuda/copy_links.hpp"
 #include "worker/device/cuda/mailbox_collective.hpp"
 #include "worker/device/cuda/nccl_collective.hpp"
 #include "worker/device/cuda/probe.hpp"
+#include "worker/device/route_choice.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -16,30 +19,25 @@ namespace cuda = kernels::cuda;
 
 constexpr std::chrono::seconds kProbePatience{3};
 constexpr std::chrono::seconds kServingPatience{120};
-/// A working peer-to-peer link loses to host memory if it takes this many times as long.
-constexpr double kFarSlower = 3;
-/// Small buffers, and the driver's rounding of the large ones.
-constexpr std::size_t kSlackBytes = std::size_t{8} << 20U;
-/// An allowance for NCCL's own code and buffers.
+/// Small buffers, streams, and the driver's rounding of the large buffers.
+constexpr std::size_t kSlackBytes = std::size_t{16} << 20U;
+/// An allowance for NCCL's own code and buffers, which it keeps even if it is not chosen.
 constexpr std::size_t kNcclBytes = std::size_t{256} << 20U;
 
-struct Candidate {
-  std::string name;
-  std::unique_ptr<Collective> collective;  ///< Null if it failed.
-  ProbeTimes times;
+/// Between two cards there is one path, which the copy engines fill, so NCCL is not worth its memory.
+bool nccl_competes(const CollectiveOptions& options, int ranks) { return options.kind == "auto" && ranks > 2; }
 
-  [[nodiscard]] bool works() const { return collective != nullptr; }
-  [[nodiscard]] bool far_slower_than(const Candidate& other) const {
-    return other.works() &&
-           (times.small_us > kFarSlower * other.times.small_us || times.bulk_us > kFarSlower * other.times.bulk_us);
-  }
-};
+/// Among a V100's links, only NVLink carries atomic operations.
+bool has_nvlink(int device, int peer) {
+  int atomics = 0;
+  cuda::check(cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, device, peer));
+  return atomics != 0;
+}
 
-bool any_share_a_card(HostGroup& group) {
+std::vector<int> gather_devices(HostGroup& group) {
   int device = 0;
   cuda::check(cudaGetDevice(&device));
-  const std::vector<int> devices = group.gather(device);
-  return std::set(devices.begin(), devices.end()).size() < devices.size();
+  return group.gather(device);
 }
 
 /// Every branch depends only on what the ranks have agreed on, so all take the same.
@@ -50,112 +48,144 @@ class Chooser {
         context_(cuda::context_of(backend)),
         group_(group),
         options_(options),
-        inbox_bytes_(MailboxCollective::inbox_bytes(options, group.ranks())),
-        share_a_card_(any_share_a_card(group)) {}
+        devices_(gather_devices(group)),
+        share_a_card_(std::set(devices_.begin(), devices_.end()).size() < devices_.size()) {}
 
   Connection choose() {
-    Candidate choice = options_.kind == "auto" ? best() : forced();
-    if (!choice.works()) throw Error(fmt::format("the GPUs cannot exchange data ({}); {}", findings_, advice()));
-    return {.collective = std::move(choice.collective), .name = choice.name, .probe = findings_, .times = choice.times};
+    options_.kind == "auto" ? try_all() : try_forced();
+    Connection connection = routes_.empty() ? Connection{} : join_fastest();
+    close_routes();
+    if (connection.collective == nullptr) {
+      throw Error(fmt::format("the GPUs cannot exchange data ({}); {}", findings_, advice()));
+    }
+    return connection;
   }
 
  private:
-  Candidate best() {
-    Candidate mailbox = try_mailbox();
+  void try_all() {
+    const bool peer_to_peer_works = try_mailbox();
     // Ranks that take turns on one card would only time each other.
-    if (mailbox.works() && share_a_card_) return mailbox;
-    Candidate host = try_host();
-    if (mailbox.works() && !mailbox.far_slower_than(host)) return mailbox;
-    close_mailbox(std::move(mailbox));
-    if (host.works() || share_a_card_) return host;
-    return try_nccl(false);
+    if (peer_to_peer_works && share_a_card_) return;
+    try_host();
+    if (!share_a_card_ && (routes_.empty() || nccl_competes(options_, group_.ranks()))) try_nccl(peer_to_peer_works);
   }
 
-  Candidate forced() {
-    if (options_.kind == "mailbox") return try_mailbox();
-    if (options_.kind == "host") return try_host();
-    if (options_.kind != "nccl") throw Error("--collective must be auto, mailbox, nccl or host");
-    if (share_a_card_) return try_nccl(false);
-    // NCCL would wait forever on a broken link, where the mailbox gives up.
-    Candidate mailbox = try_mailbox();
-    const bool peer_to_peer_works = mailbox.works();
-    close_mailbox(std::move(mailbox));
-    return try_nccl(peer_to_peer_works);
+  void try_forced() {
+    if (options_.kind == "mailbox") {
+      try_mailbox();
+    } else if (options_.kind == "host") {
+      try_host();
+    } else if (options_.kind == "nccl") {
+      const bool peer_to_peer_works = !share_a_card_ && try_mailbox();
+      close_routes();
+      try_nccl(peer_to_peer_works);
+    } else {
+      throw Error("--collective must be auto, mailbox, nccl or host");
+    }
+  }
+
+  Connection join_fastest() {
+    const RouteChoice choice = choose_routes(timed_);
+    return {.collective = std::make_unique<GpuCollective>(std::move(routes_[choice.rounds]->rounds),
+                                                          std::move(routes_[choice.bulk]->bulk)),
+            .name = choice.name,
+            .probe = findings_,
+            .times = choice.times};
+  }
+
+  void close_routes() {
+    routes_.clear();
+    timed_.clear();
+    group_.barrier();
+    exports_.clear();
   }
 
   [[nodiscard]] std::string advice() const {
     if (options_.kind == "auto") return "check the driver with nvidia-smi, or run one rank with --tp 1";
-    return fmt::format("drop --collective {} to use another route{}", options_.kind,
-                       options_.kind == "nccl" ? ", or set NCCL_DEBUG=WARN to see the cause" : "");
+    if (options_.kind == "host") return "drop --collective host to use another route";
+    return fmt::format("give --collective host to go through host memory, or drop --collective {}{}", options_.kind,
+                       options_.kind == "nccl" ? "; NCCL_DEBUG=WARN shows the cause" : "");
   }
 
-  Candidate try_mailbox() {
-    return attempt("mailbox", [&](Candidate& candidate) {
-      group_.together([&] { exported_ = cuda::device_memory(inbox_bytes_); });
-      probe_inboxes(candidate, open_device_inboxes(group_, exported_));
+  void require_safe_peer_writes() const {
+    const int device = devices_[group_.rank()];
+    if (!is_behind_translating_iommu(bus_id_of(device))) return;
+    for (const int peer : devices_) {
+      if (peer == device || has_nvlink(device, peer)) continue;
+      throw Error(fmt::format(
+          "not tried, since GPU {} is behind an IOMMU, which can lose writes over PCIe (boot with iommu=pt, or insist "
+          "with --collective mailbox)",
+          device));
+    }
+  }
+
+  bool try_mailbox() {
+    return attempt("mailbox", [&] {
+      if (options_.kind != "mailbox") group_.together([&] { require_safe_peer_writes(); });
+      probe_mailbox("mailbox", share_device_memory(group_, cuda::box_bytes(group_.ranks()), exports_),
+                    [&](std::size_t bytes) { return open_peer_link(group_, bytes, exports_); });
     });
   }
 
-  /// Frees this rank's inbox once no other has it open.
-  void close_mailbox(Candidate mailbox) {
-    mailbox.collective.reset();
-    group_.barrier();
-    exported_.reset();
-  }
-
-  Candidate try_host() {
-    return attempt("host",
-                   [&](Candidate& candidate) { probe_inboxes(candidate, open_host_inboxes(group_, inbox_bytes_)); });
-  }
-
-  Candidate try_nccl(bool peer_to_peer_works) {
-    return attempt("nccl", [&](Candidate& candidate) {
-      const NcclHints hints{.peer_to_peer_works = peer_to_peer_works, .ranks_share_a_card = share_a_card_};
-      auto collective = open_nccl_collective(context_, group_, options_, hints);
-      candidate.times = probe(*collective, backend_, group_, options_);
-      candidate.collective = std::move(collective);
+  void try_host() {
+    attempt("host", [&] {
+      probe_mailbox("host", share_host_memory(group_, cuda::box_bytes(group_.ranks())),
+                    [&](std::size_t bytes) { return open_host_link(group_, bytes); });
     });
   }
 
-  void probe_inboxes(Candidate& candidate, Inboxes inboxes) {
-    auto collective = std::make_unique<MailboxCollective>(context_, group_, std::move(inboxes), options_);
-    collective->set_patience(kProbePatience);
-    candidate.times = probe(*collective, backend_, group_, options_);
-    collective->set_patience(kServingPatience);
-    candidate.collective = std::move(collective);
+  void try_nccl(bool peer_to_peer_works) {
+    const NcclHints hints{.peer_to_peer_works = peer_to_peer_works, .ranks_share_a_card = share_a_card_};
+    attempt("nccl", [&] { probe_and_keep("nccl", open_nccl_collective(context_, group_, options_, hints)); });
   }
 
-  /// Notes what came of `fill`, which throws Error on all ranks or on none.
-  Candidate attempt(const std::string& name, const std::function<void(Candidate&)>& fill) {
-    Candidate candidate{.name = name, .collective = nullptr, .times = {}};
+  void probe_mailbox(const std::string& name, SharedBuffers boxes, const OpenLink& open_link) {
+    auto rounds = std::make_unique<MailboxCollective>(context_, group_, std::move(boxes));
+    auto bulk = std::make_unique<BulkExchange>(context_, group_, options_, open_link);
+    MailboxCollective& mailbox = *rounds;
+    mailbox.set_patience(kProbePatience);
+    probe_and_keep(name, std::make_unique<GpuCollective>(std::move(rounds), std::move(bulk)));
+    mailbox.set_patience(kServingPatience);
+  }
+
+  void probe_and_keep(const std::string& name, std::unique_ptr<GpuCollective> route) {
+    const ProbeTimes times = probe(*route, backend_, group_, options_);
+    findings_ += fmt::format("{:.0f} us, {:.0f} us for {} rows", times.small_us, times.bulk_us, times.bulk_rows);
+    timed_.push_back({name, times});
+    routes_.push_back(std::move(route));
+  }
+
+  /// Notes what came of `open`, which throws Error on all ranks or on none. Returns whether it worked.
+  bool attempt(const std::string& name, const std::function<void()>& open) {
     findings_ += (findings_.empty() ? "" : "; ") + name + ": ";
     try {
-      fill(candidate);
-      const ProbeTimes& times = candidate.times;
-      findings_ += fmt::format("{:.0f} us, {:.0f} us for {} rows", times.small_us, times.bulk_us, times.bulk_rows);
+      open();
+      return true;
     } catch (const Error& error) {
       cudaGetLastError();  // Or the next launch would report it again.
       findings_ += error.what();
+      return false;
     }
-    return candidate;
   }
 
   kernels::Backend& backend_;
   const cuda::Context& context_;
   HostGroup& group_;
   const CollectiveOptions& options_;
-  std::size_t inbox_bytes_;
+  std::vector<int> devices_;  ///< Of each rank.
   bool share_a_card_;
-  std::shared_ptr<std::byte[]> exported_;
+  Exports exports_;
+  std::vector<std::unique_ptr<GpuCollective>> routes_;  ///< Those that work.
+  std::vector<TimedRoute> timed_;                       ///< Likewise.
   std::string findings_;
 };
 
 }  // namespace
 
+// The probe and the routes that lose take more for a moment, but that is before the weights are loaded.
 std::size_t gpu_collective_bytes(const CollectiveOptions& options, int ranks) {
-  // NCCL's buffer of updates is no larger than the inbox, which is freed first.
-  const std::size_t buffer = options.kind == "host" ? 0 : MailboxCollective::inbox_bytes(options, ranks);
-  return buffer + probe_bytes(options.width) + kSlackBytes + (options.kind == "nccl" ? kNcclBytes : 0);
+  const bool uses_nccl = options.kind == "nccl" || nccl_competes(options, ranks);
+  return cuda::box_bytes(ranks) + BulkExchange::device_bytes(options) + kSlackBytes + (uses_nccl ? kNcclBytes : 0);
 }
 
 Connection choose_gpu_collective(kernels::Backend& backend, HostGroup& group, const CollectiveOptions& options) {

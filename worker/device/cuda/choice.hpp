@@ -1,4 +1,4 @@
-// Picks the collective of GPU ranks: the mailbox in device memory, failing that the one in host memory, then NCCL.
+// Opens and probes the routes between GPU ranks, and keeps the fastest for rounds and the fastest for bulk.
 #pragma once
 
 #include "worker/device/device.hpp"

@@ -1,9 +1,7 @@
-// Exchanges through NCCL. It only gathers the updates, so that they are added as on every other route.
+// Exchanges through NCCL. It only moves the updates, so that they are added as on every other route.
 #pragma once
 
-#include "kernels/cuda/runtime.hpp"
-#include "worker/device/device.hpp"
-#include "worker/device/host_group.hpp"
+#include "worker/device/cuda/gpu_collective.hpp"
 
 namespace tandem::worker {
 
@@ -14,7 +12,7 @@ struct NcclHints {
 };
 
 /// All ranks call it together. If one cannot connect, all throw Error.
-std::unique_ptr<Collective> open_nccl_collective(const kernels::cuda::Context& context, HostGroup& group,
-                                                 const CollectiveOptions& options, const NcclHints& hints);
+std::unique_ptr<GpuCollective> open_nccl_collective(const kernels::cuda::Context& context, HostGroup& group,
+                                                    const CollectiveOptions& options, const NcclHints& hints);
 
 }  // namespace tandem::worker
