@@ -21,7 +21,7 @@ std::string encode(const Reply& reply);
 Command decode_command(std::string_view bytes);
 Reply decode_reply(std::string_view bytes);
 
-/// The value of StepResult::digest: a hash of the drafts and the sampled token ids.
+/// For StepResult::digest: a hash of the drafts and the sampled token ids.
 std::uint64_t digest(const std::vector<SequenceResult>& sequences);
 
 }  // namespace tandem::proto

@@ -49,6 +49,10 @@ struct Prefill {
   std::vector<ChunkPicture> pictures{};
   /// Host pages with mean keys, to be rated by how much those resemble the chunk's mean query.
   std::vector<int> pages_to_rate{};
+  /// A chunk can pause after `most_layers`, so that other slots' rounds can run. The same command, without its pages
+  /// and pictures, takes it up at `first_layer`. A new chunk abandons the one that is paused. Pauses change no bits.
+  int first_layer = 0;
+  int most_layers = 0;  ///< 0 for all that are left.
 
   [[nodiscard]] bool is_followed() const { return next_token >= 0 || sample; }
 };
@@ -99,11 +103,12 @@ struct SequenceResult {
 };
 
 struct StepResult {
-  std::vector<SequenceResult> sequences;  ///< One for a Prefill, one for each entry of a Round, otherwise none.
-  std::uint64_t digest = 0;               ///< Of the tokens above. Ranks that disagree are a fault.
+  std::vector<SequenceResult> sequences;  ///< One for a Prefill that has ended, and one for each entry of a Round.
+  std::uint64_t digest = 0;  ///< Of the tokens above and of the final residuals. Ranks that disagree are a fault.
   bool transferring = false;              ///< The latest transfer is still under way.
   std::vector<int> failed_moves{};        ///< Indices into it, once it is over. Only the disk can fail.
   std::vector<float> page_ratings{};      ///< For Prefill::pages_to_rate: sums of cosines over the rank's heads.
+  bool paused = false;  ///< The Prefill has layers left.
 };
 
 }  // namespace tandem::proto

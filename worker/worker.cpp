@@ -189,7 +189,7 @@ proto::StepResult Worker::step(const proto::Command& command) {
     }
   };
   proto::StepResult result = std::visit(run, command.body);
-  result.digest = proto::digest(result.sequences);
+  result.digest ^= proto::digest(result.sequences);
   mover_->report(result);
   return result;
 }

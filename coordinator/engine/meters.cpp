@@ -106,7 +106,7 @@ void Meters::observe(Scheduler& scheduler) {
 }
 
 void Meters::observe(const proto::CommandBody& command) {
-  if (const auto* prefill = std::get_if<proto::Prefill>(&command)) {
+  if (const auto* prefill = std::get_if<proto::Prefill>(&command); prefill != nullptr && prefill->first_layer == 0) {
     series_->prompt_tokens.Increment(static_cast<double>(prefill->tokens.size()));
   }
   if (std::holds_alternative<proto::Round>(command)) series_->rounds.Increment();

@@ -15,6 +15,9 @@ using kernels::HalfRows;
 using kernels::RowRequest;
 using kernels::SequenceRows;
 
+/// The layer reads each token with the hidden state before it, so it has no entry for a sequence's first.
+constexpr int kFirstKey = 1;
+
 /// Everything that varies within one of the drafter's graphs.
 struct MtpStep {
   /// The making of one draft for each sequence that wants it.
@@ -74,18 +77,24 @@ class MtpDrafter final : public Drafter {
 
   void resume(const DraftContext& context, int slot_index, int next_token) override {
     context.backend.upload(context.buffers.prompt_tokens, &next_token, sizeof(int));
-    read_rows(context, slot_index, context.slots[slot_index].length, context.buffers.prompt_tokens,
-              saved_inputs_.from_row(saved_row(slot_index, 0)), {step_->sequences.data(), 1, 1});
+    read_last_row(context, slot_index, context.buffers.prompt_tokens, nullptr);
   }
 
-  /// It reads a picture's cells as their placeholder token, which can only cost drafts.
+  /// Drafts come from the last row's output alone, so the others only leave their keys and values. A picture's cells
+  /// are read as their placeholder token, which can only cost drafts.
   void read_chunk(const DraftContext& context, const proto::Prefill& chunk, HalfRows hidden) override {
-    const int rows = static_cast<int>(chunk.tokens.size());
-    save_row(context, hidden.from_row(rows - 1), saved_inputs_, chunk.slot);
+    const int last = static_cast<int>(chunk.tokens.size()) - 1;
+    save_row(context, hidden.from_row(last), saved_inputs_, chunk.slot);
     if (!chunk.is_followed()) return;
-    const int* positions = chunk.rope_positions.empty() ? nullptr : context.buffers.rope_positions + kernels::kRopeAxes;
-    read_rows(context, chunk.slot, chunk.position + 1, context.buffers.prompt_tokens + 1, hidden,
-              {step_->sequences.data(), 1, rows, true, positions});
+    const int* tokens = context.buffers.prompt_tokens + 1;
+    const auto positions_from = [&](int row) {
+      return chunk.rope_positions.empty() ? nullptr : context.buffers.rope_positions + kernels::kRopeAxes * (row + 1L);
+    };
+    if (last > 0) {
+      const Batch batch = upload_batch(context, chunk.slot, chunk.position + 1, last, positions_from(0));
+      context.model.store_keys(decoder_.layers.front(), combine(context, tokens, hidden, last), {batch, kFirstKey});
+    }
+    read_last_row(context, chunk.slot, tokens + last, positions_from(last));
   }
 
   void plan_round(const DraftContext& context, const proto::Round& round, const RoundShape& shape,
@@ -138,22 +147,32 @@ class MtpDrafter final : public Drafter {
     context.backend.copy_rows({.from = from, .to = to.from_row(saved_row(slot_index, 0)), .rows = 1, .width = width_});
   }
 
-  /// Reads one sequence's tokens from `position` on, and saves the last output to draft from.
-  void read_rows(const DraftContext& context, int slot_index, int position, const int* tokens, HalfRows hidden,
-                 const Batch& batch) const {
-    const SequenceRows rows = context.slots.rows_at(slot_index, position, batch.width);
-    context.backend.upload(step_->sequences.data(), &rows, sizeof(rows));
-    save_row(context, forward(context, tokens, hidden, batch).from_row(batch.width - 1), saved_outputs_, slot_index);
+  [[nodiscard]] Batch upload_batch(const DraftContext& context, int slot_index, int position, int rows,
+                                   const int* rope_positions) const {
+    const SequenceRows sequence = context.slots.rows_at(slot_index, position, rows);
+    context.backend.upload(step_->sequences.data(), &sequence, sizeof(sequence));
+    return {step_->sequences.data(), 1, rows, true, rope_positions};
+  }
+
+  /// Reads the token that follows the slot's, beside the saved hidden state, and saves the output to draft from.
+  void read_last_row(const DraftContext& context, int slot_index, const int* token, const int* rope_positions) const {
+    const Batch batch = upload_batch(context, slot_index, context.slots[slot_index].length, 1, rope_positions);
+    const HalfRows hidden = saved_inputs_.from_row(saved_row(slot_index, 0));
+    save_row(context, forward(context, token, hidden, batch), saved_outputs_, slot_index);
+  }
+
+  /// This rank's part of the layer's input.
+  [[nodiscard]] kernels::Partials combine(const DraftContext& context, const int* tokens, HalfRows hidden,
+                                          int rows) const {
+    Model& model = context.model;
+    context.backend.norm({hidden, model.norm(hidden_norm_), rows, input_.from_column(width_)});
+    model.embed_and_norm(tokens, rows, embedding_norm_, input_);
+    return model.linear(combine_, input_.from_column(first_column_), rows);
   }
 
   [[nodiscard]] HalfRows forward(const DraftContext& context, const int* tokens, HalfRows hidden,
                                  const Batch& batch) const {
-    Model& model = context.model;
-    const int rows = batch.rows();
-    context.backend.norm({hidden, model.norm(hidden_norm_), rows, input_.from_column(width_)});
-    model.embed_and_norm(tokens, rows, embedding_norm_, input_);
-    const kernels::Partials combined = model.linear(combine_, input_.from_column(first_column_), rows);
-    return model.run_layers(decoder_, combined, {.batch = batch, .first_key = 1});
+    return context.model.run_layers(decoder_, combine(context, tokens, hidden, batch.rows()), {batch, kFirstKey});
   }
 
   std::vector<int> vocabulary_;

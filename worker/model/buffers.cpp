@@ -49,8 +49,8 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   mask_words = ceil_div(vocab_rows, 32);
   masks = arena.take<std::uint32_t>(slots * mask_words);
   sampled_tokens = arena.take<int>(kMaxRoundRows);
-  residual = arena.take<float>(rows, hidden);
-  normed = arena.take_rows(rows, hidden);
+  residual = arena.take<float>(kMaxRoundRows + rows, hidden);
+  normed = arena.take_rows(kMaxRoundRows + rows, hidden);
   inner =
       arena.take_rows(rows, std::max({shape.mlp_size, shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
   product = arena.take<float>(product_floats_);

@@ -56,8 +56,8 @@ class Buffers {
   int mask_words = 0;
   std::uint32_t* masks = nullptr;  ///< [slot][mask_words].
   int* sampled_tokens = nullptr;
-  float* residual = nullptr;
-  kernels::HalfRows normed;
+  float* residual = nullptr;  ///< A round's rows, then a chunk's, which last while it is paused.
+  kernels::HalfRows normed;  ///< Likewise.
   kernels::HalfRows inner;  ///< The input of the product that ends a mixer or an MLP.
   float* product = nullptr;
   kernels::SequenceRows* lane_sequences = nullptr;  ///< [kLanes]: the parts of a chunk that is cut.

@@ -1,6 +1,7 @@
 #include "worker/model/model.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace tandem::worker {
 
@@ -12,16 +13,10 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
              const Buffers& buffers)
     : backend_(backend), collective_(collective), shape_(shape), shard_(shard), buffers_(buffers) {}
 
-/// `update` is this rank's part of what starts the residual.
 HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& pass) {
   const Parts parts = cut(pass);
-  for (const Part& part : parts) {
-    kernels::AddNorm first = add_norm(part, update, decoder.layers.front().input_norm);
-    first.update.data = update.row(part.first_row);
-    first.accumulate = false;
-    collective_.begin_add_norm(first, part.lane);
-  }
-  for (const Layer& layer : decoder.layers) {
+  if (pass.first_layer == 0) start_residual(parts, update, decoder.layers.front().input_norm);
+  for (const Layer& layer : decoder.layers | std::views::drop(pass.first_layer) | std::views::take(pass.most_layers)) {
     const Layer* next = &layer == &decoder.layers.back() ? nullptr : &layer + 1;
     for (const Part& part : parts) {
       const Partials projected = linear(layer.mixer_in, await(part), part.rows(), layer.mixer_out);
@@ -38,15 +33,35 @@ HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& 
     }
   }
   for (const Part& part : parts) await(part);
-  return buffers_.normed;
+  return buffers_.normed.from_row(parts.begin()->first_row);
+}
+
+void Model::store_keys(const Layer& layer, const Partials& update, Pass pass) {
+  pass.store_only = true;
+  const Parts parts = cut(pass);
+  start_residual(parts, update, layer.input_norm);
+  for (const Part& part : parts) {
+    const Partials projected = linear(layer.mixer_in, await(part), part.rows());
+    mix(std::get<AttentionMixer>(layer.mixer), layer.state_index, projected, part.pass);
+  }
+}
+
+void Model::start_residual(const Parts& parts, const Partials& update, const float* norm_weight) {
+  for (const Part& part : parts) {
+    kernels::AddNorm first = add_norm(part, update, norm_weight);
+    first.update.data = update.row(part.first_row - parts.begin()->first_row);
+    first.accumulate = false;
+    collective_.begin_add_norm(first, part.lane);
+  }
 }
 
 /// The cut depends only on the rows and on there being peers, so every link gives the same bits.
 Model::Parts Model::cut(const Pass& pass) {
   constexpr int kLeastRows = 1024;  // In shorter halves, cuBLAS loses more than the overlap gains.
   const int rows = pass.batch.rows();
-  if (shape_.ranks == 1 || !pass.chunk || rows < kLeastRows) return {{Part{pass}}};
-  if (std::getenv("X_WHOLE")) return {{Part{pass}}};  // TEMP
+  if (!pass.chunk) return {{Part{pass}}};
+  static const int least = std::getenv("X_LEAST") ? std::atoi(std::getenv("X_LEAST")) : kLeastRows;  // TEMP
+  if (shape_.ranks == 1 || rows < least) return {{Part{pass, 0, kMaxRoundRows}}};
 
   const int longest = round_up(ceil_div(rows, kLanes), kPageTokens);
   Parts parts{.all = {}, .count = kLanes};
@@ -59,7 +74,7 @@ Model::Parts Model::cut(const Pass& pass) {
     own.batch.sequences = buffers_.lane_sequences + lane;
     if (pass.batch.rope_positions != nullptr) own.batch.rope_positions += std::ptrdiff_t{kernels::kRopeAxes} * first;
     sequences[lane] = *own.chunk;
-    parts.all[lane] = {own, lane, first};
+    parts.all[lane] = {own, lane, kMaxRoundRows + first};
   }
   backend_.upload(buffers_.lane_sequences, sequences.data(), sizeof(sequences));
   return parts;
@@ -101,7 +116,9 @@ void Model::mix(const AttentionMixer& mixer, int layer, const Partials& projecte
                       .batch = pass.batch,
                       .first_key = pass.first_key,
                       .scratch = buffers_.scratch,
-                      .out = buffers_.inner});
+                      .out = buffers_.inner,
+                      .prefill_position = pass.chunk ? pass.chunk->position : -1,
+                      .store_only = pass.store_only});
 }
 
 void Model::mix(const kernels::GdnWeights& mixer, int layer, const Partials& projected, const Pass& pass) {

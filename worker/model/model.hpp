@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <optional>
 
 #include "worker/device/device.hpp"
@@ -24,8 +25,12 @@ struct Pass {
   kernels::Batch batch;
   int first_key = 0;         ///< The first KV index that they attend to.
   bool sum_queries = false;  ///< Whether their queries are added to Buffers::query_sums.
-  /// Of a prefill: the host's copy of the batch's sequence. A pass without it is never cut.
+  /// Of the model's own prefill: the host's copy of the batch's sequence. Only such a pass is cut, and it keeps its
+  /// residual apart from that of rounds, so that it can stop between layers.
   std::optional<kernels::SequenceRows> chunk{};
+  int first_layer = 0;
+  int most_layers = std::numeric_limits<int>::max();
+  bool store_only = false;  ///< Whether attention only stores their keys and values.
 };
 
 class Model {
@@ -37,8 +42,11 @@ class Model {
   kernels::Partials embed(const int* tokens, int rows);
   /// Sums the ranks' parts of the tokens' embeddings, and norms them.
   void embed_and_norm(const int* tokens, int rows, const float* norm_weight, kernels::HalfRows out);
-  /// Returns each row's hidden state after the final norm, valid until the next pass.
+  /// `update` is this rank's part of what starts the residual, if the pass starts at layer 0. After the last layer, the
+  /// result is each row's hidden state after the final norm, valid until the next pass.
   kernels::HalfRows run_layers(const Decoder& decoder, kernels::Partials update, const Pass& pass);
+  /// Runs an attention layer only as far as it takes to store the rows' keys and values.
+  void store_keys(const Layer& layer, const kernels::Partials& update, Pass pass);
   /// Only replays the batch's committed rows into the recurrent state. Its sequences have no rows of their own.
   void commit(const kernels::Batch& batch);
   void sample(const Head& head, const Draw& draw);
@@ -52,7 +60,7 @@ class Model {
   struct Part {
     Pass pass;
     int lane = 0;
-    int first_row = 0;
+    int first_row = 0;  ///< In Buffers::residual and Buffers::normed.
 
     [[nodiscard]] int rows() const { return pass.batch.rows(); }
   };
@@ -67,6 +75,7 @@ class Model {
   };
 
   Parts cut(const Pass& pass);
+  void start_residual(const Parts& parts, const kernels::Partials& update, const float* norm_weight);
   /// The op that adds all ranks' `update` to the part's residual, and norms that into Buffers::normed.
   [[nodiscard]] kernels::AddNorm add_norm(const Part& part, const kernels::Partials& update, const float* weight) const;
   /// Waits for the part's exchange, and returns its normed rows.

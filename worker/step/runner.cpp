@@ -120,7 +120,7 @@ void Runner::clear_step() {
   step_.counted.fill(-1);
 }
 
-void Runner::upload_step() { backend_.upload(buffers_.step, &step_, offsetof(Step, rows.samples)); }
+void Runner::upload_step() { backend_.upload(buffers_.step, &step_, offsetof(Step, rows.checksum)); }
 
 void Runner::begin_results(int rows) {
   backend_.begin_download(&buffers_.step->rows, offsetof(StepRows, samples) + rows * sizeof(kernels::RowSample));

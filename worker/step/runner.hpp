@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "worker/cache/host_pages.hpp"
 #include "worker/draft/drafter.hpp"
@@ -36,6 +37,15 @@ class Runner {
   HostPages& host_pages() { return host_pages_; }
 
  private:
+  struct ChunkProgress {
+    int slot = 0;
+    int position = 0;
+    std::size_t rows = 0;
+    int layers = 0;  ///< Those that it has been through.
+
+    bool operator==(const ChunkProgress&) const = default;
+  };
+
   [[nodiscard]] RoundShape shape_of(const proto::Round& command);
   void commit(int slot_index, int keep);
   void plan_commit(int sequence, int slot_index, int keep);
@@ -46,6 +56,7 @@ class Runner {
   /// Checks the chunk, and uploads all but its pictures.
   void plan_chunk(const proto::Prefill& command);
   void splice_pictures(const proto::Prefill& command, const kernels::Partials& embedded);
+  proto::StepResult finish_chunk(const proto::Prefill& command, kernels::HalfRows hidden);
   void score(const proto::Prefill& command, kernels::HalfRows hidden, proto::SequenceResult& result);
 
   static proto::Sample to_sample(const kernels::RowSample& row, int top_logprobs);
@@ -72,6 +83,7 @@ class Runner {
   Tower* tower_;
   Picture encoded_;  ///< Without its pixels: the one whose rows the tower holds.
   const float* encoded_rows_ = nullptr;
+  std::optional<ChunkProgress> paused_;
   Step step_{};  ///< The host's copy.
 };
 

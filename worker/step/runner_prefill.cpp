@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "kernels/rope.hpp"
 #include "kernels/sampling_math.hpp"
@@ -13,31 +14,47 @@ using kernels::RowRequest;
 
 proto::StepResult Runner::run(const proto::Prefill& command) {
   plan_chunk(command);
-  Slot& slot = slots_[command.slot];
-  Step& step = *buffers_.step;
   const int rows = static_cast<int>(command.tokens.size());
+  const int layers_left = static_cast<int>(shard_.decoder.layers.size()) - command.first_layer;
   const int* rope_positions = command.rope_positions.empty() ? nullptr : buffers_.rope_positions;
-  const bool rates = !command.pages_to_rate.empty();
-  if (rates) backend_.zero(buffers_.query_sums, sizeof(float) * buffers_.summary_floats);
+  const Pass pass{.batch = {buffers_.step->sequences.data(), 1, rows, true, rope_positions},
+                  .sum_queries = !command.pages_to_rate.empty(),
+                  .chunk = step_.sequences[0],
+                  .first_layer = command.first_layer,
+                  .most_layers = command.most_layers > 0 ? command.most_layers : layers_left};
+  kernels::Partials embedded;
+  if (pass.first_layer == 0) {
+    if (pass.sum_queries) backend_.zero(buffers_.query_sums, sizeof(float) * buffers_.summary_floats);
+    embedded = model_.embed(buffers_.prompt_tokens, rows);
+    splice_pictures(command, embedded);
+  }
+  const HalfRows hidden = model_.run_layers(shard_.decoder, embedded, pass);
+  if (pass.most_layers >= layers_left) return finish_chunk(command, hidden);
 
-  const kernels::Partials embedded = model_.embed(buffers_.prompt_tokens, rows);
-  splice_pictures(command, embedded);
-  const HalfRows hidden =
-      model_.run_layers(shard_.decoder, embedded, {{step.sequences.data(), 1, rows, true, rope_positions}, 0, rates});
+  paused_ = {command.slot, command.position, command.tokens.size(), pass.first_layer + pass.most_layers};
+  backend_.synchronize();  // The coordinator sizes the next part by this one's time.
+  collective_->check();
+  return {.sequences = {}, .paused = true};
+}
 
+proto::StepResult Runner::finish_chunk(const proto::Prefill& command, HalfRows hidden) {
+  Slot& slot = slots_[command.slot];
+  const int rows = static_cast<int>(command.tokens.size());
+  slot.length += rows;
   proto::StepResult result;
   proto::SequenceResult& sequence = result.sequences.emplace_back();
   if (command.score) score(command, hidden, sequence);
   if (command.sample) {
-    model_.sample(shard_.head, {hidden.from_row(rows - 1), 1, step.requests.data(),
+    model_.sample(shard_.head, {hidden.from_row(rows - 1), 1, buffers_.step->requests.data(),
                                 kernels::needs_cutoff(slot.sampling), buffers_.prompt_tokens + rows});
   }
   begin_results(1);
   slot.last_kept_row = 0;
   drafter_.read_chunk(draft_context_, command, hidden);
   const StepRows& results = finish_results();
+  result.digest = results.checksum;
   if (command.sample) sequence.samples.push_back(to_sample(results.samples[0], slot.top_logprobs));
-  if (rates) result.page_ratings = host_pages_.rate(command.pages_to_rate);
+  if (!command.pages_to_rate.empty()) result.page_ratings = host_pages_.rate(command.pages_to_rate);
   return result;
 }
 
@@ -46,6 +63,9 @@ void Runner::plan_chunk(const proto::Prefill& command) {
   const int rows = static_cast<int>(command.tokens.size());
   require(rows >= 1 && rows <= buffers_.capacity.chunk, "a chunk must fit --prefill-chunk");
   require(command.position == slot.length && slot.pending.empty(), "a chunk must start where its sequence ends");
+  const ChunkProgress progress{command.slot, command.position, command.tokens.size(), command.first_layer};
+  require(std::exchange(paused_, std::nullopt) == progress || command.first_layer == 0,
+          "a chunk must go on where it paused");
   require(command.next_token < 0 || !command.sample, "only a prompt's last chunk may sample");
   const std::vector<int>& positions = command.rope_positions;
   require(positions.empty() || std::ssize(positions) == kRopeAxes * (rows + 1L),
@@ -55,13 +75,12 @@ void Runner::plan_chunk(const proto::Prefill& command) {
   std::vector<int> tokens = command.tokens;
   if (command.next_token >= 0) tokens.push_back(command.next_token);
   slots_.require_tokens(tokens);
-  slot.length += rows;
-  slots_.extend(command.slot, command.new_pages, slot.length + (command.is_followed() ? 1 : 0));
+  slots_.extend(command.slot, command.new_pages, slot.length + rows + (command.is_followed() ? 1 : 0));
   slots_.set_rope_offset(command.slot, command.rope_offset, command.position);
 
   clear_step();
   step_.sequences[0] = slots_.rows_at(command.slot, command.position, rows);
-  step_.requests[0] = request_for(command.slot, slot.length);
+  step_.requests[0] = request_for(command.slot, slot.length + rows);
   step_.requests[0].masked = slots_.upload_mask(command.slot, command.mask);
   upload_step();
   backend_.upload(buffers_.prompt_tokens, tokens.data(), std::span(tokens).size_bytes());

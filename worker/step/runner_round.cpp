@@ -24,7 +24,7 @@ proto::StepResult Runner::run(const proto::Round& command) {
   device_.idle_meter().end_round();
   const StepRows& rows = finish_results();
 
-  proto::StepResult result;
+  proto::StepResult result{.sequences = {}, .digest = rows.checksum};
   int first = 0;
   for (const proto::RoundEntry& entry : command.entries) {
     Slot& slot = slots_[entry.slot];

@@ -46,9 +46,9 @@ void Blame::start_step(const proto::CommandBody& command, const std::list<Sequen
   }
 }
 
-void Blame::finish_step(std::list<Sequence>& running) {
+void Blame::finish_step(std::list<Sequence>& running, bool paused) {
   for (Sequence& sequence : running) {
-    if (!sequence.incident || !is_involved(sequence)) continue;
+    if (paused || !sequence.incident || !is_involved(sequence)) continue;
     const bool got_past = step_.command == sequence.incident->command && step_.end >= sequence.incident->end;
     if (got_past || step_.command == kRound) sequence.incident.reset();
   }

@@ -17,7 +17,8 @@ class Blame {
   [[nodiscard]] static bool runs_alone(const Sequence& sequence);
 
   void start_step(const proto::CommandBody& command, const std::list<Sequence>& running);
-  void finish_step(std::list<Sequence>& running);
+  /// A chunk that has only `paused` clears nobody.
+  void finish_step(std::list<Sequence>& running, bool paused);
   /// Returns the culprit, or null.
   Sequence* note_fault(std::list<Sequence>& running);
 

@@ -10,8 +10,6 @@
 namespace tandem::engine {
 namespace {
 
-/// Of the time while prompts are being read, running streams get at least this share.
-constexpr double kDecodeShare = 0.25;
 /// A reply's end needs no cut, so it is kept if it is even this far beyond the last checkpoint.
 constexpr int kLeastEndGain = 16;
 constexpr const char* kNoRoomToSwap =
@@ -66,8 +64,9 @@ std::optional<Delivery> Scheduler::recover(const std::string& cause) {
   commands_.clear();
   cache_.clear(plan_);
   encoded_picture_ = 0;
+  chunk_.reset();
   expected_.clear();
-  in_round_ = false;
+  step_ = Step::kOther;
   return verdict;
 }
 
@@ -121,12 +120,15 @@ void Scheduler::choose_step() {
 void Scheduler::choose_computation(const Batch& ready) {
   Batch batch = ready;
   std::erase_if(batch, [](const Sequence* each) { return each->phase != Phase::kDecode; });
-  if (batch.empty()) decode_credit_ms_ = 0;
-  if (decode_credit_ms_ <= 0) {
-    if (Sequence* sequence = choose_prompt(ready)) return commands_.push_back(start_prefill(*sequence));
+  if (batch.empty()) pacer_.settle();
+  if (!chunk_ && !pacer_.owes_rounds()) {
+    if (Sequence* sequence = choose_prompt(ready)) chunk_ = plan_chunk(*sequence);
   }
+  const bool lacks_pages = pages_lacking(batch, 0) > cache_.room();
+  // A sequence cannot be swapped out in the middle of a chunk, so one that has begun ends first.
+  if (chunk_ && (lacks_pages || !pacer_.owes_rounds())) return run_chunk(!batch.empty() && !lacks_pages);
   if (batch.empty()) return;
-  if (pages_lacking(batch, 0) > cache_.room()) {
+  if (lacks_pages) {
     if (count(ready) < running()) return;  // One of the others may be about to free its pages.
     preempt();
     return choose_step();
@@ -215,13 +217,8 @@ void Scheduler::start(Place place, const PrefixCache::Hit& hit, int pages) {
 
 void Scheduler::plan_prompt(Sequence& sequence, const PrefixCache::Hit& hit) const {
   const std::span<const int> prompt = sequence.transcript.cache_tokens();
-  int shared = hit.shared;  // Prompts that are being read are as good as cached.
-  for (const Sequence& other : running_) {
-    if (other.checkpoints.empty() || other.view->is_window()) continue;
-    shared = std::max(shared, common_length(prompt, other.transcript.cache_tokens()));
-  }
   sequence.checkpoints =
-      plan_checkpoints(prompt, hit.length, shared, {plan_.prefill_chunk, vocabulary_->message_start});
+      plan_checkpoints(prompt, hit.length, hit.shared, {plan_.prefill_chunk, vocabulary_->message_start});
   if (outgrows_pool(sequence))
     std::erase_if(sequence.checkpoints, [&](int length) { return length > parking_length(); });
 }
@@ -240,6 +237,7 @@ bool Scheduler::outgrows_pool(const Sequence& sequence) const {
 
 bool Scheduler::prepare(Place place) {
   Sequence& sequence = *place;
+  if (chunk_ && chunk_->expected.id == sequence.id) return true;
   if (!sequence.owes_checkpoint() && !sequence.view->is_window() && outgrows_pool(sequence) &&
       sequence.checkpoint_length() >= parking_length()) {
     sequence.view = std::make_unique<WindowView>(sequence, cache_, plan_, *vocabulary_);
@@ -309,6 +307,7 @@ void Scheduler::close(Place place) {
 }
 
 void Scheduler::remove(std::list<Sequence>& list, Place place) {
+  if (chunk_ && chunk_->expected.id == place->id) chunk_.reset();
   place->view.reset();
   cache_.forget(place->id, place->transcript.failed());
   list.erase(place);
@@ -328,7 +327,7 @@ Sequence* Scheduler::choose_prompt(const Batch& ready) {
   return chosen;
 }
 
-proto::Prefill Scheduler::start_prefill(Sequence& sequence) {
+Scheduler::Chunk Scheduler::plan_chunk(Sequence& sequence) {
   const std::span<const int> prompt = sequence.transcript.tokens();
   const int begin = sequence.prefilled;
   const int end = sequence.view->chunk_end();
@@ -338,9 +337,9 @@ proto::Prefill Scheduler::start_prefill(Sequence& sequence) {
                        .new_pages = {},
                        .pages_to_rate = sequence.view->pages_to_rate()};
   sequence.transcript.pictures().describe(chunk, encoded_picture_);
-  ExpectedResult& expected = expected_.emplace_back(sequence.id);
+  ExpectedResult expected{sequence.id};
   expected.ratings = count(chunk.pages_to_rate);
-  if (expected.ratings > 0) return chunk;
+  if (expected.ratings > 0) return {std::move(chunk), expected};
 
   sequence.committed = sequence.prefilled = end;
   const bool is_last = sequence.prompt_left() == 0;
@@ -352,7 +351,22 @@ proto::Prefill Scheduler::start_prefill(Sequence& sequence) {
   expected.scores = chunk.score ? end - begin - (is_last ? 1 : 0) : 0;
   expected.samples = chunk.sample ? 1 : 0;
   expected.first_scored = begin + 1;
-  return chunk;
+  return {std::move(chunk), expected};
+}
+
+void Scheduler::run_chunk(bool has_streams) {
+  proto::Prefill& command = chunk_->command;
+  command.most_layers = has_streams ? pacer_.layers_for(command) : 0;
+  step_ = Step::kPrefill;
+  expected_ = {chunk_->expected};
+  commands_.emplace_back(command);
+}
+
+void Scheduler::pause_chunk() {
+  proto::Prefill& command = chunk_->command;
+  command.first_layer += command.most_layers;
+  command.new_pages.clear();
+  command.pictures.clear();
 }
 
 void Scheduler::finish_prefill(Sequence& sequence, const ExpectedResult& expected, proto::StepResult& result) {
@@ -373,7 +387,7 @@ void Scheduler::finish_prefill(Sequence& sequence, const ExpectedResult& expecte
 proto::Round Scheduler::start_round(Batch batch) {
   const auto suspect = std::ranges::find_if(batch, [](const Sequence* each) { return Blame::runs_alone(*each); });
   if (suspect != batch.end()) batch = {*suspect};
-  in_round_ = true;
+  step_ = Step::kRound;
   return rounds_.start(batch, expected_);
 }
 
@@ -382,23 +396,26 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
     return count(sequence.samples) == expected.scores + expected.samples && count(sequence.drafts) == expected.drafts &&
            count(result.page_ratings) == expected.ratings;
   };
+  const Step step = std::exchange(step_, Step::kOther);
+  if (step == Step::kPrefill && result.paused) expected_.clear();
   if (!std::ranges::equal(result.sequences, expected_, answers)) {
     throw Error("the workers' reply does not fit its step");
   }
-  blame_.finish_step(running_);
+  blame_.finish_step(running_, result.paused);
   spend(milliseconds);
   if (cache_.transferring() && !result.transferring) cache_.finish_transfer(result.failed_moves);
 
-  if (in_round_) {
-    decode_credit_ms_ -= milliseconds;
+  if (step == Step::kRound) {
+    pacer_.record_round(milliseconds);
     rounds_.record_time(expected_, milliseconds);
-  } else if (!expected_.empty()) {
-    decode_credit_ms_ = milliseconds * kDecodeShare / (1 - kDecodeShare);
+  } else if (step == Step::kPrefill && chunk_) {
+    pacer_.record_prefill(chunk_->command, result.paused, milliseconds);
+    result.paused ? pause_chunk() : chunk_.reset();
   }
   for (std::size_t i = 0; i < expected_.size(); ++i) {
     const auto place = std::ranges::find(running_, expected_[i].id, &Sequence::id);
     if (place == running_.end()) continue;
-    if (in_round_) {
+    if (step == Step::kRound) {
       Rounds::finish(*place, expected_[i], std::move(result.sequences[i]));
     } else {
       finish_prefill(*place, expected_[i], result);
@@ -409,7 +426,6 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
     if (place->transcript.ended()) close(place);
   }
   expected_.clear();
-  in_round_ = false;
   return std::exchange(deliveries_, {});
 }
 

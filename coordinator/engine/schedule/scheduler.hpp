@@ -11,6 +11,7 @@
 #include "common/limits.hpp"
 #include "coordinator/engine/draft/rounds.hpp"
 #include "coordinator/engine/recovery/blame.hpp"
+#include "coordinator/engine/schedule/pacer.hpp"
 
 namespace tandem::engine {
 
@@ -58,6 +59,11 @@ class Scheduler {
   using Place = std::list<Sequence>::iterator;
   using Batch = std::vector<Sequence*>;
 
+  struct Chunk {
+    proto::Prefill command;
+    ExpectedResult expected;
+  };
+
   /// Queues the next commands, if there is anything to do but wait for a transfer.
   void choose_step();
   void choose_computation(const Batch& ready);
@@ -85,7 +91,10 @@ class Scheduler {
   void remove(std::list<Sequence>& list, Place place);
 
   Sequence* choose_prompt(const Batch& ready);
-  proto::Prefill start_prefill(Sequence& sequence);
+  Chunk plan_chunk(Sequence& sequence);
+  /// Starts `chunk_` or takes it up again. It pauses only for the sake of streams.
+  void run_chunk(bool has_streams);
+  void pause_chunk();
   void finish_prefill(Sequence& sequence, const ExpectedResult& expected, proto::StepResult& result);
   proto::Round start_round(Batch batch);
   void spend(double milliseconds);
@@ -96,16 +105,17 @@ class Scheduler {
   std::deque<proto::CommandBody> commands_;  ///< Decided and not yet started. A Prefill or a Round is queued alone.
   PrefixCache cache_;
   Rounds rounds_;
+  Pacer pacer_;
   Blame blame_;
   std::list<Sequence> running_;  ///< Those with a slot, oldest first.
   std::list<Sequence> waiting_;  ///< The others, in the order in which they get one.
   RequestId preparing_ = 0;      ///< The waiting sequence for which pages are being moved.
-  double decode_credit_ms_ = 0;  ///< Time that rounds are owed before the next prefill chunk.
   bool shortest_prompt_next_ = false;
   std::uint64_t encoded_picture_ = 0;  ///< The digest of the one that the workers hold.
 
+  std::optional<Chunk> chunk_;  ///< Under way or paused. Its sequence is running.
   std::vector<ExpectedResult> expected_;  ///< Of the Prefill or Round under way.
-  bool in_round_ = false;
+  enum class Step : std::uint8_t { kOther, kPrefill, kRound } step_ = Step::kOther;
   std::vector<Delivery> deliveries_;  ///< For the next finish_step().
   Counts counts_;
 };

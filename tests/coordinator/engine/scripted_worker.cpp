@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <stdexcept>
+#include <utility>
 
 #include "common/limits.hpp"
 
@@ -59,6 +60,7 @@ proto::StepResult ScriptedWorker::run(const proto::CommandBody& command) {
 }
 
 void ScriptedWorker::apply(const proto::Measure& /*command*/) { require(false, "Measure is for start-up"); }
+void ScriptedWorker::apply(const proto::Check& /*command*/) { require(false, "Check is for start-up"); }
 void ScriptedWorker::apply(const proto::Load& /*command*/) { require(false, "Load is for start-up"); }
 void ScriptedWorker::apply(const proto::Configure& /*command*/) { require(false, "Configure is for start-up"); }
 
@@ -78,6 +80,14 @@ void ScriptedWorker::apply(const proto::Prefill& command) {
   require(is_last || !command.sample, "only the last chunk samples");
   add_pages(command.slot, command.new_pages, slot.length + size_of(command.tokens) + (!is_last || command.sample));
   write(command.slot, command.tokens);
+  const auto at_layer = [&](int layer) { return std::array{command.slot, command.position, layer}; };
+  require(std::exchange(paused_, std::nullopt) == at_layer(command.first_layer) || command.first_layer == 0,
+          "a chunk goes on where it paused");
+  result_.paused = command.most_layers > 0 && command.first_layer + command.most_layers < kToyLayers;
+  if (result_.paused) {
+    paused_ = at_layer(command.first_layer + command.most_layers);
+    return;
+  }
   slot.length += size_of(command.tokens);
 
   const std::vector<int> tokens = read(command.slot);

@@ -1,6 +1,7 @@
 // A worker with a toy model. It keeps its tokens in the pages it is given, and throws if a command breaks a rule.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -14,6 +15,7 @@
 namespace tandem::engine {
 
 inline constexpr int kToyTokens = 27;
+inline constexpr int kToyLayers = 8;
 inline constexpr int kToyStopToken = 26;
 /// Under this seed, the logits after 100 tokens are not finite.
 inline constexpr std::uint64_t kPoisonedSeed = 666;
@@ -65,6 +67,7 @@ class ScriptedWorker {
   };
 
   void apply(const proto::Measure& command);
+  void apply(const proto::Check& command);
   void apply(const proto::Load& command);
   void apply(const proto::Configure& command);
   void apply(const proto::Open& command);
@@ -95,6 +98,7 @@ class ScriptedWorker {
   std::map<int, Slot> slots_;
   std::vector<Page> pages_;
   std::vector<Page> host_pages_;
+  std::optional<std::array<int, 3>> paused_;  ///< A chunk's slot, position and next layer.
   std::optional<proto::Copy> transfer_;
   int transfer_steps_left_ = 0;
   std::vector<int> failed_moves_;

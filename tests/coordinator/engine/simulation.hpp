@@ -95,14 +95,17 @@ struct Simulation {
     clients.erase(id);
   }
 
-  /// `meanwhile` runs while the step is under way. Prefill chunks take 30 ms, and other steps 1 ms.
+  /// `meanwhile` runs while the step is under way. A chunk takes `layer_ms` a layer, and other steps 1 ms.
   bool step(const std::function<void()>& meanwhile = [] {}) {
     const std::optional<proto::CommandBody> command = scheduler.start_step();
     if (!command) return false;
     commands.push_back(*command);
     swaps += scheduler.take_counts().swaps;
     meanwhile();
-    const double milliseconds = std::holds_alternative<proto::Prefill>(*command) ? 30 : 1;
+    double milliseconds = 1;
+    if (const auto* chunk = std::get_if<proto::Prefill>(&*command)) {
+      milliseconds = layer_ms * std::min(chunk->most_layers > 0 ? chunk->most_layers : kToyLayers, kToyLayers - chunk->first_layer);
+    }
     for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
     return true;
   }
@@ -164,6 +167,7 @@ struct Simulation {
   Scheduler scheduler;
   ScriptedWorker worker;
   bool may_overload = false;
+  double layer_ms = 3.75;
   RequestId last_id = 0;
   std::map<RequestId, Client> clients;
   std::map<RequestId, Finish> finishes;
