@@ -6,7 +6,7 @@ namespace tandem {
 inline constexpr int kPageTokens = 64;       ///< Tokens in a KV page.
 inline constexpr int kMaxRoundRows = 64;     ///< Sequences times the widest one's rows, in a decode round.
 inline constexpr int kMaxSequenceRows = 16;  ///< One sequence's anchor and drafts in a round.
-inline constexpr int kMaxDrafts = 7;  ///< From a drafter, for one sequence in a round.
+inline constexpr int kMaxDrafts = 7;         ///< From a drafter, for one sequence in a round.
 inline constexpr int kMaxSlots = 8;
 inline constexpr int kMaxRanks = 4;
 inline constexpr int kMaxTopLogprobs = 20;

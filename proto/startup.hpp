@@ -98,7 +98,8 @@ struct Ready {
   std::vector<std::string> rival_routes{};  ///< Prefill routes whose stand-ins are faster on some cards.
 };
 
-/// Chooses among Ready::launch_configurations and Ready::rival_routes. They round differently, so it comes before any request.
+/// Chooses among Ready::launch_configurations and Ready::rival_routes. They round differently, so it comes before any
+/// request.
 struct Configure {
   int launch_configuration = 0;
   std::vector<std::string> avoided_routes{};  ///< Those of Load, and any rivals.

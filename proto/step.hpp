@@ -104,11 +104,11 @@ struct SequenceResult {
 
 struct StepResult {
   std::vector<SequenceResult> sequences;  ///< One for a Prefill that has ended, and one for each entry of a Round.
-  std::uint64_t digest = 0;  ///< Of the tokens above and of the final residuals. Ranks that disagree are a fault.
-  bool transferring = false;              ///< The latest transfer is still under way.
-  std::vector<int> failed_moves{};        ///< Indices into it, once it is over. Only the disk can fail.
-  std::vector<float> page_ratings{};      ///< For Prefill::pages_to_rate: sums of cosines over the rank's heads.
-  bool paused = false;  ///< The Prefill has layers left.
+  std::uint64_t digest = 0;   ///< Of the tokens above and of the final residuals. Ranks that disagree are a fault.
+  bool transferring = false;  ///< The latest transfer is still under way.
+  std::vector<int> failed_moves{};    ///< Indices into it, once it is over. Only the disk can fail.
+  std::vector<float> page_ratings{};  ///< For Prefill::pages_to_rate: sums of cosines over the rank's heads.
+  bool paused = false;                ///< The Prefill has layers left.
 };
 
 }  // namespace tandem::proto

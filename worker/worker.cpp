@@ -151,7 +151,8 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
           used,
           device_.backend().launch_configurations(),
           std::move(disk_entries),
- device_.limit_graphs(command), device_.backend().rival_routes()};
+          device_.limit_graphs(command),
+          device_.backend().rival_routes()};
 }
 
 void Worker::load_tower(Collective& collective, const CollectiveOptions& limits) {

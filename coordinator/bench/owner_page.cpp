@@ -53,13 +53,15 @@ std::string describe_peers(const plan::Device& card, const plan::Placement& plac
 std::string cards_section(const plan::Placement& placement) {
   if (placement.on_cpu()) return "## Cards\n\nNone: the ranks ran on the CPU.\n";
   std::string text = fmt::format(
-      "## Cards\n\nDriver: {}\n\n| Rank | GPU | Model | Architecture | MiB free | PCIe | Links |\n|---|---|---|---|---|---|---|\n",
+      "## Cards\n\nDriver: {}\n\n| Rank | GPU | Model | Architecture | MiB free | PCIe | Links "
+      "|\n|---|---|---|---|---|---|---|\n",
       or_unknown(placement.driver));
   for (int rank = 0; const plan::Device& card : placement.devices) {
-    text += fmt::format("| {} | {} | {} | sm_{} | {} of {} | {} | {} |\n", rank++, card.index, card.name,
-                        card.compute_capability, card.free_bytes / plan::kMib, card.total_bytes / plan::kMib,
-                        card.pcie_lanes == 0 ? "unknown" : fmt::format("{}.0 x{}", card.pcie_generation, card.pcie_lanes),
-                        describe_peers(card, placement));
+    text +=
+        fmt::format("| {} | {} | {} | sm_{} | {} of {} | {} | {} |\n", rank++, card.index, card.name,
+                    card.compute_capability, card.free_bytes / plan::kMib, card.total_bytes / plan::kMib,
+                    card.pcie_lanes == 0 ? "unknown" : fmt::format("{}.0 x{}", card.pcie_generation, card.pcie_lanes),
+                    describe_peers(card, placement));
   }
   return text;
 }
@@ -78,8 +80,9 @@ std::string start_section(const Report& report) {
   add("Launch configuration", status.launch_configuration);
   add("Routes avoided as slower", fmt::to_string(fmt::join(status.slower_routes, ", ")));
   if (const proto::GraphRoom& room = status.graphs; room.round_bytes > 0) {
-    add("CUDA graphs", fmt::format("{} KiB a round, within {} MiB; {} MiB spare after the warm-up", room.round_bytes >> 10U,
-                                   room.graph_bytes / plan::kMib, room.spare_bytes / plan::kMib));
+    add("CUDA graphs",
+        fmt::format("{} KiB a round, within {} MiB; {} MiB spare after the warm-up", room.round_bytes >> 10U,
+                    room.graph_bytes / plan::kMib, room.spare_bytes / plan::kMib));
   }
   add("Memory", fmt::format("{} tokens of {} KV, prefill chunks of {}; rank 0 uses {} MiB", status.memory.max_context,
                             report.kv_dtype, status.memory.prefill_chunk, status.memory.ranks.at(0).used / plan::kMib));
@@ -89,8 +92,10 @@ std::string start_section(const Report& report) {
 std::string serving_section(const Report& report) {
   std::string text = fmt::format("## Serving\n\nWith {} drafts a round, at temperature {}.\n\n{}", report.plan.drafts,
                                  report.plan.sampling.temperature, measurements_table(report));
-  text += "\nThe last three columns below are projections, not measurements. They are for a 4-bit 27B with 4 drafts on two V100s.\n\n"
-          "| | Measured here | NVLink | PCIe peer access | Host memory |\n|---|---:|---:|---:|---:|\n";
+  text +=
+      "\nThe last three columns below are projections, not measurements. They are for a 4-bit 27B with 4 drafts on two "
+      "V100s.\n\n"
+      "| | Measured here | NVLink | PCIe peer access | Host memory |\n|---|---:|---:|---:|---:|\n";
   for (const Projection& projection : kProjections) {
     const auto row = std::ranges::find_if(report.measurements, [&](const Measurement& each) {
       return each.depth == projection.depth && each.concurrency == projection.concurrency;
@@ -108,7 +113,8 @@ std::string serving_section(const Report& report) {
 std::string describe_shape(const ModelFile& file, int quantize_bits) {
   const ModelConfig& config = file.config();
   std::set<std::string_view> types;
-  for (const TypeUse& use : count_types(file, quantize_bits, /*with_mtp=*/true)) types.insert(block_info(use.loaded).name);
+  for (const TypeUse& use : count_types(file, quantize_bits, /*with_mtp=*/true))
+    types.insert(block_info(use.loaded).name);
   return fmt::format("{} layers, hidden size {}, MLP size {}; weights in {}", config.layers.size(), config.hidden_size,
                      config.mlp_size, fmt::join(types, ", "));
 }
@@ -127,8 +133,9 @@ std::string without_paths(std::string_view text) {
 }
 
 std::string to_markdown(const OwnerPage& page) {
-  std::vector<std::string> sections{fmt::format("# Tandem {} benchmark report\n\nModel: {}\n", page.version, page.model),
-                                    cards_section(page.placement)};
+  std::vector<std::string> sections{
+      fmt::format("# Tandem {} benchmark report\n\nModel: {}\n", page.version, page.model),
+      cards_section(page.placement)};
   if (page.report) {
     sections.push_back(start_section(*page.report));
     sections.push_back(serving_section(*page.report));

@@ -69,8 +69,9 @@ void log_graph_room(const proto::GraphRoom& room, const plan::MemoryPlan& memory
                  static_cast<double>(room.round_bytes) / plan::kMib);
   }
   if (room.spare_bytes >= kLeastSpareMib * plan::kMib) return;
-  spdlog::warn("A rank has only {} MiB to spare after its warm-up; if workers run out of memory, give a --kv-capacity below {}",
-               room.spare_bytes / plan::kMib, memory.pages * kPageTokens);
+  spdlog::warn(
+      "A rank has only {} MiB to spare after its warm-up; if workers run out of memory, give a --kv-capacity below {}",
+      room.spare_bytes / plan::kMib, memory.pages * kPageTokens);
 }
 
 class ProcessCluster final : public Cluster {
@@ -119,7 +120,8 @@ class ProcessCluster final : public Cluster {
       spawn(status);
       // Only a restart that succeeds keeps to host memory, since that route may be the one that cannot start.
       const bool avoids_link = std::exchange(avoids_link_, false);
-      if (measure(avoids_link)[0].weights != status.memory.ranks[0].weights) throw Error("the model's files have changed");
+      if (measure(avoids_link)[0].weights != status.memory.ranks[0].weights)
+        throw Error("the model's files have changed");
       load(status);
       avoids_link_ = avoids_link;
       if (tuned_) workers_->ask<proto::StepResult>(*tuned_, on_wake_);
@@ -160,9 +162,9 @@ class ProcessCluster final : public Cluster {
                               .cuda_graphs = options_.cuda_graphs,
                               .host_pages = memory.host_pages + memory.swap_pages,
                               .cache_dir = options_.cache_dir,
- .avoided_routes = status.self_check.avoided_routes,
- .graph_bytes = memory.graph_bytes,
- .most_bytes = options_.memory.rank_mib.value_or(0) * plan::kMib};
+                              .avoided_routes = status.self_check.avoided_routes,
+                              .graph_bytes = memory.graph_bytes,
+                              .most_bytes = options_.memory.rank_mib.value_or(0) * plan::kMib};
     std::vector<proto::Ready> replies = workers_->ask<proto::Ready>(command, on_wake_, LoadProgress(workers_->ranks()));
     status.disk_entries.clear();
     for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));

@@ -41,7 +41,7 @@ struct WorkerStatus {
 };
 
 struct SelfCheck {
-  std::string summary{};  ///< Empty on the CPU.
+  std::string summary{};                    ///< Empty on the CPU.
   std::vector<std::string> replacements{};  ///< What failed, and without which route it passes.
   std::vector<std::string> avoided_routes{};
 };
@@ -53,7 +53,7 @@ struct ClusterStatus {
   std::string launch_configuration;  ///< Empty on the CPU.
   std::vector<WorkerStatus> workers;
   std::vector<std::vector<proto::DiskEntry>> disk_entries{};  ///< What each rank found at its start.
-  std::string probe{};  ///< As in proto::Ready, like `graphs`.
+  std::string probe{};                                        ///< As in proto::Ready, like `graphs`.
   proto::GraphRoom graphs{};
   SelfCheck self_check{};
   std::vector<std::string> slower_routes{};  ///< Avoided since their stand-ins are faster on these cards.

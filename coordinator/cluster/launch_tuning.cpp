@@ -121,7 +121,8 @@ int Tuner::find_fastest_launch(const std::vector<std::string>& names) {
     spdlog::info("  turn {} of {}", turn + 1, kTurns);
     for (int i = 0; i < std::ssize(names); ++i) {
       cluster_.run(proto::Configure{i, choice_.avoided_routes});
-      for (std::size_t r = 0; r < rounds.size(); ++r) times[i][r] = std::min(times[i][r], time_round(rounds[r], allowance));
+      for (std::size_t r = 0; r < rounds.size(); ++r)
+        times[i][r] = std::min(times[i][r], time_round(rounds[r], allowance));
     }
   }
   std::vector<double> means;  // Geometric ones, so that a gain counts alike for one stream and for many.

@@ -73,9 +73,8 @@ void StartCache::write(const std::string& finding) const {
   } catch (const std::exception& error) {
     std::error_code ignored;
     fs::remove(partial, ignored);
-    spdlog::warn(
-        "The next start will {} again ({}); set XDG_CACHE_HOME to a writable folder", kind_.work,
-        error.what());
+    spdlog::warn("The next start will {} again ({}); set XDG_CACHE_HOME to a writable folder", kind_.work,
+                 error.what());
   }
 }
 

@@ -25,7 +25,7 @@ constexpr int kUsefulContext = 32768;
 /// Left free for each GPU rank, since the driver rounds allocations up, and loads kernels and cuBLAS on first use.
 constexpr std::uint64_t kGpuMarginBytes = 160 * kMib;
 constexpr int kGraphMib = 96;
-constexpr int kLargeGraphMib = 384;  ///< About ten rounds' graphs, on a driver that has large ones.
+constexpr int kLargeGraphMib = 384;            ///< About ten rounds' graphs, on a driver that has large ones.
 constexpr std::uint64_t kMostPages = 1 << 22;  ///< In a lower tier.
 
 std::string format_bytes(std::uint64_t bytes) {

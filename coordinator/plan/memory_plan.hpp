@@ -25,7 +25,7 @@ struct MemoryOptions {
   int disk_mib = 0;                      ///< --cache-dir-mib, or 0 without --cache-dir.
   bool kvmem = false;                    ///< --kvmem
   std::optional<int> retrieve_tokens{};  ///< --kvmem-retrieve
-  std::optional<int> graph_mib{};  ///< --graph-memory-mib, or 0 under --no-cuda-graph.
+  std::optional<int> graph_mib{};        ///< --graph-memory-mib, or 0 under --no-cuda-graph.
 };
 
 /// Bytes.

@@ -15,7 +15,8 @@
 namespace tandem::plan {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Peer, index, nvlinks)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Device, index, name, total_bytes, free_bytes, compute_capability, uuid, peers, pcie_generation, pcie_lanes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Device, index, name, total_bytes, free_bytes, compute_capability, uuid,
+                                                peers, pcie_generation, pcie_lanes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceList, devices, problem, hidden_cards, driver)
 
 namespace {

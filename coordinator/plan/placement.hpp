@@ -33,8 +33,8 @@ struct Device {
 struct DeviceList {
   std::vector<Device> devices;  ///< The usable ones.
   std::string problem;          ///< Why CUDA or some card is unusable, or empty.
-  std::string hidden_cards{};  ///< Why the driver hides Volta cards that the machine has, or empty.
-  std::string driver{};  ///< Its version, or empty if that is unknown.
+  std::string hidden_cards{};   ///< Why the driver hides Volta cards that the machine has, or empty.
+  std::string driver{};         ///< Its version, or empty if that is unknown.
 };
 
 struct PlacementOptions {
@@ -45,8 +45,8 @@ struct PlacementOptions {
 
 struct Placement {
   int ranks = 0;
-  std::vector<Device> devices;  ///< By rank; a card may appear more than once. Empty on the CPU backend.
-  std::string notice;           ///< Why this is less than was asked for, or empty.
+  std::vector<Device> devices;          ///< By rank; a card may appear more than once. Empty on the CPU backend.
+  std::string notice;                   ///< Why this is less than was asked for, or empty.
   std::vector<std::string> warnings{};  ///< About the driver.
   std::string driver{};
 
@@ -59,7 +59,8 @@ std::filesystem::path default_worker_program();
 /// Asks the worker program for this machine's cards. What goes wrong becomes the list's problem.
 DeviceList list_devices(const std::filesystem::path& worker_program = default_worker_program());
 
-/// Without --devices, it takes the cards that suit each other best. Throws Error if the options ask for something that the cards cannot give.
+/// Without --devices, it takes the cards that suit each other best. Throws Error if the options ask for something that
+/// the cards cannot give.
 Placement choose_placement(const PlacementOptions& options, const DeviceList& found);
 
 /// Asks the worker program for this machine's cards, unless the backend is "cpu", then chooses and logs any notice.

@@ -21,7 +21,9 @@ ClusterOptions two_ranks(int layers) {
   ClusterOptions options;
   if (!found.devices.empty()) options.placement = plan::choose_placement({}, found);
   std::vector<plan::Device>& cards = options.placement.devices;
-  const auto has_room = [&](const plan::Device& card) { return card.free_bytes > 2 / cards.size() * kCapMib * plan::kMib; };
+  const auto has_room = [&](const plan::Device& card) {
+    return card.free_bytes > 2 / cards.size() * kCapMib * plan::kMib;
+  };
   if (cards.empty() || !std::ranges::all_of(cards, has_room)) {
     std::puts("Skipped: there is no GPU memory for two ranks of the 27B.");
     std::exit(77);
@@ -47,8 +49,10 @@ std::uint64_t used_mib(const plan::Placement& placement) {
   const plan::DeviceList now = plan::list_devices();
   std::uint64_t most = 0;
   for (const plan::Device& card : placement.devices) {
-    const std::uint64_t taken = card.free_bytes - std::ranges::find(now.devices, card.index, &plan::Device::index)->free_bytes;
-    most = std::max<std::uint64_t>(most, taken / std::ranges::count(placement.devices, card.index, &plan::Device::index));
+    const std::uint64_t taken =
+        card.free_bytes - std::ranges::find(now.devices, card.index, &plan::Device::index)->free_bytes;
+    most =
+        std::max<std::uint64_t>(most, taken / std::ranges::count(placement.devices, card.index, &plan::Device::index));
   }
   return most / plan::kMib;
 }

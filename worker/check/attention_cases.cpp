@@ -33,12 +33,14 @@ class AttentionRun {
     op_.rope = shape.rope;
     op_.pages.type = type;
     op_.pages.data = space_.zeros<std::byte>(std::size_t{1} * pages * shape.kv_heads * kernels::head_page_bytes(type));
-    op_.scratch = space_.zeros<std::byte>(backend.attention_scratch_bytes(shape.query_heads, shape.kv_heads, most_rows));
+    op_.scratch =
+        space_.zeros<std::byte>(backend.attention_scratch_bytes(shape.query_heads, shape.kv_heads, most_rows));
     op_.out = space_.half_rows(most_rows, width_);
     new_rows_ = {space_.copy_of(noise(std::size_t{1} * rows * columns, 3)), columns};
 
     for (int page = 0; page < kContextPages && depth > 0; ++page) {
-      const Values projected = noise(std::size_t{kPageTokens} * columns, 4 + page, page < kRepeatedPages ? 1 : kUniqueRms);
+      const Values projected =
+          noise(std::size_t{kPageTokens} * columns, 4 + page, page < kRepeatedPages ? 1 : kUniqueRms);
       fill_page(page, {space_.copy_of(projected), columns}, page * kPageTokens, kPageTokens);
     }
     const int context_pages = depth / kPageTokens;

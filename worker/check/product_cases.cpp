@@ -82,15 +82,16 @@ void MatrixSamples::add(const MatrixShare& share) {
     kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), is_mixed);
   }
   if (kinds_.size() == known) return;
-  for (MatrixPart& part : samples_.emplace_back(share).parts) part.rows.resize(std::min(part.rows.size(), kSampledRows));
+  for (MatrixPart& part : samples_.emplace_back(share).parts)
+    part.rows.resize(std::min(part.rows.size(), kSampledRows));
 }
 
 std::vector<Case> MatrixSamples::cases() const {
   std::vector<Case> cases;
   for (const MatrixShare& sample : samples_) {
     const WeightSource source = sample.source(nullptr);
-    const std::string weights = fmt::format("{} weights of {} columns", fmt::join(type_names(sample), " and "),
-                                            source.columns());
+    const std::string weights =
+        fmt::format("{} weights of {} columns", fmt::join(type_names(sample), " and "), source.columns());
     const auto add_product = [&](const char* step, std::span<const int> row_counts) {
       cases.push_back(
           {fmt::format("{} {}product with {}", step, source.role == WeightRole::kGated ? "gated " : "", weights),

@@ -72,7 +72,8 @@ double relative_error(const Values& result, const Values& reference) {
     const std::size_t start = std::min(first, result.size() - count);  // The last run overlaps the one before it.
     double errors = 0;
     double squares = 0;
-    for (std::size_t i = 0, at = start % reference.size(); i < count; ++i, at = at + 1 == reference.size() ? 0 : at + 1) {
+    for (std::size_t i = 0, at = start % reference.size(); i < count;
+         ++i, at = at + 1 == reference.size() ? 0 : at + 1) {
       const double expected = reference[at];
       if (!std::isfinite(expected)) continue;
       errors += (result[start + i] - expected) * (result[start + i] - expected);
@@ -113,10 +114,13 @@ proto::Checked run(kernels::Backend& backend, const std::vector<Case>& cases, co
     const std::optional<Routes> more =
         find_stand_in(backend, test, references[checked.ops], checked.avoided_routes, optional_routes);
     if (!more) {
-      throw Error(fmt::format("the self-check failed: {}. Answers would be wrong, so try another card or driver; "
-                              "--self-check off starts anyway", outcome.failure));
+      throw Error(
+          fmt::format("the self-check failed: {}. Answers would be wrong, so try another card or driver; "
+                      "--self-check off starts anyway",
+                      outcome.failure));
     }
-    checked.replacements.push_back(fmt::format("{}, but passes without {}", outcome.failure, fmt::join(*more, " and ")));
+    checked.replacements.push_back(
+        fmt::format("{}, but passes without {}", outcome.failure, fmt::join(*more, " and ")));
     checked.avoided_routes.insert(checked.avoided_routes.end(), more->begin(), more->end());
     checked.ops = 0;  // The stand-in may change the ops that have passed.
     checked.largest_error = 0;

@@ -30,7 +30,9 @@ class GraphCache {
     return &found->graph;
   }
 
-  [[nodiscard]] bool has_room(std::size_t nodes) const { return size() < kLeastGraphs || nodes_ + nodes <= most_nodes_; }
+  [[nodiscard]] bool has_room(std::size_t nodes) const {
+    return size() < kLeastGraphs || nodes_ + nodes <= most_nodes_;
+  }
 
   /// Evicts until a graph of `nodes` fits. Call it before that graph takes its memory.
   void make_room(std::size_t nodes) {

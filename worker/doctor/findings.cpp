@@ -83,8 +83,8 @@ std::string advice_for_failed(const std::string& route) {
 }  // namespace
 
 Finding judge_driver(const std::string& version) {
-  const std::string advice = fmt::format("Install {} or later; for a V100, no later than {}.", kFirstDriverWithSmallGraphs,
-                                         kLastDriverForVolta);
+  const std::string advice = fmt::format("Install {} or later; for a V100, no later than {}.",
+                                         kFirstDriverWithSmallGraphs, kLastDriverForVolta);
   if (driver_branch(version) < kFirstDriverForCuda12) {
     return {Verdict::kFailure, "driver", version + ", which is too old for CUDA 12", advice};
   }

@@ -79,8 +79,10 @@ void Meters::end_step(const proto::Command& command, Device& device) {
 
 void Meters::note_saturations(std::uint64_t total, std::string_view phase) {
   if (total > 0 && saturations_.Value() == 0) {
-    spdlog::warn("{} values were clamped to the range of FP16 by the end of a {} step, which may harm answers; "
-                 "tandem_worker_saturations_total counts any more", total, phase);
+    spdlog::warn(
+        "{} values were clamped to the range of FP16 by the end of a {} step, which may harm answers; "
+        "tandem_worker_saturations_total counts any more",
+        total, phase);
   }
   raise_to(saturations_, static_cast<double>(total));
 }

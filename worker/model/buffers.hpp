@@ -57,11 +57,11 @@ class Buffers {
   std::uint32_t* masks = nullptr;  ///< [slot][mask_words].
   int* sampled_tokens = nullptr;
   float* residual = nullptr;  ///< A round's rows, then a chunk's, which last while it is paused.
-  kernels::HalfRows normed;  ///< Likewise.
-  kernels::HalfRows inner;  ///< The input of the product that ends a mixer or an MLP.
+  kernels::HalfRows normed;   ///< Likewise.
+  kernels::HalfRows inner;    ///< The input of the product that ends a mixer or an MLP.
   float* product = nullptr;
   kernels::SequenceRows* lane_sequences = nullptr;  ///< [kLanes]: the parts of a chunk that is cut.
-  std::byte* scratch = nullptr;  ///< For a mixer, or for all ranks' logits.
+  std::byte* scratch = nullptr;                     ///< For a mixer, or for all ranks' logits.
   float* cutoffs = nullptr;
   kernels::RowSummary* slice_summaries = nullptr;
   kernels::RowSummary* own_summaries = nullptr;

@@ -52,12 +52,12 @@ bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
   const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(cluster);
   engine::Engine engine(*ranks, std::move(serving));
   bench::Report report{.version = TANDEM_VERSION,
-                             .model = file.name(),
-                             .synthetic = synthetic,
-                             .kv_dtype = cluster.model.kv_dtype,
-                             .plan = plan,
-                             .cluster = ranks->status(),
-                             .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};
+                       .model = file.name(),
+                       .synthetic = synthetic,
+                       .kv_dtype = cluster.model.kv_dtype,
+                       .plan = plan,
+                       .cluster = ranks->status(),
+                       .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};
   if (report.measurements.empty()) throw Error("nothing fits; give smaller --depths, --concurrency or --rounds");
   return report;
 }
@@ -84,15 +84,16 @@ std::string measure_ops(const cluster::ClusterOptions& cluster) {
 void write_page(const std::string& path, const std::string& text, std::ios::openmode mode = std::ios::trunc) {
   std::ofstream file(path, mode);
   if (!(file << text << std::flush)) {
-    throw Error(fmt::format("cannot write {}: {}; give --report another file", path,
-                            std::generic_category().message(errno)));
+    throw Error(
+        fmt::format("cannot write {}: {}; give --report another file", path, std::generic_category().message(errno)));
   }
 }
 
 /// A file's name may have spaces or no folder, and then does not look like a path.
 std::string hide_files(std::string message, const proto::Measure& model, const ModelFile& file) {
   for (const std::string& name : {model.model_path, model.mtp_path, file.name()}) {
-    for (std::size_t at = 0; !name.empty() && (at = message.find(name, at)) != std::string::npos; at += sizeof("[file]") - 1) {
+    for (std::size_t at = 0; !name.empty() && (at = message.find(name, at)) != std::string::npos;
+         at += sizeof("[file]") - 1) {
       message.replace(at, name.size(), "[file]");
     }
   }
@@ -128,7 +129,8 @@ int run_and_report(BenchOptions& options, const ModelFile& file) {
 int run_bench(BenchOptions options) {
   options.cluster.placement = plan::find_placement(options.placement);
   const std::unique_ptr<ModelFile> file = open_or_make_model(options);
-  return options.report.empty() ? print(run_measurements(options, *file), options.json) : run_and_report(options, *file);
+  return options.report.empty() ? print(run_measurements(options, *file), options.json)
+                                : run_and_report(options, *file);
 }
 
 }  // namespace tandem::cli

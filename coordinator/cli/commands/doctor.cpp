@@ -20,7 +20,8 @@ void add_doctor_flags(Flags& flags, DoctorOptions& options) {
 int run_doctor(const DoctorOptions& options) {
   std::vector<int> devices = options.devices;
   if (devices.empty()) {
-    for (const plan::Device& card : plan::choose_placement({}, plan::list_devices()).devices) devices.push_back(card.index);
+    for (const plan::Device& card : plan::choose_placement({}, plan::list_devices()).devices)
+      devices.push_back(card.index);
   }
   std::vector<std::string> words{"--doctor"};
   for (const int device : devices) words.push_back("--doctor-devices=" + std::to_string(device));

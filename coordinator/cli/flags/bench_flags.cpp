@@ -20,7 +20,8 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
       .excludes("MODEL");
   flags.toggle("--greedy", [&plan] { plan.sampling.temperature = 0; }, "Take the best token");
   flags.toggle("--json", options.json, "Print JSON instead of a table");
-  flags.text("--report", "FILE", options.report, "Also write a Markdown page about the cards, to send to the developers");
+  flags.text("--report", "FILE", options.report,
+             "Also write a Markdown page about the cards, to send to the developers");
   flags.then([&flags, &options] {
     if (options.report.empty()) return;
     if (!flags.given("--depths")) options.plan.depths = {4096, 85000};  // Those of the page's projection.

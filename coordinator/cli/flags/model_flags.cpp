@@ -45,8 +45,12 @@ void add_hardware_flags(Flags& flags, ModelOptions& options) {
   flags.choice("--kernels", cluster.kernels, {"auto", "native", "volta"},
                "Tensor-core instruction; volta forces the V100's on any card [auto]");
   flags.toggle("--no-cuda-graph", [&cluster] { cluster.cuda_graphs = false; }, "Launch each kernel by itself");
-  flags.whole("--graph-memory-mib", cluster.memory.graph_mib, 1, kMaxInt, "GPU memory for a rank's CUDA graphs [96; 384 before driver 550]").excludes("--no-cuda-graph");
-  flags.choice("--self-check", cluster.self_check, {"auto", "always", "off"}, "Check the GPU's kernels against the CPU; auto remembers a pass [auto]");
+  flags
+      .whole("--graph-memory-mib", cluster.memory.graph_mib, 1, kMaxInt,
+             "GPU memory for a rank's CUDA graphs [96; 384 before driver 550]")
+      .excludes("--no-cuda-graph");
+  flags.choice("--self-check", cluster.self_check, {"auto", "always", "off"},
+               "Check the GPU's kernels against the CPU; auto remembers a pass [auto]");
   flags.whole("--step-timeout-ms", cluster.step_timeout, 1, kMaxInt,
               "A step that takes longer counts as a hung worker [from the step's size]");
   flags.then([&cluster] {

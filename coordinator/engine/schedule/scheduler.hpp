@@ -113,7 +113,7 @@ class Scheduler {
   bool shortest_prompt_next_ = false;
   std::uint64_t encoded_picture_ = 0;  ///< The digest of the one that the workers hold.
 
-  std::optional<Chunk> chunk_;  ///< Under way or paused. Its sequence is running.
+  std::optional<Chunk> chunk_;            ///< Under way or paused. Its sequence is running.
   std::vector<ExpectedResult> expected_;  ///< Of the Prefill or Round under way.
   enum class Step : std::uint8_t { kOther, kPrefill, kRound } step_ = Step::kOther;
   std::vector<Delivery> deliveries_;  ///< For the next finish_step().

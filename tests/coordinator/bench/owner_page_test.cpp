@@ -25,10 +25,11 @@ OwnerPage page_of_two_v100s() {
 
 TEST_CASE("the page has the cards, the checks, the rates, and the figures beside the projection") {
   const std::string text = to_markdown(page_of_two_v100s());
-  for (const char* part : {"Driver: 570.86.15", "| Tesla V100-SXM2-16GB | sm_70 | 15800 of 16160 | 3.0 x16 | GPU 3: 6 NVLinks |",
-                           "GPU 0: no peer access", "Link: mailbox", "45.0 GB/s;", "Self-check: 27 ops agree", "without cuBLAS",
-                           "2 blocks per SM", "down 754G", "| Prefill of 4,096 tokens, tok/s | 2345.0 |",
-                           "| Round at 4,096 tokens, ms | 17.5 |", "| Round at 85,000 tokens, ms | - |"}) {
+  for (const char* part :
+       {"Driver: 570.86.15", "| Tesla V100-SXM2-16GB | sm_70 | 15800 of 16160 | 3.0 x16 | GPU 3: 6 NVLinks |",
+        "GPU 0: no peer access", "Link: mailbox", "45.0 GB/s;", "Self-check: 27 ops agree", "without cuBLAS",
+        "2 blocks per SM", "down 754G", "| Prefill of 4,096 tokens, tok/s | 2345.0 |",
+        "| Round at 4,096 tokens, ms | 17.5 |", "| Round at 85,000 tokens, ms | - |"}) {
     CHECK(text.c_str() == Contains(part));
   }
   for (const char* secret : {"alice", "c0ffee"}) CHECK(text.find(secret) == std::string::npos);

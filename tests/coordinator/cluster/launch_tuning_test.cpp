@@ -68,7 +68,8 @@ class FakeCard final : public Cluster {
  private:
   Tuner tuner() {
     return {*this, model_, choice_, [this] {
-              return std::chrono::steady_clock::time_point(duration_cast<std::chrono::nanoseconds>(Milliseconds(elapsed_ms)));
+              return std::chrono::steady_clock::time_point(
+                  duration_cast<std::chrono::nanoseconds>(Milliseconds(elapsed_ms)));
             }};
   }
 

@@ -15,17 +15,18 @@ using Routes = std::vector<std::string>;
 struct CheckedRanks {
   SelfCheck start(const std::string& mode = "auto") {
     asked.clear();
-    return run_self_check(mode, {folder.path(), self_check_key(options), kPassedSelfCheck}, [&](const proto::Check& check) {
-      asked.push_back(check.avoided_routes);
-      std::vector<proto::Checked> answers;
-      for (const std::string& route : failing) {
-        proto::Checked& answer = answers.emplace_back(proto::Checked{check.avoided_routes, {}, 20, 0.001});
-        if (route.empty() || std::ranges::count(check.avoided_routes, route) > 0) continue;
-        answer.avoided_routes.push_back(route);
-        answer.replacements.push_back("an op passes without " + route);
-      }
-      return answers;
-    });
+    return run_self_check(
+        mode, {folder.path(), self_check_key(options), kPassedSelfCheck}, [&](const proto::Check& check) {
+          asked.push_back(check.avoided_routes);
+          std::vector<proto::Checked> answers;
+          for (const std::string& route : failing) {
+            proto::Checked& answer = answers.emplace_back(proto::Checked{check.avoided_routes, {}, 20, 0.001});
+            if (route.empty() || std::ranges::count(check.avoided_routes, route) > 0) continue;
+            answer.avoided_routes.push_back(route);
+            answer.replacements.push_back("an op passes without " + route);
+          }
+          return answers;
+        });
   }
 
   /// Whether a start runs the check.

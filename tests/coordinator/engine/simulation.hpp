@@ -104,7 +104,8 @@ struct Simulation {
     meanwhile();
     double milliseconds = 1;
     if (const auto* chunk = std::get_if<proto::Prefill>(&*command)) {
-      milliseconds = layer_ms * std::min(chunk->most_layers > 0 ? chunk->most_layers : kToyLayers, kToyLayers - chunk->first_layer);
+      milliseconds = layer_ms * std::min(chunk->most_layers > 0 ? chunk->most_layers : kToyLayers,
+                                         kToyLayers - chunk->first_layer);
     }
     for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
     return true;

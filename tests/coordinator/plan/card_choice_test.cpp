@@ -11,7 +11,8 @@ using Indices = std::vector<int>;
 
 struct MadeUpHost {
   MadeUpHost& card(const char* name, std::uint64_t free_mib) {
-    list.devices.push_back({.index = static_cast<int>(list.devices.size()), .name = name, .free_bytes = free_mib * kMib});
+    list.devices.push_back(
+        {.index = static_cast<int>(list.devices.size()), .name = name, .free_bytes = free_mib * kMib});
     return *this;
   }
 

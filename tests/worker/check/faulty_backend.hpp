@@ -26,7 +26,9 @@ class FaultyBackend final : public kernels::Backend {
   std::vector<std::string> avoided;
 
   [[nodiscard]] bool avoids(const std::string& route) const { return std::ranges::count(avoided, route) > 0; }
-  [[nodiscard]] std::vector<std::string> optional_routes() const override { return {"fast products", "fast attention"}; }
+  [[nodiscard]] std::vector<std::string> optional_routes() const override {
+    return {"fast products", "fast attention"};
+  }
   void avoid_routes(const std::vector<std::string>& names) override { avoided = names; }
 
   kernels::Partials embed(const kernels::Embed& op) override {

@@ -47,7 +47,8 @@ struct SmallRank {
   }
 
   /// Only the cases whose names hold `part`.
-  proto::Checked check(const char* part = "", kernels::KvType kv_type = kernels::KvType::kInt8, const Routes& avoid = {}) {
+  proto::Checked check(const char* part = "", kernels::KvType kv_type = kernels::KvType::kInt8,
+                       const Routes& avoid = {}) {
     std::vector<Case> cases = all_cases(shape, kv_type, samples);
     std::erase_if(cases, [&](const Case& each) { return each.op.find(part) == std::string::npos; });
     return run(backend, cases, avoid);
