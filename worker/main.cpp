@@ -57,8 +57,6 @@ void declare_flags(CLI::App& app, Flags& flags) {
   endpoint->needs(app.add_option("--parent-pid", flags.parent, "The coordinator, with which this process ends"));
 }
 
-}
-
 /// Answers the coordinator's commands.
 class Service {
  public:

@@ -119,7 +119,7 @@ Case prefill_case(const ShardShape& shape, kernels::KvType type, int depth, int 
   };
   const auto trials = [=, &shape](kernels::Backend& backend) {
     AttentionRun attention(backend, shape, type, depth, rows);
-    std::vector results{attention.attend(0, rows, true, compared)};
+    std::vector<Values> results{attention.attend(0, rows, true, compared)};
     attention.hide_position();
     results.push_back(attention.attend(0, rows, true, compared));
     return results;

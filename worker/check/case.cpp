@@ -6,7 +6,7 @@
 namespace tandem::worker::self_check {
 
 Case same_on_both(std::string op, const std::function<Values(kernels::Backend&)>& run) {
-  return {std::move(op), run, [run](kernels::Backend& backend) { return std::vector{run(backend)}; }};
+  return {std::move(op), run, [run](kernels::Backend& backend) { return std::vector<Values>{run(backend)}; }};
 }
 
 Values noise(std::size_t count, int seed, float rms) {
