@@ -46,8 +46,9 @@ struct Footprint {
   std::uint64_t per_page = 0;
   int state_pages = 0;  ///< Pages that hold one checkpoint's state. `fixed` includes that many.
   std::uint64_t host_free = 0;
-  std::uint64_t weight_growth = 0;  ///< Of `weights`, what repacking adds to the file's bytes.
-  std::string grown_types{};        ///< Those that grow, such as "IQ2_S, Q3_K".
+  std::uint64_t weight_growth = 0;   ///< Of `weights`, what repacking adds to the file's bytes.
+  std::string grown_types{};         ///< Those that grow, such as "IQ2_S, Q3_K".
+  std::vector<std::string> files{};  ///< The paths of all that the model is read from.
 };
 
 /// Runs the self-check on the measured model.

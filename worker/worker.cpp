@@ -11,6 +11,7 @@
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
 #include "common/model/synthetic_model.hpp"
+#include "common/os/mapped_file.hpp"
 #include "common/yarn.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "proto/encoding.hpp"
@@ -105,7 +106,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
           .state_pages = state_pages,
           .host_free = kernels::cpu::available_bytes(),
           .weight_growth = growth.bytes / ranks_,
-          .grown_types = growth.types};
+          .grown_types = growth.types,
+          .files = mapped_paths()};
 }
 
 proto::Checked Worker::check(const proto::Check& command) {

@@ -1,5 +1,7 @@
 #include "common/os/mapped_file.hpp"
 
+#include <mutex>
+#include <set>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -8,6 +10,12 @@
 #include "common/os/memory.hpp"
 
 namespace tandem {
+namespace {
+
+std::mutex paths_mutex;
+std::set<std::string> all_paths;
+
+}  // namespace
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code cause;
@@ -21,6 +29,13 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   if (text().starts_with("version https://git-lfs")) {
     throw Error(path_.string() + " is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.");
   }
+  const std::scoped_lock lock(paths_mutex);
+  all_paths.insert(path_);
+}
+
+std::vector<std::string> mapped_paths() {
+  const std::scoped_lock lock(paths_mutex);
+  return {all_paths.begin(), all_paths.end()};
 }
 
 std::span<const std::byte> MappedFile::slice(std::uint64_t offset, std::uint64_t bytes) const {

@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace tandem {
 
@@ -27,6 +29,9 @@ class MappedFile {
   std::shared_ptr<const std::byte> data_;
   std::size_t size_ = 0;
 };
+
+/// Every file that this process has mapped so far, sorted. In a worker, those are the model's.
+std::vector<std::string> mapped_paths();
 
 [[noreturn]] void throw_truncated(const MappedFile& file);
 

@@ -16,11 +16,20 @@ const Event& stop_event() {
   return *event;
 }
 
-void handle(int signal, void (*handler)(int), unsigned flags = 0) {
+void handle(int signal, void (*handler)(int)) {
   struct sigaction action = {};
   action.sa_handler = handler;
-  action.sa_flags = static_cast<int>(SA_RESTART | flags);
+  action.sa_flags = SA_RESTART;
   sigaction(signal, &action, nullptr);
+}
+
+bool is_first_process() { return getpid() == 1; }
+
+void exit_by(int signal) { _exit(128 + signal); }
+
+void note_stop_signal(int signal) {
+  handle(signal, is_first_process() ? exit_by : SIG_DFL);
+  request_stop();
 }
 
 }  // namespace
@@ -29,9 +38,14 @@ void ignore_write_signals() {
   for (const int signal : {SIGPIPE, SIGXFSZ}) handle(signal, SIG_IGN);
 }
 
+void obey_stop_signals() {
+  if (!is_first_process()) return;
+  for (const int signal : {SIGTERM, SIGINT}) handle(signal, exit_by);
+}
+
 void catch_stop_signals() {
   stop_event().clear();
-  for (const int signal : {SIGTERM, SIGINT}) handle(signal, [](int) { request_stop(); }, SA_RESETHAND);
+  for (const int signal : {SIGTERM, SIGINT}) handle(signal, note_stop_signal);
 }
 
 void request_stop() { stop_event().set(); }

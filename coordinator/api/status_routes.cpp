@@ -49,8 +49,9 @@ Json progress(const std::vector<engine::RequestProgress>& requests) {
 
 http::Response health(const ServedModel& model) {
   if (!model.engine.accepting()) return error_response({.status = 503, .message = "the server is stopping"});
-  if (model.engine.activity().recovering)
-    return error_response({.status = 503, .message = "the workers are restarting"});
+  const engine::Activity activity = model.engine.activity();
+  if (activity.recovering) return error_response({.status = 503, .message = "the workers are restarting"});
+  if (activity.stuck) return error_response({.status = 503, .message = "the engine has stopped making progress"});
   return {.body = to_text({{"status", "ok"}})};
 }
 
@@ -69,6 +70,7 @@ Json status(const ServedModel& model) {
           {"kernels", model.cluster.kernels},
           {"workers", std::move(workers)},
           {"recovering", activity.recovering},
+          {"sleeping", activity.asleep},
           {"requests", progress(activity.requests)}};
 }
 

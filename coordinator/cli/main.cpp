@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   using namespace tandem;
   try {
     set_up_logging("tandem");
+    obey_stop_signals();
     ignore_write_signals();  // A reader of the log that goes away must not end the server.
     // The archive's ncurses knows only the folder that it was built for, which the empty entry stands for.
     set_environment_default("TERMINFO_DIRS", "/etc/terminfo:/lib/terminfo:/usr/share/terminfo:");

@@ -8,6 +8,7 @@
 #include "common/limits.hpp"
 #include "common/link_error.hpp"
 #include "coordinator/cluster/launch_tuning.hpp"
+#include "coordinator/cluster/model_files.hpp"
 #include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/cluster/self_check.hpp"
 #include "coordinator/cluster/worker_group.hpp"
@@ -78,7 +79,9 @@ class ProcessCluster final : public Cluster {
  public:
   explicit ProcessCluster(ClusterOptions options) : options_(std::move(options)) {
     spawn(status_);
-    status_.memory = plan_model(options_, measure());
+    const std::vector<proto::Footprint> footprints = measure();
+    files_ = ModelFiles(footprints[0].files);
+    status_.memory = plan_model(options_, footprints);
     for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
     if (options_.memory.kvmem && status_.memory.window.pages == 0) {
       spdlog::warn("--kvmem has no effect: the whole context fits in --kv-capacity");
@@ -104,25 +107,31 @@ class ProcessCluster final : public Cluster {
     killing_on_fault([&] {
       if (in_step_) {
         result = await_step();
-      } else {
+      } else if (workers_) {
         workers_->watch(Clock::now() + kIdleWait);
+      } else if (is_readable(wake_event_.descriptor(), kIdleWait)) {
+        wake_event_.clear();
       }
     });
     if (result) in_step_ = false;
     return result;
   }
 
+  [[nodiscard]] Seconds step_timeout() const override { return timeout_; }
+  void stop() override { workers_.reset(); }
+
   ClusterStatus restart(const std::function<void()>& on_wake) override {
     ClusterStatus status = status_;
     on_wake_ = on_wake;
     in_step_ = false;
     killing_on_fault([&] {
+      files_.require_unchanged();
       spawn(status);
       // Only a restart that succeeds keeps to host memory, since that route may be the one that cannot start.
       const bool avoids_link = std::exchange(avoids_link_, false);
-      if (measure(avoids_link)[0].weights != status.memory.ranks[0].weights)
-        throw Error("the model's files have changed");
+      files_.require_same(measure(avoids_link)[0].files);
       load(status);
+      files_.require_unchanged();  // One may have changed while it was read.
       avoids_link_ = avoids_link;
       if (tuned_) workers_->ask<proto::StepResult>(*tuned_, on_wake_);
     });
@@ -256,6 +265,7 @@ class ProcessCluster final : public Cluster {
   std::function<void()> on_wake_ = [] {};  ///< While workers start.
   std::optional<proto::Configure> tuned_;
   ClusterStatus status_;
+  ModelFiles files_;
   std::string route_;  ///< The collective of the latest workers.
   bool avoids_link_ = false;
 

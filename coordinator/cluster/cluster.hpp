@@ -76,9 +76,14 @@ class Cluster {
   /// Returns the step's result, or nothing if wake() came first. With no step under way it watches the workers for a
   /// moment.
   virtual std::optional<proto::StepResult> wait() = 0;
+  /// How long the latest step may take before it counts as a fault.
+  [[nodiscard]] virtual std::chrono::duration<double> step_timeout() const = 0;
 
-  /// After a fault: starts new workers with the same memory plan and launch configuration. They hold no sequence, and
-  /// die with the calling thread. Each wake() meanwhile calls `on_wake`, which may throw to give up.
+  /// Between steps: ends the workers, which frees their cards. Until restart(), wait() only waits for a wake().
+  virtual void stop() = 0;
+  /// After a fault or stop(): starts new workers with the same memory plan and launch configuration. They hold no
+  /// sequence, and die with the calling thread. Each wake() meanwhile calls `on_wake`, which may throw to give up.
+  /// Throws ModelChanged rather than load other weights.
   virtual ClusterStatus restart(const std::function<void()>& on_wake) = 0;
 
   /// A whole step, for a caller that has nothing to do meanwhile.

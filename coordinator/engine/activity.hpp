@@ -10,6 +10,8 @@ namespace tandem::engine {
 
 struct Activity {
   bool recovering = false;  ///< The workers are being restarted.
+  bool asleep = false;      ///< There are no workers until a request has woken them.
+  bool stuck = false;       ///< The engine's thread or a step takes far longer than it should.
   std::vector<cluster::WorkerStatus> workers;
   std::vector<RequestProgress> requests;
 };

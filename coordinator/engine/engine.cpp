@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -10,7 +11,9 @@
 #include <thread>
 #include <utility>
 
+#include "coordinator/cluster/model_files.hpp"
 #include "coordinator/engine/meters.hpp"
+#include "coordinator/engine/recovery/fault_count.hpp"
 #include "coordinator/engine/schedule/scheduler.hpp"
 #include "coordinator/engine/validation.hpp"
 
@@ -23,41 +26,15 @@ constexpr const char* kShuttingDown = "the server is shutting down";
 constexpr std::chrono::seconds kPingInterval{5};
 /// Each fault in a row after the first adds this much to the pause before a restart, since a reset card needs time.
 constexpr std::chrono::milliseconds kRestartPause{500};
+/// A step that has used this share of its time-out is probably hung, though it is too early to kill the workers.
+constexpr double kSuspectShareOfTimeout = 0.25;
+constexpr Clock::time_point kNever = Clock::time_point::max();
 
 /// Far from those of any other run that used the same cache folder, and never 0.
 CheckpointId random_checkpoint_id() {
   std::random_device entropy;
   return std::uniform_int_distribution<CheckpointId>(1, CheckpointId{1} << 63U)(entropy);
 }
-
-/// Faults with no useful work between them. A few are bad luck; more are a crash loop.
-class FaultCount {
- public:
-  static constexpr int kLimit = 5;
-
-  [[nodiscard]] int in_a_row() const { return faults_; }
-  void add() {
-    if (rounds_ >= kHealthyRounds || answered_at_ - ready_at_ > kHealthyTime) faults_ = 0;
-    ++faults_;
-    rounds_ = 0;
-    ready_at_ = answered_at_;
-  }
-  /// For the fault that exposed its culprit.
-  void excuse() { --faults_; }
-  void note_ready() { ready_at_ = answered_at_ = Clock::now(); }
-  void note_answer() { answered_at_ = Clock::now(); }
-  void note_round() { rounds_ = std::min(rounds_ + 1, kHealthyRounds); }
-  void note_finish() { faults_ = 0; }
-
- private:
-  static constexpr int kHealthyRounds = 32;
-  static constexpr std::chrono::minutes kHealthyTime{1};
-
-  int faults_ = 0;
-  int rounds_ = 0;
-  Clock::time_point ready_at_ = Clock::now();
-  Clock::time_point answered_at_ = ready_at_;  ///< The wait for a worker that hangs is no healthy time.
-};
 
 struct Stopped {};
 
@@ -109,7 +86,9 @@ class Engine::Loop {
 
   Activity activity() const {
     const std::lock_guard lock(mutex_);
-    return activity_;
+    Activity activity = activity_;
+    activity.stuck = Clock::now() > stuck_at_.load();
+    return activity;
   }
 
   bool drain(std::chrono::milliseconds patience) {
@@ -173,6 +152,8 @@ class Engine::Loop {
     for (;;) {
       try {
         take_turn();
+      } catch (const cluster::ModelChanged&) {
+        throw;
       } catch (const Error& fault) {
         recover(fault.what());
       }
@@ -181,17 +162,76 @@ class Engine::Loop {
 
   void take_turn() {
     read_inbox_or_stop();
+    if (!clients_.empty() && !saving_cache_) note_use();
     // The next command goes out first, so the workers compute while the last step's events are delivered.
-    if (step_ == Step::kNone) start_step();
+    if (step_ == Step::kNone && rest_ != Rest::kAsleep) start_step();
+    expect_next_turn();
     report();
-    if (saving_cache_ && step_ == Step::kNone) update_drain_state([&] { cache_saved_ = true; });
+    if (step_ == Step::kNone && saving_cache_) update_drain_state([&] { cache_saved_ = true; });
+    if (step_ == Step::kNone && !saving_cache_ && is_due_to_sleep()) return go_to_sleep();
     if (std::optional<proto::StepResult> result = cluster_.wait()) finish_step(std::move(*result));
   }
+
+  void expect_next_turn() {
+    if (step_ == Step::kNone) {
+      stuck_at_ = Clock::now() + options_.stuck_after;
+    } else {
+      const auto slow = std::chrono::duration_cast<Clock::duration>(cluster_.step_timeout() * kSuspectShareOfTimeout);
+      stuck_at_ = step_start_ + std::max<Clock::duration>(options_.stuck_after, slow);
+    }
+  }
+
+  // ---- Sleep ----
+
+  void note_use() {
+    if (rest_ == Rest::kAsleep) return wake_up();
+    if (rest_ == Rest::kSaving) scheduler_.cache().save_as_usual();
+    rest_ = Rest::kAwake;
+    used_at_ = Clock::now();
+  }
+
+  [[nodiscard]] bool is_due_to_sleep() const {
+    return options_.sleep_after.count() > 0 && rest_ != Rest::kAsleep && clients_.empty() &&
+           Clock::now() - used_at_ >= options_.sleep_after;
+  }
+
+  /// Takes two calls: the first starts saving the cache, and the second comes when no step of that is left.
+  void go_to_sleep() {
+    if (std::exchange(rest_, Rest::kSaving) == Rest::kAwake) return scheduler_.cache().save_everything();
+    cluster_.stop();
+    scheduler_.recover("the workers were stopped");
+    scheduler_.cache().save_as_usual();
+    rest_ = Rest::kAsleep;
+    meters_.set_asleep(true);
+    update_drain_state([&] { activity_ = {.asleep = true, .workers = {}, .requests = {}}; });
+    spdlog::info("Sleeping; the next request loads the model again");
+  }
+
+  /// Another program may have taken the cards meanwhile. Then only the waiting requests fail, and the next tries again.
+  void wake_up() {
+    spdlog::info("Waking up");
+    stuck_at_ = awake_at_ = kNever;
+    try {
+      start_workers();
+      rest_ = Rest::kAwake;
+      meters_.set_asleep(false);
+    } catch (const cluster::ModelChanged&) {
+      throw;
+    } catch (const Error& fault) {
+      spdlog::error("Cannot wake up: {}", fault.what());
+      cluster_.stop();
+      cancel_all({fmt::format("the model could not be loaded again after sleep: {}", fault.what()), true});
+    }
+    used_at_ = awake_at_ = Clock::now();
+  }
+
+  // ---- Recovery ----
 
   /// Throws Error, with the last cause, in a crash loop.
   void recover(std::string cause) {
     update_drain_state([&] { activity_.recovering = true; });
     step_ = Step::kNone;
+    stuck_at_ = kNever;
     faults_.add();
     if (std::optional<Delivery> culprit = scheduler_.recover(cause)) {
       undelivered_.push_back(std::move(*culprit));
@@ -201,6 +241,8 @@ class Engine::Loop {
       spdlog::error("Restarting the workers: {}", cause);
       try {
         return restart();
+      } catch (const cluster::ModelChanged&) {
+        throw;
       } catch (const Error& fault) {
         cause = fault.what();
       }
@@ -209,24 +251,33 @@ class Engine::Loop {
   }
 
   void restart() {
-    const auto attend = [&] {
-      read_inbox_or_stop();
-      report();
-    };
     attend();
     for (const auto end = Clock::now() + kRestartPause * (faults_.in_a_row() - 1); Clock::now() < end; attend()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
     meters_.count_restart();
-    const cluster::ClusterStatus status = cluster_.restart(attend);
+    start_workers();
+    spdlog::info("The workers are back; {} open requests go on", clients_.size());
+  }
+
+  void start_workers() {
+    const cluster::ClusterStatus status = cluster_.restart([this] { attend(); });
     scheduler_.cache().adopt(status.disk_entries);
     faults_.note_ready();
-    spdlog::info("The workers are back; {} open requests go on", clients_.size());
     update_drain_state([&] {
-      activity_.recovering = false;
+      activity_.recovering = activity_.asleep = false;
       activity_.workers = status.workers;
     });
   }
+
+  /// What goes on while there are no workers, and so no cache to save.
+  void attend() {
+    read_inbox_or_stop();
+    report();
+    if (saving_cache_) update_drain_state([&] { cache_saved_ = true; });
+  }
+
+  // ---- Requests and steps ----
 
   void read_inbox_or_stop() {
     if (!read_inbox()) throw Stopped();
@@ -251,13 +302,17 @@ class Engine::Loop {
     }
     if (inbox.save_cache) {
       saving_cache_ = true;
-      for (const auto& [id, client] : clients_) {
-        scheduler_.cancel(id);
-        undelivered_.push_back({id, Failure{kShuttingDown}});
-      }
+      cancel_all({kShuttingDown});
       scheduler_.cache().save_everything();
     }
     return !inbox.stop;
+  }
+
+  void cancel_all(const Failure& failure) {
+    for (const auto& [id, client] : clients_) {
+      scheduler_.cancel(id);
+      undelivered_.push_back({id, failure});
+    }
   }
 
   void start_step() {
@@ -296,7 +351,7 @@ class Engine::Loop {
     if (request.phase != RequestProgress::Phase::kQueued) {
       client.queued = false;
       meters_.observe_queue_time(waited);
-    } else if (client.queue_timeout && waited > *client.queue_timeout) {
+    } else if (client.queue_timeout && std::min(waited, Clock::now() - awake_at_) > *client.queue_timeout) {
       scheduler_.cancel(request.id);
       undelivered_.push_back({request.id, Failure{"the request waited too long for a free slot; try again shortly, or "
                                                   "raise --pending-timeout-ms",
@@ -360,6 +415,7 @@ class Engine::Loop {
   bool cache_saved_ = false;
   std::optional<std::string> closed_because_;
   Activity activity_;
+  std::atomic<Clock::time_point> stuck_at_ = kNever;  ///< Unless the step thread has taken another turn by then.
 
   // The step thread's own.
   Scheduler scheduler_;
@@ -369,6 +425,9 @@ class Engine::Loop {
   std::vector<Delivery> undelivered_;
   enum class Step : std::uint8_t { kNone, kScheduled, kPing } step_ = Step::kNone;
   bool saving_cache_ = false;
+  enum class Rest : std::uint8_t { kAwake, kSaving, kAsleep } rest_ = Rest::kAwake;
+  Clock::time_point used_at_ = Clock::now();  ///< When a request was last open.
+  Clock::time_point awake_at_ = used_at_;     ///< A queue's time-out does not count the wait before that.
   Clock::time_point step_start_ = Clock::now();
   std::thread thread_;
 };

@@ -18,8 +18,12 @@ struct EngineOptions {
   Vocabulary vocabulary;
   Speculation speculation;
   int max_pending_requests = 64;  ///< Beyond those that the slots can hold.
-  /// Runs once, on the engine's thread, after a crash loop has failed every open request. The engine serves
-  /// no more, so the server should exit with 1. The cause is already logged.
+  /// With no request for this long, the workers are stopped until the next one. 0 is never.
+  std::chrono::duration<double> sleep_after{0};
+  /// Without progress for this long, or longer in a large step, Activity::stuck is set.
+  std::chrono::milliseconds stuck_after{10'000};
+  /// Runs once, on the engine's thread, after a crash loop or a changed model has failed every open request. The engine
+  /// serves no more, so the server should exit with 1. The cause is already logged.
   std::function<void(const std::string& cause)> on_fault;
 };
 

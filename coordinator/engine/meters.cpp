@@ -76,6 +76,7 @@ struct Meters::Series {
   Counter& drafted = counter("tandem_draft_tokens_total", "Drafts of finished requests.");
   Counter& accepted = counter("tandem_draft_tokens_accepted_total", "Drafts of finished requests that were kept.");
   Counter& restarts = counter("tandem_worker_restarts_total", "Times that all ranks were started again.");
+  Gauge& asleep = gauge("tandem_sleeping", "1 while --sleep-after has stopped the workers.");
 };
 
 Meters::Meters(const plan::MemoryPlan& plan)
@@ -140,5 +141,6 @@ void Meters::observe_queue_time(Seconds time) { series_->queue_time.Observe(time
 void Meters::observe_first_token(Seconds time) { series_->first_token.Observe(time.count()); }
 void Meters::count_cancellation() { series_->cancelled.Increment(); }
 void Meters::count_restart() { series_->restarts.Increment(); }
+void Meters::set_asleep(bool asleep) { series_->asleep.Set(asleep ? 1 : 0); }
 
 }  // namespace tandem::engine

@@ -22,6 +22,7 @@ class Meters {
   void observe_first_token(Seconds time);
   void count_cancellation();
   void count_restart();
+  void set_asleep(bool asleep);
 
  private:
   struct Series;

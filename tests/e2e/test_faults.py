@@ -1,5 +1,6 @@
 """Workers die and freeze, clients leave or stall, and the server is told to stop."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -199,6 +200,49 @@ def test_workers_that_cannot_start_again_end_the_server_with_the_cause(model, tm
         last_line = server.log().splitlines()[-1]
         assert "5 times in a row" in last_line
         assert str(folder) in last_line
+
+
+def change_one_weight(path, in_place):
+    """The new file has the same size. One that replaces the old also has the same time."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[-1] ^= 0x80
+    if in_place:
+        with path.open("r+b") as file:
+            file.write(data)
+    else:
+        new = path.with_name("new")
+        new.write_bytes(data)
+        os.utime(new, ns=(before.st_atime_ns, before.st_mtime_ns))
+        new.rename(path)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_recovery_refuses_other_weights(model, tmp_path, in_place):
+    weights = shutil.copytree(model, tmp_path / "model") / "model.safetensors"
+    with serve(weights.parent, *FLAGS) as server, ThreadPoolExecutor() as pool:
+        reply = pool.submit(requests.post, server.url + ROUTE, json=body(0, ENDLESS), timeout=TIMEOUT_SECONDS)
+        assert eventually(lambda: load(server) == (1, 0))
+        change_one_weight(weights, in_place)
+        os.kill(worker_pids(server)[0], signal.SIGKILL)
+        assert f"{weights} has changed" in reply.result().json()["error"]["message"]
+        assert server.process.wait(TIMEOUT_SECONDS) == 1
+        assert f"{weights} has changed" in server.log().splitlines()[-1]
+
+
+def test_sigterm_ends_a_server_whose_thread_is_stuck(model):
+    """As with a hung driver, the server waits in vain for a killed worker: a tracer does not let it go."""
+    seize = 0x4206
+    with serve(model, "--drain-timeout", 0) as server:
+        worker = worker_pids(server)[0]
+        if ctypes.CDLL(None).ptrace(seize, worker, None, None) != 0:
+            pytest.skip("This system does not let a test trace the worker.")
+        os.kill(worker, signal.SIGKILL)
+        try:
+            server.process.terminate()
+            assert server.process.wait(TIMEOUT_SECONDS) == 0
+            assert "stuck" in server.log()
+        finally:
+            os.waitpid(worker, 0)
 
 
 def test_a_short_soak(model):

@@ -10,6 +10,7 @@
 #include "common/os/signals.hpp"
 #include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
+#include "coordinator/cli/commands/exit_deadline.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
 #include "coordinator/cli/commands/stats_log.hpp"
 #include "coordinator/cli/commands/summary.hpp"
@@ -24,6 +25,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kFlushPeriod{3};  ///< For the last bytes to reach the clients.
 constexpr std::chrono::seconds kSavePeriod{15};  ///< For the cache to reach the disk.
+constexpr std::chrono::seconds kExitPeriod{5};   ///< For threads to end and workers to release their cards.
 
 engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets& text) {
   engine::Vocabulary vocabulary{.token_bytes = {}, .stop_tokens = text.stop_tokens};
@@ -98,7 +100,7 @@ class Coordinator {
     }
   }
 
-  /// Returns the exit code.
+  /// Returns the exit code. Each wait in it is bounded.
   int shut_down() {
     if (!faulted_)
       spdlog::info("Stopping; open requests have {} s, or signal again to quit", options_.drain_timeout.count());
@@ -123,6 +125,7 @@ class Coordinator {
         .vocabulary = reply_vocabulary(tokenizer, text),
         .speculation = engine::plan_speculation(options_.speculation, file.config().has_mtp, text),
         .max_pending_requests = options_.max_pending_requests,
+        .sleep_after = std::chrono::duration<double>(60 * options_.sleep_after_minutes),
         .on_fault = [this](const std::string& /*cause*/) {
           faulted_ = true;
           request_stop();
@@ -150,10 +153,13 @@ class Coordinator {
 
 int serve(ServeOptions options) {
   if (options.log_format == "json") log_as_json();
+  std::jthread exit_deadline;  // Outlives the coordinator, whose destruction waits for its threads.
   Coordinator coordinator(std::move(options));
   coordinator.load();
   wait_for_stop_request();
-  return coordinator.shut_down();
+  const int code = coordinator.shut_down();
+  exit_deadline = exit_after(kExitPeriod, code);
+  return code;
 }
 
 }  // namespace tandem::cli

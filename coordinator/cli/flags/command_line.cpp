@@ -110,7 +110,9 @@ std::string text_for(const Flag& flag, const Setting& setting) {
   }
   if (setting.values.size() != 1) throw BadFlag(setting.place + ": " + setting.key + " takes one value, not a list");
   const std::string& text = setting.values[0];
-  if (flag.value_name == "N" || flag.value_name == "N|auto" || flag.value_name == "X") return plain_number(text);
+  for (const char* number : {"N", "N|auto", "X", "MINUTES"}) {
+    if (flag.value_name == number) return plain_number(text);
+  }
   return text.starts_with("~/") ? environment({"HOME"}) + text.substr(1) : text;
 }
 

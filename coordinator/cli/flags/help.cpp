@@ -68,6 +68,7 @@ std::string name_here(const std::string& foreign) {
       {"--n-predict", "--default-max-tokens"},
       {"--cache-ram", "--host-kv-mib"},
       {"--repeat-penalty", "--repetition-penalty"},
+      {"--sleep-idle-seconds", "--sleep-after"},
       {"-p", "--prompt"},
   };
   const auto found = names.find(foreign);

@@ -43,6 +43,7 @@ struct ServeOptions : ModelOptions {
   media::Settings media;  ///< In force if the cluster loads the vision tower.
   std::string log_format = "text";
   std::chrono::seconds drain_timeout{30};                ///< For open requests to finish after SIGTERM.
+  double sleep_after_minutes = 0;                        ///< 0 is never.
   std::function<void(const std::string& url)> on_ready;  ///< If set, it is called instead of logging the summary.
   std::vector<std::string> flag_warnings;                ///< To be logged at the start.
 };

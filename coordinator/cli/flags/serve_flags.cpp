@@ -6,6 +6,7 @@ namespace tandem::cli {
 namespace {
 
 constexpr int kSecondsPerDay = 86'400;
+constexpr int kMinutesPerYear = 525'600;
 
 void add_server_flags(Flags& flags, ServeOptions& options) {
   flags.group("Server");
@@ -17,6 +18,10 @@ void add_server_flags(Flags& flags, ServeOptions& options) {
               "Requests that may wait for a slot [64]");
   flags.whole("--drain-timeout", options.drain_timeout, 0, kSecondsPerDay,
               "Seconds that open requests have to finish after SIGTERM [30]");
+  flags
+      .real("--sleep-after", options.sleep_after_minutes, 0, kMinutesPerYear,
+            "Free the GPUs after this long without a request; the next one loads the model again. 0 is never [0]")
+      .value_name = "MINUTES";
   flags.choice("--log-format", options.log_format, {"text", "json"}, "json makes each line an object [text]");
   flags.text("--worker-metrics-host", "ADDRESS", options.cluster.worker_metrics_host,
              "Address of the ranks' /metrics, which ask for no key [127.0.0.1]");

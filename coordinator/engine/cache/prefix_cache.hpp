@@ -74,6 +74,7 @@ class PrefixCache {
 
   /// From now on every conversation's latest turn goes to the disk, however little it adds.
   void save_everything();
+  void save_as_usual() { saving_everything_ = false; }
   /// Plans copies of the new checkpoints in the lower tiers, so that evicting them will not have to wait.
   void back_up();
   [[nodiscard]] bool transferring() const { return tiers_.transferring(); }

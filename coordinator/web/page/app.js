@@ -53,6 +53,7 @@ async function poll() {
     return error.status === 503 ? showState("waiting", "Loading the model") : showState("down", "Not reachable");
   }
   if (sample.status.recovering) showState("waiting", "Restarting the workers");
+  else if (sample.status.sleeping) showState("waiting", `${sample.status.model} (asleep)`);
   else showState("ready", sample.status.model);
   updateChat(sample.status);
   updateConnect(sample.status);

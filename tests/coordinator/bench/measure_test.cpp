@@ -19,6 +19,8 @@ class FakeCluster final : public cluster::Cluster {
 
   [[nodiscard]] const cluster::ClusterStatus& status() const override { return status_; }
   void wake() override {}
+  [[nodiscard]] std::chrono::duration<double> step_timeout() const override { return {}; }
+  void stop() override {}
   cluster::ClusterStatus restart(const std::function<void()>& /*on_wake*/) override { return status(); }
 
   std::optional<proto::StepResult> wait() override {

@@ -24,6 +24,8 @@ class FakeCard final : public Cluster {
 
   [[nodiscard]] const ClusterStatus& status() const override { return status_; }
   void wake() override {}
+  [[nodiscard]] std::chrono::duration<double> step_timeout() const override { return {}; }
+  void stop() override {}
   ClusterStatus restart(const std::function<void()>& /*on_wake*/) override { return status_; }
   std::optional<proto::StepResult> wait() override { return proto::StepResult{}; }
 

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "tests/coordinator/engine/scripted_worker.hpp"
@@ -21,6 +22,8 @@ class HeldCluster final : public cluster::Cluster {
   [[nodiscard]] const cluster::ClusterStatus& status() const override { return status_; }
   void wake() override { raise(woken_); }
   void send(proto::CommandBody command) override { result_ = worker_.run(command); }
+  [[nodiscard]] std::chrono::duration<double> step_timeout() const override { return {}; }
+  void stop() override {}
 
   std::optional<proto::StepResult> wait() override {
     std::unique_lock lock(mutex_);
@@ -151,6 +154,32 @@ TEST_CASE_FIXTURE(Server, "a crash loop fails every request with its cause") {
   CHECK(engine->activity().recovering);
   for (Pending& each : open) CHECK(std::get<Failure>(each.last_event.get()).message == cause);
   CHECK(refusal() == Refusal::Reason::kUnavailable);
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  for (int tries = 0; tries < 10'000 && !condition(); ++tries) std::this_thread::sleep_for(1ms);
+  return condition();
+}
+
+TEST_CASE_FIXTURE(Server, "the engine is stuck while a step or its own thread hangs") {
+  engine.emplace(cluster, EngineOptions{.vocabulary = toy_vocabulary(), .stuck_after = 100ms});
+  const auto is_stuck = [&] { return engine->activity().stuck; };
+  Pending held = submit();
+  CHECK(eventually(is_stuck));
+  cluster.release();
+  held.last_event.get();
+
+  const auto moves_on = [&] {
+    cluster.wake();
+    return !is_stuck();
+  };
+  CHECK(eventually(moves_on));
+  std::promise<void> unblock;
+  engine->submit({.prompt = {1}, .max_tokens = 1},
+                 [gate = unblock.get_future().share()](const Event&) { gate.wait(); });
+  CHECK(eventually([&] { return !moves_on(); }));
+  unblock.set_value();
+  CHECK(eventually(moves_on));
 }
 
 TEST_CASE_FIXTURE(Server, "destroying the engine fails what is open, without waiting for the step") {
