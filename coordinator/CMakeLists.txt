@@ -1,3 +1,4 @@
+add_subdirectory(agents)
 add_subdirectory(text)
 add_subdirectory(media)
 add_subdirectory(grammar)

@@ -53,7 +53,7 @@ std::filesystem::path find_program(const std::string& name) {
   std::istringstream folders(environment({"PATH"}, "/usr/local/bin:/usr/bin"));
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::filesystem::path program = std::filesystem::path(folder) / name;
-    if (!folder.empty() && access(program.c_str(), X_OK) == 0) return program;
+    if (!folder.empty() && access(program.c_str(), X_OK) == 0 && !is_directory(program)) return program;
   }
   return {};
 }

@@ -1,5 +1,6 @@
 #include "common/os/terminal.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,6 +10,11 @@
 namespace tandem {
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
+
+bool input_is_piped() {
+  struct stat status = {};
+  return fstat(STDIN_FILENO, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode));
+}
 
 bool has_input_within(std::chrono::milliseconds patience) { return is_readable(STDIN_FILENO, patience); }
 

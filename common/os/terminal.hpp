@@ -10,6 +10,8 @@ namespace tandem {
 
 bool is_terminal(std::FILE* stream);
 
+/// Whether standard input is a pipe or a file, rather than a terminal or nothing.
+bool input_is_piped();
 /// Whether standard input has a byte or ends within that time.
 bool has_input_within(std::chrono::milliseconds patience);
 /// Nothing at the end of standard input.

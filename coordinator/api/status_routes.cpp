@@ -3,6 +3,7 @@
 #include <array>
 
 #include "common/limits.hpp"
+#include "coordinator/api/chat/efforts.hpp"
 #include "coordinator/api/errors.hpp"
 
 namespace tandem::api {
@@ -57,6 +58,7 @@ http::Response health(const ServedModel& model) {
 
 Json status(const ServedModel& model) {
   const engine::Activity activity = model.engine.activity();
+  const std::string effort(default_effort(model.defaults.template_options));
   Json workers = Json::array();
   for (const cluster::WorkerStatus& worker : activity.workers) {
     workers.push_back({{"rank", worker.rank}, {"pid", worker.pid}, {"metrics_url", worker.metrics_url}});
@@ -64,6 +66,7 @@ Json status(const ServedModel& model) {
   return {{"version", TANDEM_VERSION},
           {"model", model.id},
           {"chat_template", model.chat_template.name()},
+          {"default_reasoning_effort", effort.empty() ? Json() : Json(effort)},
           {"vision", model.media != nullptr},
           {"memory", memory_plan(model.cluster.memory)},
           {"collective", model.cluster.collective},

@@ -1,1 +1,1 @@
-tandem_library(tandem_client SOURCES *.cpp LINKS tandem_transfer)
+tandem_library(tandem_client SOURCES *.cpp LINKS tandem_agents tandem_transfer)

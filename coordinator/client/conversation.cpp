@@ -116,6 +116,16 @@ std::optional<std::string> await_model(const Server& server, const std::function
   return std::nullopt;
 }
 
+agents::ServerFacts ask_for_facts(const Server& server) {
+  const http::Answer answer = send({.url = server.url + "/status", .token = server.api_key, .timeout = kProbePatience});
+  if (answer.status != 200) throw_refusal(server, answer);
+  const Json status = parse(answer.body);
+  const Json& window = member(status, "/memory/max_context");
+  if (!window.is_number_integer()) throw Error(server.url + " does not state its context as Tandem does; check --url");
+  return {server.url, text_at(status, "/model"), window, member(status, "/vision") == true,
+          text_at(status, "/default_reasoning_effort")};
+}
+
 struct Conversation::Request {
   Json body = {{"messages", Json::array()}};
 

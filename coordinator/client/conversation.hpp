@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/agents/setup.hpp"
+
 namespace tandem::client {
 
 struct Server {
@@ -19,6 +21,9 @@ bool is_running(const Server& server);
 
 /// Waits while the server loads, and returns its model's name, or nothing if `cancelled`. Throws Error.
 std::optional<std::string> await_model(const Server& server, const std::function<bool()>& cancelled);
+
+/// The server must have loaded its model. Throws Error.
+agents::ServerFacts ask_for_facts(const Server& server);
 
 struct Listener {
   std::function<void(std::string_view)> reasoning;

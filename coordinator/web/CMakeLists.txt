@@ -14,6 +14,6 @@ set(script ${PROJECT_SOURCE_DIR}/scripts/cmake/Embed.cmake)
 add_custom_command(OUTPUT embedded.cpp DEPENDS ${paths} ${script} VERBATIM COMMENT "Embedding the panel"
                    COMMAND ${CMAKE_COMMAND} -D output=embedded.cpp -D "entries=${entries}" -P ${script})
 
-tandem_library(tandem_web SOURCES *.cpp LINKS tandem_transfer tandem_http)
+tandem_library(tandem_web SOURCES *.cpp LINKS tandem_agents tandem_transfer tandem_http)
 target_sources(tandem_web PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)
 set_target_properties(tandem_web PROPERTIES UNITY_BUILD OFF) # One of its files is generated.

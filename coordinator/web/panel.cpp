@@ -1,5 +1,7 @@
 #include "coordinator/web/panel.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "common/error.hpp"
 #include "common/http/transfer.hpp"
 #include "coordinator/web/embedded.hpp"
@@ -11,6 +13,7 @@ using Responder = std::shared_ptr<http::Responder>;
 
 /// The relay holds a handler thread meanwhile.
 constexpr std::chrono::milliseconds kWorkerPatience{500};
+constexpr std::size_t kLongestAgentsBody = 4096;
 
 /// Only the server's own files run or load, and markup enters the page through the sanitizer alone.
 constexpr const char* kPolicy =
@@ -53,6 +56,15 @@ http::Response relay_metrics(const std::string& path, const std::vector<std::str
   return plain(404, "there is no such rank; ask for /ranks/0/metrics\n");
 }
 
+http::Response agent_settings(const agents::ServerFacts& server) {
+  nlohmann::json list = nlohmann::json::array();
+  for (const std::string_view name : agents::kAgents) {
+    const agents::Setup setup = agents::setup_for(name, server);
+    list.push_back({{"name", name}, {"title", setup.title}, {"script", agents::as_script(setup)}});
+  }
+  return {.body = nlohmann::json{{"agents", list}}.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)};
+}
+
 }  // namespace
 
 void add_panel(http::Site& site, std::function<std::vector<std::string>()> metrics_urls) {
@@ -61,6 +73,21 @@ void add_panel(http::Site& site, std::function<std::vector<std::string>()> metri
     out->send(relay_metrics(request.path, urls()));
   };
   site.routes.push_back({.method = "GET", .path = "/ranks/*", .handler = relay, .slow = true});
+}
+
+void add_agent_settings(http::Site& site, const agents::ServerFacts& facts) {
+  const auto answer = [&facts, refuse = site.error](const http::Request& request, const Responder& out) {
+    const nlohmann::json body = request.body.size() <= kLongestAgentsBody
+                                    ? nlohmann::json::parse(request.body, nullptr, /*allow_exceptions=*/false)
+                                    : nlohmann::json();
+    if (!body.contains("url") || !body["url"].is_string()) {
+      return out->send(refuse(request.path, 400, R"(send this server's address, as {"url": "http://HOST:PORT"})"));
+    }
+    agents::ServerFacts server = facts;
+    server.url = body["url"].get<std::string>();
+    out->send(agent_settings(server));
+  };
+  site.routes.push_back({"POST", "/agents", answer});
 }
 
 }  // namespace tandem::web

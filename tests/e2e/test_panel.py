@@ -184,13 +184,14 @@ def test_the_monitor_follows_a_running_request(page):
 
 def test_connect_fills_in_this_server(page, server):
     page.find('nav [href="#connect"]').click()
+    page.until(lambda: "Codex" in page.texts("#clients button"))
     for button in page.driver.find_elements("css selector", "#clients button"):
         button.click()
         assert server.url in page.texts("#client pre")[0]
         assert "TANDEM_API_KEY" in page.texts("#client pre")[0]
         if button.text == "Codex":
-            assert 'model = "talker"' in page.texts("#client pre")[0]
-            assert f"model_context_window = {CONTEXT}" in page.texts("#client pre")[0]
+            assert 'model="talker"' in page.texts("#client pre")[0]
+            assert f"model_context_window={CONTEXT}" in page.texts("#client pre")[0]
 
 
 def test_it_fits_a_phone_and_has_two_themes(page):

@@ -76,6 +76,18 @@ def test_run_takes_messages_or_standard_input(address, tmp_path):
     assert "cut off" in results[0].stderr
 
 
+def test_run_takes_a_question_and_appends_what_is_piped_in(address):
+    def length(*words, typed=""):
+        return prompt_lengths(run(TANDEM, "run", *address, "--max-tokens", 1, *words, typed=typed).stderr)[0]
+
+    whole = length("--prompt", "Sum it up\n\n1 2 3")
+    assert length("Sum it up", typed="1 2 3") == length("--prompt", "Sum it up", typed="\ufeff1 2 3") == whole
+    assert length("Sum it up") == length(typed="Sum it up") < whole
+    unasked = subprocess.run([TANDEM, "run", *address], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert unasked.returncode == 2
+    assert "give a question" in unasked.stderr
+
+
 def test_run_names_what_is_wrong(server, address, closed_port):
     cases = {
         "--api-key": run(TANDEM, "run", "--url", server.url, "--prompt", "Hi"),
@@ -92,7 +104,7 @@ def test_run_names_what_is_wrong(server, address, closed_port):
 
 def test_run_starts_a_server_of_its_own(folder, closed_port):
     question = ["--prompt", "Hi", "--greedy"]
-    named = run(TANDEM, "run", folder, "--max-context", 1024, *EXTRA_FLAGS, *question)
+    named = run(TANDEM, "run", folder, "Hi", "--greedy", "--max-context", 1024, *EXTRA_FLAGS)
     settings = {"TANDEM_MODEL": str(folder), "TANDEM_MAX_CONTEXT": "1024", "TANDEM_TP": "1"}
     for_want_of_one = run(TANDEM, "run", "--port", closed_port, *question, **settings)
     for result in (named, for_want_of_one):
@@ -104,6 +116,11 @@ def test_chat_keeps_the_history_until_told_otherwise(address):
     assert (result.returncode, result.stdout) == (0, (ANSWER + "\n") * 4)
     first, second, retried, fresh = prompt_lengths(result.stderr)
     assert first == fresh < second == retried
+
+
+def test_chat_can_turn_thinking_off(address):
+    result = run(TANDEM, "chat", *address, "--max-tokens", 3, typed="/think off\nHi\n")
+    assert result.stdout.strip() == "tick tock tick"
 
 
 @contextlib.contextmanager

@@ -30,4 +30,10 @@ inline std::string_view effort_name(ReasoningEffort effort) {
   return effort == ReasoningEffort::kMedium ? "medium" : "xhigh";
 }
 
+/// The name of what the server's flags ask for. Empty if they leave it to the template.
+inline std::string_view default_effort(const TemplateOptions& options) {
+  if (options.enable_thinking == false) return "none";
+  return options.reasoning_effort ? effort_name(*options.reasoning_effort) : "";
+}
+
 }  // namespace tandem::api

@@ -8,6 +8,7 @@
 #include "common/log.hpp"
 #include "common/model/model_file.hpp"
 #include "common/os/signals.hpp"
+#include "coordinator/api/chat/efforts.hpp"
 #include "coordinator/api/request_log.hpp"
 #include "coordinator/api/service.hpp"
 #include "coordinator/cli/commands/exit_deadline.hpp"
@@ -67,6 +68,7 @@ class Coordinator {
       request_log_ = std::make_shared<api::RequestLog>(options_.request_log, options_.request_log_text);
     http::Site site = service_.site();
     web::add_panel(site, [this] { return service_.worker_metrics_urls(); });
+    web::add_agent_settings(site, facts_);
     server_.start(std::move(site), options_.limits.connections);
   }
 
@@ -90,6 +92,11 @@ class Coordinator {
     if (options_.stats_interval.count() > 0) stats_ = log_progress(link_to(engine).activity, options_.stats_interval);
     const std::string id = options_.model_id.empty() ? file->name() : options_.model_id;
     options_.defaults.max_choices = cluster_->status().memory.slots + options_.max_pending_requests;
+    facts_ = {.url = "",
+              .model = id,
+              .window = cluster_->status().memory.max_context,
+              .vision = options_.cluster.model.vision_cells > 0,
+              .effort = std::string(api::default_effort(options_.defaults.template_options))};
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
                    std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
                    make_media_reader(options_)});
@@ -144,6 +151,7 @@ class Coordinator {
   std::optional<Tokenizer> tokenizer_;
   std::unique_ptr<cluster::Cluster> cluster_;
   std::unique_ptr<engine::Engine> engine_;
+  agents::ServerFacts facts_;
   api::Service service_;
   http::Server server_;
   std::jthread stats_;

@@ -51,6 +51,11 @@ void refuse_extras(const std::vector<std::string>& extras, Flags& flags) {
 
 /// Throws CLI::CallForHelp or CLI::CallForVersion if the arguments ask for that.
 void read_arguments(std::span<const char* const> arguments, Flags& flags, Values& values) {
+  if (const auto dashes = std::ranges::find(arguments, std::string_view("--"));
+      flags.passed_through != nullptr && dashes != arguments.end()) {
+    flags.passed_through->assign(dashes + 1, arguments.end());
+    arguments = {arguments.begin(), dashes};
+  }
   CLI::App app;
   app.set_version_flag("--version", "");
   app.allow_extras();
@@ -62,10 +67,13 @@ void read_arguments(std::span<const char* const> arguments, Flags& flags, Values
   std::vector<std::string> extras = app.remaining();
   std::erase(extras, "--");
   refuse_extras(extras, flags);
+  std::map<std::string, std::string> typed;
   for (const Flag& flag : flags.all()) {
     const CLI::results_t& results = app.get_option(flag.name)->results();
-    if (!results.empty()) values.emplace(flag.name, Value{results.back(), Source::kCommandLine, flag.name});
+    if (!results.empty()) typed[flag.name] = results.back();
   }
+  flags.on_typed(typed);
+  for (const auto& [name, text] : typed) values.emplace(name, Value{text, Source::kCommandLine, name});
 }
 
 void read_environment(Flags& flags, Values& values) {

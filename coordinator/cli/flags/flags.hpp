@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -96,6 +97,11 @@ class Flags {
 
   /// Runs when every value is stored: for defaults and checks that involve several flags.
   void then(std::function<void()> step) { steps_.push_back(std::move(step)); }
+
+  /// If it is set, whatever follows "--" goes there unread.
+  std::vector<std::string>* passed_through = nullptr;
+  /// May rearrange the command line's values, by their flags' names, before any is stored.
+  std::function<void(std::map<std::string, std::string>& typed)> on_typed = [](auto& /*typed*/) {};
 
   Flag* find(std::string_view name);
   Source source_of(std::string_view name);

@@ -93,7 +93,7 @@ std::string command_help(const Command& command, Flags& flags) {
     if (std::ranges::count(groups, flag.group) > 0) continue;
     groups.insert(flag.is_positional() ? groups.begin() : groups.end(), flag.group);
   }
-  text += " [flags]\n";
+  text += flags.passed_through == nullptr ? " [flags]\n" : " [flags] [-- ARGS]\n";
   for (const std::string& group : groups) {
     text += "\n" + (group.empty() ? "Flags" : group) + ":\n";
     for (const Flag& flag : flags.all()) {

@@ -1,3 +1,8 @@
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "common/os/terminal.hpp"
 #include "coordinator/api/chat/efforts.hpp"
 #include "coordinator/cli/flags/talk_options.hpp"
 
@@ -50,7 +55,23 @@ std::string base_url(std::string url) {
   return url;
 }
 
-void add_server_choice(Flags& flags, TalkOptions& options) {
+/// A file or a folder that exists, or one word that looks like a model's path or id.
+bool names_a_model(const std::string& text) {
+  std::error_code unreachable;
+  if (std::filesystem::exists(text, unreachable)) return true;
+  if (text.find_first_of(" \t\n") != std::string::npos) return false;
+  return text.find('/') != std::string::npos || text.ends_with(".gguf") || text.ends_with(".ninfer");
+}
+
+}  // namespace
+
+std::string ServerChoice::local_url() const {
+  std::string host = server.host == "0.0.0.0" ? "127.0.0.1" : server.host == "::" ? "::1" : server.host;
+  if (host.find(':') != std::string::npos) host = "[" + host + "]";
+  return fmt::format("http://{}:{}", host, server.port);
+}
+
+void add_server_choice(Flags& flags, ServerChoice& options) {
   flags.group("A running server");
   flags.custom(
       "--url", "URL", [&options](const std::string& url) { options.url = base_url(url); },
@@ -77,8 +98,6 @@ void add_server_choice(Flags& flags, TalkOptions& options) {
   });
 }
 
-}  // namespace
-
 void add_chat_flags(Flags& flags, TalkOptions& options) {
   add_reply_flags(flags, options);
   add_server_choice(flags, options);
@@ -91,10 +110,23 @@ void add_run_flags(Flags& flags, TalkOptions& options) {
       .text("--messages", "FILE", options.messages_path,
             "A JSON list of messages, or a whole Chat Completions request; - reads it from standard input")
       .excludes("--prompt");
-  flags.then([&options] {
-    if (options.prompt.empty() && options.messages_path.empty()) throw BadFlag("give --prompt or --messages");
-  });
   add_chat_flags(flags, options);
+  flags.group("Question");
+  flags.positional("QUESTION", options.prompt, "As --prompt. Whatever is piped in is added to it")
+      .excludes("--prompt")
+      .excludes("--messages");
+  // A lone argument is first read as MODEL. It is the question if nothing else is, and it looks like no model.
+  flags.on_typed = [](std::map<std::string, std::string>& typed) {
+    const bool has_question = typed.contains("QUESTION") || typed.contains("--prompt") || typed.contains("--messages");
+    if (has_question || !typed.contains("MODEL") || names_a_model(typed.at("MODEL"))) return;
+    typed["QUESTION"] = typed.at("MODEL");
+    typed.erase("MODEL");
+  };
+  flags.then([&options] {
+    if (!options.prompt.empty() || !options.messages_path.empty()) return;
+    if (!input_is_piped()) throw BadFlag("give a question, --prompt or --messages");
+    options.prompt = "-";
+  });
 }
 
 }  // namespace tandem::cli

@@ -1,7 +1,7 @@
 // Starts the views, and feeds them the server's state once a second.
 import { readMetrics, request } from "./api.js";
 import { startChat, updateChat } from "./chat.js";
-import { startConnect, updateConnect } from "./connect.js";
+import { updateConnect } from "./connect.js";
 import { byId } from "./dom.js";
 import { updateMonitor } from "./monitor.js";
 import { keep, recall } from "./storage.js";
@@ -56,14 +56,13 @@ async function poll() {
   else if (sample.status.sleeping) showState("waiting", `${sample.status.model} (asleep)`);
   else showState("ready", sample.status.model);
   updateChat(sample.status);
-  updateConnect(sample.status);
   updateMonitor(sample);
+  await updateConnect(sample.status);
 }
 
 startTheme();
 addEventListener("hashchange", showView);
 showView();
-startConnect();
 await startChat();
 for (;;) {
   if (!document.hidden) await poll().catch(reportError);

@@ -1,53 +1,14 @@
-// The Connect view: the settings of docs/clients.md, filled in for this server.
-import { hasKey } from "./api.js";
+// The Connect view: each client's settings for this server. The coding agents' come from the server itself.
+import { hasKey, request } from "./api.js";
 import { byId, h } from "./dom.js";
 import { codeBlock } from "./markdown.js";
 
-const TIMEOUT_MS = 1_800_000;
 const quoted = JSON.stringify;
 const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const lines = (...list) => list.filter((line) => line !== false).join("\n");
 
 /** Each returns the code, its language, where it goes, and a note. The key is named, never shown. */
 const CLIENTS = {
-  "Claude Code": ({ url, model, shellKey }) => [
-    lines(
-      `export ANTHROPIC_BASE_URL=${shellWord(url)}`,
-      `export ANTHROPIC_AUTH_TOKEN=${shellKey}`,
-      `export ANTHROPIC_MODEL=${shellWord(model)}`,
-      `export API_TIMEOUT_MS=${TIMEOUT_MS}`,
-      `export CLAUDE_STREAM_IDLE_TIMEOUT_MS=${TIMEOUT_MS}`,
-      "claude",
-    ),
-    "bash",
-    "Terminal",
-    "The long timeouts leave time to read a large prompt. Its web search needs Anthropic's servers, and fails here.",
-  ],
-  Codex: ({ url, model, window, keyed }) => [
-    lines(
-      `model = ${quoted(model)}`,
-      'model_provider = "tandem"',
-      `model_context_window = ${window}`,
-      "",
-      "[model_providers.tandem]",
-      'name = "Tandem"',
-      `base_url = "${url}/v1"`,
-      'wire_api = "responses"',
-      `stream_idle_timeout_ms = ${TIMEOUT_MS}`,
-      keyed && 'env_key = "TANDEM_API_KEY"',
-    ),
-    "toml",
-    "~/.codex/config.toml",
-    "Codex treats a reply that reaches its output limit as an error, so leave --default-max-tokens unset.",
-  ],
-  opencode: ({ url, model, window, keyed }) => {
-    const tandem = {
-      npm: "@ai-sdk/openai-compatible",
-      options: { baseURL: `${url}/v1`, apiKey: keyed ? "{env:TANDEM_API_KEY}" : "none" },
-      models: { [model]: { limit: { context: window, output: Math.min(32_000, Math.floor(window / 4)) } } },
-    };
-    return [quoted({ provider: { tandem } }, null, 2), "json", "opencode.json", "Then choose the model with /models."];
-  },
   "Open WebUI": ({ url, shellKey }) => [
     lines(
       `export OPENAI_API_BASE_URL=${shellWord(`${url}/v1`)}`,
@@ -87,28 +48,34 @@ const CLIENTS = {
   ],
 };
 
-let chosen = Object.keys(CLIENTS)[0];
+let clients = {};
+let chosen = null;
 let server = null;
 
 function draw() {
-  for (const button of byId("clients").children) button.setAttribute("aria-pressed", button.textContent === chosen);
-  if (!server) return;
-  const [code, language, place, note] = CLIENTS[chosen](server);
-  const notes = [server.keyed && "Set TANDEM_API_KEY to this server's key first.", note].filter(Boolean);
-  byId("client").replaceChildren(codeBlock(code, language, place), h("p", { class: "lead" }, notes.join(" ")));
-}
-
-export function startConnect() {
+  chosen ??= Object.keys(clients)[0];
   const choose = (name) => {
     chosen = name;
-    draw();
+    for (const button of byId("clients").children) button.setAttribute("aria-pressed", button.textContent === chosen);
+    const [code, language, place, note] = clients[chosen](server);
+    const notes = [server.keyed && "Set TANDEM_API_KEY to this server's key first.", note].filter(Boolean);
+    byId("client").replaceChildren(codeBlock(code, language, place), h("p", { class: "lead" }, notes.join(" ")));
   };
   const button = (name) => h("button", { class: "plain", onclick: () => choose(name) }, name);
-  byId("clients").append(...Object.keys(CLIENTS).map(button));
-  draw();
+  byId("clients").replaceChildren(...Object.keys(clients).map(button));
+  choose(chosen);
 }
 
-export function updateConnect(status) {
+async function agentsAt(url) {
+  const response = await request("agents", { method: "POST", body: quoted({ url }) });
+  const entry = ({ name, title, script }) => {
+    const note = `Where Tandem is installed, "tandem launch ${name} --url ${url}" does the same.`;
+    return [title, () => [script.trimEnd(), "bash", "Terminal", note]];
+  };
+  return Object.fromEntries((await response.json()).agents.map(entry));
+}
+
+export async function updateConnect(status) {
   const now = {
     url: new URL(".", location).href.slice(0, -1),
     model: status.model,
@@ -117,6 +84,7 @@ export function updateConnect(status) {
     shellKey: hasKey() ? '"$TANDEM_API_KEY"' : "none",
   };
   if (quoted(now) === quoted(server)) return;
+  clients = { ...(await agentsAt(now.url)), ...CLIENTS };
   server = now;
   draw();
 }

@@ -184,7 +184,6 @@ TEST_CASE("chat starts its own server only for what the command line says") {
   CHECK(chat({"--tp", "1"}).own_server);
   CHECK(chat({"--url", "localhost:1/v1/"}).url == "http://localhost:1");
   check_refused({"--url", "localhost:1", "--tp", "1"}, "--tp cannot go with --url", "chat");
-  check_refused({}, "--prompt or --messages", "run");
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+tandem_library(tandem_agents SOURCES *.cpp LINKS tandem_common)
