@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "coordinator/text/python_literal.hpp"
+
 namespace tandem {
 namespace {
 
@@ -34,8 +36,10 @@ void CallParser::push(std::string_view text, Ending ending, Reply& reply) {
       read_call(ahead, reply);
     } else if (state_ == State::kValueStart) {
       read_value_start(ahead);
-    } else {
+    } else if (state_ == State::kValue) {
       read_value(ahead, reply);
+    } else {
+      read_bound_call(ahead, reply);
     }
     if (must_wait()) break;
     rest = ahead.rest();
@@ -45,7 +49,7 @@ void CallParser::push(std::string_view text, Ending ending, Reply& reply) {
 }
 
 void CallParser::finish(Reply& reply) {
-  if (state_ == State::kCall && ending_ == Ending::kNatural) end_call(reply);
+  if (state_ == State::kCall && ending_ == Ending::kNatural) close_arguments(reply);
   if (state_ != State::kText || unread_.starts_with(kCallOpen)) return;
   if (!follows_call_ || !unread_.empty()) reply.write(Kind::kText, space_ + unread_);
 }
@@ -66,7 +70,9 @@ void CallParser::read_text(Lookahead& ahead, Reply& reply) {
   space_.clear();
   line_.clear();
   reply.begin(Kind::kCall, name);
-  state_ = State::kCall;
+  const auto reader = rules_.readers.find(name);
+  reader_ = reader == rules_.readers.end() ? nullptr : reader->second;
+  state_ = reader_ ? State::kBoundCall : State::kCall;
 }
 
 /// Returns the tool's name, or nothing if no call opens here.
@@ -114,7 +120,7 @@ void CallParser::read_call(Lookahead& ahead, Reply& reply) {
   const bool closes = name.empty() && (ahead.take(kFunctionClose) || ahead.sees(kCallClose));
   if (must_wait()) return;
   if (closes) {
-    end_call(reply);
+    close_arguments(reply);
   } else if (name.empty()) {
     take_byte(ahead);
   } else {
@@ -124,8 +130,26 @@ void CallParser::read_call(Lookahead& ahead, Reply& reply) {
   }
 }
 
-void CallParser::end_call(Reply& reply) {
+/// Text that the grammar did not take for a call can fail here. That call is never completed.
+void CallParser::read_bound_call(Lookahead& ahead, Reply& reply) {
+  const char byte = take_byte(ahead);
+  if (state_ == State::kBrokenCall) return;
+  std::string json;
+  const ArgumentProgress progress = reader_(byte, json);
+  if (progress == ArgumentProgress::kInvalid) {
+    state_ = State::kBrokenCall;
+    return;
+  }
+  if (!json.empty()) reply.write(Kind::kCall, json);
+  if (progress == ArgumentProgress::kComplete) end_call(reply);
+}
+
+void CallParser::close_arguments(Reply& reply) {
   reply.write(Kind::kCall, values_.empty() ? "{}" : "}");
+  end_call(reply);
+}
+
+void CallParser::end_call(Reply& reply) {
   reply.end();
   follows_call_ = true;
   state_ = rules_.single_call ? State::kDone : State::kAfterCall;

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/text/argument_reader.hpp"
 #include "coordinator/text/markup.hpp"
 #include "coordinator/text/reply.hpp"
 #include "coordinator/text/tool_types.hpp"
@@ -12,8 +13,9 @@
 namespace tandem {
 
 struct CallRules {
-  ToolTypes tools;           ///< With none, everything is text.
-  bool single_call = false;  ///< What follows the first call is dropped.
+  ToolTypes tools;            ///< With none, everything is text.
+  bool single_call = false;   ///< What follows the first call is dropped.
+  ArgumentReaders readers{};  ///< For the tools whose arguments a grammar binds.
 };
 
 /// How much text is still to come.
@@ -34,7 +36,7 @@ class CallParser {
   [[nodiscard]] bool in_call() const { return state_ >= State::kCall; }
 
  private:
-  enum class State : std::uint8_t { kText, kAfterCall, kDone, kCall, kValueStart, kValue };
+  enum class State : std::uint8_t { kText, kAfterCall, kDone, kCall, kValueStart, kValue, kBoundCall, kBrokenCall };
 
   /// The parameter that is being read.
   struct Value {
@@ -52,6 +54,7 @@ class CallParser {
   void read_call(Lookahead& ahead, Reply& reply);
   void read_value_start(Lookahead& ahead);
   void read_value(Lookahead& ahead, Reply& reply);
+  void read_bound_call(Lookahead& ahead, Reply& reply);
 
   [[nodiscard]] bool must_wait() const { return starved_ && ending_ != Ending::kNatural; }
   [[nodiscard]] bool turn_ends(const Lookahead& ahead) const;
@@ -63,6 +66,7 @@ class CallParser {
   void add_to_value(char c, Reply& reply);
   void write_name(Reply& reply) const;
   void end_value(Reply& reply);
+  void close_arguments(Reply& reply);
   void end_call(Reply& reply);
   void finish(Reply& reply);
 
@@ -81,6 +85,7 @@ class CallParser {
   ParameterTypes parameters_;
   std::map<std::string, std::string> values_;  ///< Those that the open call already has.
   Value value_;
+  ArgumentReader reader_;
 };
 
 }  // namespace tandem

@@ -1,8 +1,11 @@
 #include "coordinator/text/tool_types.hpp"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
-#include <vector>
+#include <utility>
 
+#include "coordinator/text/python_literal.hpp"
 #include "coordinator/text/python_text.hpp"
 
 namespace tandem {
@@ -46,25 +49,38 @@ std::vector<const Json*> alternatives(const Json& schema, const Json& root) {
     if (const Json* target = follow(member(current, "$ref"), root)) found.push_back(target);
     for (const char* key : {"anyOf", "oneOf", "allOf"}) {
       for (const Json& option : member(current, key)) {
-        if (found.size() < kMaxAlternatives) found.push_back(&option);
+        if (found.size() >= kMaxAlternatives) break;
+        found.push_back(&option);
       }
     }
   }
   return found;
 }
 
-void allow_types(const Json& schema, ParameterType& type) {
+/// What a schema says by itself, without those that it names.
+ParameterType own_type(const Json& schema) {
+  constexpr std::array kTrimmedFormats = {"date", "time", "date-time", "duration", "email", "hostname",
+                                          "ipv4", "ipv6", "uri",       "url",      "uuid"};
+  ParameterType type;
   for (const Json& name : member(schema, "type")) {  // A lone value iterates as a list of one.
     if (name.is_string()) type.allow(name.get_ref<const std::string&>());
   }
+  ParameterType::Choices choices;
   for (const char* key : {"enum", "const"}) {
     for (const Json& value : member(schema, key)) {
-      if (value.is_string()) type.expect(value.get<std::string>());
+      if (value.is_string()) choices.insert(value.get<std::string>());
     }
   }
-  if (schema.contains("type")) return;
+  type.expect(std::move(choices));
+  const Json& format = member(schema, "format");
+  if (format.is_string() && std::ranges::count(kTrimmedFormats, format.get_ref<const std::string&>()) > 0) type.trim();
+  if (schema.contains("type")) {
+    if (member(schema, "nullable") == true) type.allow("null");
+    return type;
+  }
   for (const Json& value : member(schema, "enum")) type.allow(value.type_name());
   if (schema.contains("const")) type.allow(schema["const"].type_name());
+  return type;
 }
 
 }  // namespace
@@ -78,22 +94,36 @@ void ParameterType::allow(std::string_view type) {
   if (type == "object") allowed_ |= kObject;
 }
 
+void ParameterType::expect(Choices choices) {
+  if (!choices.empty()) choices_.push_back(std::make_shared<const Choices>(std::move(choices)));
+}
+
+void ParameterType::add(const ParameterType& other) {
+  allowed_ |= other.allowed_;
+  is_trimmed_ |= other.is_trimmed_;
+  for (const auto& choices : other.choices_) {
+    if (std::ranges::count(choices_, choices) == 0) choices_.push_back(choices);
+  }
+}
+
+bool ParameterType::is_choice(std::string_view text) const {
+  return std::ranges::any_of(choices_, [&](const auto& choices) { return choices->contains(text); });
+}
+
 bool ParameterType::is_string(std::string_view beginning) const {
-  if (!choices_.empty()) return false;
+  if (!choices_.empty() || is_trimmed_) return false;
   return allowed_ == kString || (allowed_ == (kString | kNull) && beginning.size() > std::string_view("null").size());
 }
 
+/// Python's spelling counts only for a type that the schema names, and None wherever a string will not do.
 std::string ParameterType::to_json(std::string_view text) const {
-  if (!choices_.contains(text) && choices_.contains(python::strip(text))) text = python::strip(text);
-  if (!is_string(text) && !choices_.contains(text)) {
-    std::string_view json = python::strip(text);
-    if ((allowed_ & kBoolean) != 0 && json == "True") json = "true";
-    if ((allowed_ & kBoolean) != 0 && json == "False") json = "false";
-    if ((allowed_ & kNull) != 0 && json == "None") json = "null";
+  const std::string_view bare = python::strip(text);
+  if (!is_choice(text) && (is_trimmed_ || is_choice(bare))) text = bare;
+  if (!is_string(text) && !is_choice(text)) {
+    const std::string json = python::literal_to_json(bare).value_or("");
     const unsigned type = apparent_type(json);
-    const bool wanted = type != kString && ((allowed_ & kString) == 0 || (allowed_ & type) != 0);
-    // The library takes a zero byte for the end of its input.
-    if (wanted && json.find('\0') == std::string_view::npos && Json::accept(json)) return std::string(json);
+    const bool cannot_be_string = (allowed_ & kString) == 0 && (json == bare || (allowed_ != 0 && type == kNull));
+    if (type != kString && ((allowed_ & type) != 0 || cannot_be_string)) return json;
   }
   return '"' + escape_json(text) + '"';
 }
@@ -106,31 +136,18 @@ ToolTypes read_tool_types(std::span<const std::string> tools) {
     if (!member(function, "name").is_string()) continue;
     ParameterTypes& parameters = types[function["name"].get<std::string>()];
     const Json& root = member(function, "parameters");
+    std::map<const Json*, ParameterType> known;  // Many parameters may refer to one long enum.
     for (const Json* object : alternatives(root, root)) {
       for (const auto& [name, schema] : member(*object, "properties").items()) {
-        for (const Json* option : alternatives(schema, root)) allow_types(*option, parameters[name]);
+        for (const Json* option : alternatives(schema, root)) {
+          const auto [type, is_new] = known.try_emplace(option);
+          if (is_new) type->second = own_type(*option);
+          parameters[name].add(type->second);
+        }
       }
     }
   }
   return types;
-}
-
-std::string escape_json(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
-  constexpr std::string_view kSpecial = "\"\\\n\r\t";
-  constexpr std::string_view kLetters = "\"\\nrt";
-  std::string escaped;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (const std::size_t at = kSpecial.find(c); at != std::string_view::npos) {
-      escaped += {'\\', kLetters[at]};
-    } else if (byte < ' ') {
-      escaped += {'\\', 'u', '0', '0', kHex[byte / 16], kHex[byte % 16]};
-    } else {
-      escaped += c;
-    }
-  }
-  return escaped;
 }
 
 }  // namespace tandem

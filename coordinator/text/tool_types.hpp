@@ -3,21 +3,28 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <vector>
 
 namespace tandem {
 
 /// The JSON types that a parameter may have. The model writes every value as bare text.
 class ParameterType {
  public:
+  using Choices = std::set<std::string, std::less<>>;
+
   /// Takes one of JSON Schema's type names. Until one is allowed, all are.
   void allow(std::string_view type);
-  /// Takes a string of an `enum`, which is then recognised in spite of whitespace around it.
-  void expect(std::string choice) { choices_.insert(std::move(choice)); }
+  /// Takes the strings of an `enum`, which are then recognised in spite of whitespace around them.
+  void expect(Choices choices);
+  /// Says that a string has a format, such as a date's, which has no whitespace around it.
+  void trim() { is_trimmed_ = true; }
+  /// Allows what `other` does too. The choices are shared, not copied.
+  void add(const ParameterType& other);
 
   /// Whether a value that begins with this text is certain to be a string, exactly as written.
   [[nodiscard]] bool is_string(std::string_view beginning) const;
@@ -25,8 +32,11 @@ class ParameterType {
   [[nodiscard]] std::string to_json(std::string_view text) const;
 
  private:
+  [[nodiscard]] bool is_choice(std::string_view text) const;
+
   unsigned allowed_ = 0;
-  std::set<std::string, std::less<>> choices_;
+  bool is_trimmed_ = false;
+  std::vector<std::shared_ptr<const Choices>> choices_;
 };
 
 using ParameterTypes = std::map<std::string, ParameterType, std::less<>>;
@@ -34,8 +44,5 @@ using ToolTypes = std::map<std::string, ParameterTypes, std::less<>>;
 
 /// Takes Conversation::tools. Follows unions and local references; what it cannot follow stays untyped.
 ToolTypes read_tool_types(std::span<const std::string> tools);
-
-/// The inside of a JSON string.
-std::string escape_json(std::string_view text);
 
 }  // namespace tandem

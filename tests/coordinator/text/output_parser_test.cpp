@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "coordinator/text/python_literal.hpp"
 #include "coordinator/text/python_text.hpp"
 #include "coordinator/text/utf8.hpp"
 
