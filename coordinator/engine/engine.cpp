@@ -48,6 +48,7 @@ class Engine::Loop {
         options_(std::move(options)),
         activity_{.workers = cluster.status().workers, .requests = {}},
         scheduler_(plan_, options_.speculation, options_.vocabulary, random_checkpoint_id()),
+        masks_(options_.vocabulary.token_bytes.size(), [this] { cluster_.wake(); }),
         meters_(plan_),
         thread_([this] { run(); }) {}
 
@@ -165,6 +166,7 @@ class Engine::Loop {
     if (!clients_.empty() && !saving_cache_) note_use();
     // The next command goes out first, so the workers compute while the last step's events are delivered.
     if (step_ == Step::kNone && rest_ != Rest::kAsleep) start_step();
+    for (MaskOrder& order : scheduler_.take_mask_orders()) masks_.start(std::move(order));
     expect_next_turn();
     report();
     if (step_ == Step::kNone && saving_cache_) update_drain_state([&] { cache_saved_ = true; });
@@ -294,7 +296,9 @@ class Engine::Loop {
       clients_.emplace(arrival.id, Client{std::move(arrival.sink), arrival.time, arrival.request.queue_timeout});
       scheduler_.add(arrival.id, std::move(arrival.request));
     }
+    for (FinishedMask& mask : masks_.take_finished()) scheduler_.add_mask(std::move(mask));
     for (const RequestId id : inbox.cancellations) {
+      masks_.cancel(id);
       scheduler_.cancel(id);
       if (clients_.erase(id) == 0) continue;
       meters_.count_cancellation();
@@ -419,6 +423,7 @@ class Engine::Loop {
 
   // The step thread's own.
   Scheduler scheduler_;
+  MaskMaker masks_;
   Meters meters_;
   FaultCount faults_;
   std::map<RequestId, Client> clients_;

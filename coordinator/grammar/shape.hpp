@@ -5,8 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "common/error.hpp"
-
 namespace tandem::grammar {
 
 struct Callable {
@@ -15,18 +13,14 @@ struct Callable {
   std::string parameters{};
 };
 
-/// After any reasoning, the reply is either JSON or calls. At least one of the two must be allowed.
+/// After any reasoning, the reply is JSON, calls, or text with calls in it.
 struct Shape {
   bool starts_in_reasoning = false;
   std::optional<std::string> json_schema{};
   std::vector<Callable> calls{};
   bool single_call = false;
-};
-
-/// A Shape's `json_schema` asks for something that its grammar would not guarantee. The text says what.
-class Unenforceable : public Error {
- public:
-  using Error::Error;
+  bool allows_text = false;         ///< Only without a `json_schema`.
+  bool allows_other_calls = false;  ///< Whether text may call tools that are not among `calls`.
 };
 
 }  // namespace tandem::grammar

@@ -10,12 +10,7 @@ install(FILES README.md LICENSE DESTINATION share/tandem COMPONENT programs)
 install(DIRECTORY docs deploy DESTINATION share/tandem COMPONENT programs)
 
 # Of the code that is compiled into the programs.
-require_pypi_package(XGRAMMAR_DIR xgrammar SOURCE)
-set(licences share/tandem/licenses)
-install(FILES ${XGRAMMAR_DIR}/LICENSE ${XGRAMMAR_DIR}/NOTICE DESTINATION ${licences}/xgrammar COMPONENT programs)
-install(FILES ${XGRAMMAR_DIR}/3rdparty/dlpack/LICENSE DESTINATION ${licences}/dlpack COMPONENT programs)
-install(FILES ${XGRAMMAR_DIR}/3rdparty/picojson/picojson.h DESTINATION ${licences}/picojson COMPONENT programs)
-install(FILES coordinator/web/NOTICE DESTINATION ${licences}/panel COMPONENT programs)
+install(FILES coordinator/web/NOTICE DESTINATION share/tandem/licenses/panel COMPONENT programs)
 
 find_program(PATCHELF patchelf)
 install(CODE "set(patchelf [[${PATCHELF}]])

@@ -55,7 +55,7 @@ def test_the_archive_serves_where_it_is_unpacked(model, tmp_path):
     archive = run(ROOT / "scripts/package.sh", "--without-cuda-libraries", tmp_path)
     run("tar", "--extract", "--file", archive, cwd=tmp_path)
     home = Path(archive.removesuffix(".tar.gz"))
-    for name in "LICENSE", "deploy/tandem.service", "docs/operations.md", "licenses/xgrammar/NOTICE":
+    for name in "LICENSE", "deploy/tandem.service", "docs/operations.md", "licenses/panel/NOTICE":
         assert (home / "share/tandem" / name).is_file()
     check_serves_by_itself(home, model)
 

@@ -112,6 +112,8 @@ void add_tool(Chat& chat, const Field& source, const Json& definition) {
   if (tools.size() == kMaxTools) source.refuse(fmt::format("is beyond the limit of {} tools", kMaxTools));
   tools.push_back(to_text(definition));
   if (tools.back().size() > kMaxToolBytes) source.refuse(fmt::format("must have at most {} bytes", kMaxToolBytes));
+  const Field function = source["function"].json().is_object() ? source["function"] : source;
+  if (function["strict"].json() == true) chat.demands.strict_tools.insert(tools.back());
 }
 
 /// A forced call leaves the prompt as it is, so that it stays cached.
@@ -138,6 +140,7 @@ Json function_tool(const std::string& name, const Json& description, const Json&
 Prompt render(Chat chat, const ServedModel& model) {
   const std::optional<Message> prefill = take_prefill(chat);
   order_tool_results(chat.conversation.messages);
+  show_format(chat.demands, chat.conversation);
   Prompt prompt = render_prompt(model.chat_template, chat.conversation, chat.options);
   if (!prefill || prefill->content.stripped().empty()) return prompt;
   if (std::exchange(prompt.starts_in_reasoning, false)) {
@@ -164,7 +167,10 @@ Turn prepare_turn(Chat chat, const Exchange& exchange, const GenerationFields& f
   EncodedPrompt encoded = encode_prompt(prompt, exchange);
   job.request.prompt = std::move(encoded.tokens);
   job.request.pictures = std::move(encoded.pictures);
-  job.constraints = constrain(demands, tools, prompt.starts_in_reasoning, model);
+  demands.needs_answer = !job.request.ignore_eos;
+  grammar::CompiledShape shape = constrain(demands, tools, prompt.starts_in_reasoning, exchange);
+  job.constraints = std::move(shape.constraints);
+  rules.readers = std::move(shape.readers);
   return {std::move(job), OutputParser(prompt.starts_in_reasoning, std::move(rules))};
 }
 

@@ -1,11 +1,12 @@
 #include "coordinator/api/chat/constraints.hpp"
 
-#include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <utility>
 
 #include "coordinator/api/errors.hpp"
-#include "coordinator/grammar/thinking_budget.hpp"
+#include "coordinator/grammar/reasoning_limits.hpp"
+#include "coordinator/grammar/schema/document.hpp"
 
 namespace tandem::api {
 namespace {
@@ -22,28 +23,28 @@ std::string read_chosen_name(const Field& tool) {
 
 grammar::Callable read_callable(const std::string& definition) {
   Json function = std::move(Json::parse(definition)["function"]);
-  return {function["name"].get<std::string>(), to_text(function["parameters"])};
+  const Json& parameters = function["parameters"];
+  std::string schema = parameters.is_null() ? "" : to_text(parameters);
+  return {function["name"].get<std::string>(), std::move(schema)};
 }
 
-grammar::Shape shape_of(const Demands& demands, const std::vector<std::string>& offered, bool starts_in_reasoning) {
-  grammar::Shape shape{.starts_in_reasoning = starts_in_reasoning, .single_call = demands.single_call};
+/// Nothing if the answer is free.
+std::optional<grammar::Shape> shape_of(const Demands& demands, const std::vector<std::string>& offered) {
+  grammar::Shape shape{.single_call = demands.single_call};
   for (const std::string& tool : demands.forced_tools) shape.calls.push_back(read_callable(tool));
   if (!shape.calls.empty()) return shape;
-  shape.json_schema = demands.format->schema;
-  for (const std::string& tool : offered) shape.calls.push_back({read_callable(tool).name});
-  return shape;
-}
-
-grammar::ConstraintSource compile(grammar::Shape shape, const Demands& demands, grammar::Compiler& compiler) {
-  try {
-    return compiler.compile(shape);
-  } catch (const grammar::Unenforceable& error) {
-    const std::string problem = fmt::format("cannot be enforced: {:.500}", error.what());
-    if (shape.json_schema) demands.format->source.refuse(problem);
-    if (shape.calls.front().parameters.empty()) throw BadRequest("tool_choice", problem);
+  if (demands.format) shape.json_schema = demands.format->schema;
+  shape.allows_text = !demands.format;
+  shape.allows_other_calls = shape.allows_text && !demands.allowed_tools;
+  for (const std::string& tool : demands.allowed_tools ? *demands.allowed_tools : offered) {
+    if (demands.strict_tools.contains(tool)) {
+      shape.calls.push_back(read_callable(tool));
+    } else if (!shape.allows_other_calls) {
+      shape.calls.push_back({read_callable(tool).name});
+    }
   }
-  for (grammar::Callable& tool : shape.calls) tool.parameters.clear();
-  return compile(std::move(shape), demands, compiler);
+  if (shape.allows_other_calls && shape.calls.empty()) return std::nullopt;
+  return shape;
 }
 
 }  // namespace
@@ -103,15 +104,40 @@ std::optional<int> read_thinking_budget(const Field& body, std::optional<int> fa
   return fallback;
 }
 
-grammar::ConstraintSource constrain(const Demands& demands, const std::vector<std::string>& offered,
-                                    bool starts_in_reasoning, const ServedModel& model) {
-  grammar::ConstraintSource answer;
-  if (demands.bind_answer())
-    answer = compile(shape_of(demands, offered, starts_in_reasoning), demands, *model.grammars);
-  if (!starts_in_reasoning || !demands.thinking_budget) return answer;
-  return [answer, tokens = *demands.thinking_budget, &tokenizer = model.tokenizer] {
-    return std::make_shared<grammar::ThinkingBudget>(tokens, tokenizer, answer ? answer() : nullptr);
+/// The system prompt is the place that keeps the cache through an agent's turns, which all have the same format.
+void show_format(const Demands& demands, Conversation& conversation) {
+  if (!demands.format || !demands.forced_tools.empty() || !grammar::has_descriptions(demands.format->schema)) return;
+  std::vector<Message>& messages = conversation.messages;
+  if (messages.empty() || messages[0].role != Role::kSystem) messages.insert(messages.begin(), {Role::kSystem, ""});
+  messages[0].content.append("Answer with JSON that fits this schema:\n" + demands.format->schema, "\n\n");
+}
+
+grammar::CompiledShape constrain(const Demands& demands, const std::vector<std::string>& offered,
+                                 bool starts_in_reasoning, const Exchange& exchange) {
+  const ServedModel& model = exchange.model;
+  grammar::CompiledShape compiled;
+  if (std::optional<grammar::Shape> shape = shape_of(demands, offered)) {
+    shape->starts_in_reasoning = starts_in_reasoning;
+    try {
+      compiled = model.grammars->compile(*shape, exchange.cancelled);
+    } catch (const grammar::Unenforceable& error) {
+      demands.format->source.refuse(fmt::format("cannot be enforced: {:.500}", error.what()));
+    }
+    if (!compiled.omissions.empty()) {
+      const std::size_t others = compiled.omissions.size() - 1;
+      spdlog::warn("{}{}", compiled.omissions[0],
+                   others > 0 ? fmt::format(" (likewise for {} more tools)", others) : "");
+    }
+  }
+  if (!starts_in_reasoning || !(demands.thinking_budget || demands.needs_answer)) return compiled;
+  const grammar::ReasoningLimits::Rules rules{
+      .budget = demands.thinking_budget,
+      .stop_tokens = demands.needs_answer ? model.stop_tokens : std::vector<int>(),
+      .may_end_on_call = !offered.empty() && !compiled.constraints};
+  compiled.constraints = [rules, answer = compiled.constraints, &tokenizer = model.tokenizer] {
+    return std::make_shared<grammar::ReasoningLimits>(rules, tokenizer, answer ? answer() : nullptr);
   };
+  return compiled;
 }
 
 }  // namespace tandem::api

@@ -120,7 +120,7 @@ void completions(const Exchange& exchange) {
   request.score_prompt = echo && logprobs;
   request.bypass_cache = echo;
   job.batch = read_prompts(body["prompt"], model.tokenizer);
-  job.constraints = constrain({.format = read_output_format(body["response_format"])}, {}, false, model);
+  job.constraints = constrain({.format = read_output_format(body["response_format"])}, {}, false, exchange).constraints;
   const OpenAiReply::Names names{"cmpl-", "text_completion", "text_completion", nullptr};
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, job.batch.size(), [&](std::size_t prompt) {
     return std::make_unique<TextChoice>(body, model, job.batch[prompt], echo, logprobs.has_value());

@@ -21,7 +21,8 @@ void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, i
     sequence.lookup->extend(transcript.tokens());
     entry.drafts = sequence.lookup->propose(transcript.tokens(), most_drafts);
   }
-  if (entry.drafts.empty()) entry.draft_count = std::min(draft_count, most_drafts);
+  // The drafter knows no mask, and would guess the token that has just been declined.
+  if (entry.drafts.empty() && entry.mask.empty()) entry.draft_count = std::min(draft_count, most_drafts);
 
   sequence.view->extend(transcript.length() + entry.rows(), entry.new_pages);
 }

@@ -49,6 +49,25 @@ void Scheduler::cancel(RequestId id) {
   }
 }
 
+std::vector<MaskOrder> Scheduler::take_mask_orders() {
+  std::vector<MaskOrder> orders;
+  for (Sequence& sequence : running_) {
+    if (sequence.phase == Phase::kClosing) continue;
+    if (auto constraint = sequence.transcript.take_mask_order()) orders.push_back({sequence.id, std::move(constraint)});
+  }
+  return orders;
+}
+
+void Scheduler::add_mask(FinishedMask finished) {
+  for (std::list<Sequence>* list : {&running_, &waiting_}) {
+    const auto place = std::ranges::find(*list, finished.id, &Sequence::id);
+    if (place == list->end() || place->phase == Phase::kClosing) continue;
+    if (!finished.mask.empty()) return place->transcript.set_mask(std::move(finished.mask));
+    deliveries_.push_back({finished.id, Failure{"no token can continue the constrained output; loosen its schema"}});
+    return cancel(finished.id);
+  }
+}
+
 std::optional<Delivery> Scheduler::recover(const std::string& cause) {
   std::optional<Delivery> verdict;
   if (Sequence* culprit = blame_.note_fault(running_); culprit != nullptr && culprit->phase != Phase::kClosing) {
@@ -119,7 +138,8 @@ void Scheduler::choose_step() {
 
 void Scheduler::choose_computation(const Batch& ready) {
   Batch batch = ready;
-  std::erase_if(batch, [](const Sequence* each) { return each->phase != Phase::kDecode; });
+  std::erase_if(batch,
+                [](const Sequence* each) { return each->phase != Phase::kDecode || each->transcript.awaits_mask(); });
   if (batch.empty()) pacer_.settle();
   if (!chunk_ && !pacer_.owes_rounds()) {
     if (Sequence* sequence = choose_prompt(ready)) chunk_ = plan_chunk(*sequence);
@@ -320,6 +340,7 @@ Sequence* Scheduler::choose_prompt(const Batch& ready) {
   Sequence* chosen = nullptr;
   for (Sequence* each : ready) {
     if (each->phase != Phase::kPrefill) continue;
+    if (each->transcript.awaits_mask() && each->view->chunk_end() == each->to_read) continue;
     if (each->transcript.pictures().is_split_at(each->prefilled)) return each;  // It is encoded already.
     if (chosen == nullptr || (shortest_prompt_next_ && each->prompt_left() < chosen->prompt_left())) chosen = each;
   }

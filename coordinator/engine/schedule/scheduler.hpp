@@ -10,6 +10,7 @@
 
 #include "common/limits.hpp"
 #include "coordinator/engine/draft/rounds.hpp"
+#include "coordinator/engine/mask_maker.hpp"
 #include "coordinator/engine/recovery/blame.hpp"
 #include "coordinator/engine/schedule/pacer.hpp"
 
@@ -37,6 +38,10 @@ class Scheduler {
   /// These two may be called during a step. The request must fit in context_for() its prompt.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+
+  /// A sequence that has ordered a mask draws no token until it gets it. These two may be called during a step too.
+  std::vector<MaskOrder> take_mask_orders();
+  void add_mask(FinishedMask finished);
 
   /// The next command, or nothing when there is no work. Each is followed by one finish_step().
   std::optional<proto::CommandBody> start_step();

@@ -13,6 +13,11 @@ Sequence::Sequence(RequestId request_id, Request request, int max_context, const
   start_over();
 }
 
+void Sequence::start_over() {
+  static_cast<ResidentState&>(*this) = {.to_read = transcript.length()};
+  transcript.want_mask();  // A prefill's sample cannot be drawn again, as a round's can.
+}
+
 Namespace Sequence::cache_namespace(bool windowed) const {
   const bool is_swap = phase == Phase::kSwapping || phase == Phase::kSwapped;
   return {.windowed = windowed, .owner = uses_cache && !is_swap ? 0 : id};

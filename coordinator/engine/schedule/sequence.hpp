@@ -77,7 +77,7 @@ struct Sequence : ResidentState {
   [[nodiscard]] proto::Open open_command() const;
 
   /// Forgets what the workers hold of it.
-  void start_over() { static_cast<ResidentState&>(*this) = {.to_read = transcript.length()}; }
+  void start_over();
 
   RequestId id;
   Phase phase = Phase::kQueued;

@@ -1,11 +1,7 @@
 #include "coordinator/engine/schedule/transcript.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <utility>
-
-#include "common/limits.hpp"
 
 namespace tandem::engine {
 namespace {
@@ -39,14 +35,19 @@ void Transcript::note_window(int retrieved_tokens) {
   summary_.retrieved_tokens = retrieved_tokens;
 }
 
-proto::TokenMask Transcript::mask() {
-  static_assert(std::endian::native == std::endian::little);
-  if (!constraint_) return {};
-  std::vector<std::uint32_t> words(ceil_div<std::size_t>(vocabulary_->token_bytes.size(), 32));
-  if (!constraint_->fill_mask(words)) return {};
-  proto::TokenMask bytes(sizeof(std::uint32_t) * words.size());
-  std::memcpy(bytes.data(), words.data(), bytes.size());
-  return bytes;
+void Transcript::want_mask() {
+  if (constraint_ && room() > 0 && mask_.empty() && !awaits_mask()) mask_state_ = MaskState::kWanted;
+}
+
+std::shared_ptr<Constraint> Transcript::take_mask_order() {
+  if (mask_state_ != MaskState::kWanted) return nullptr;
+  mask_state_ = MaskState::kOrdered;
+  return constraint_;
+}
+
+void Transcript::set_mask(proto::TokenMask mask) {
+  mask_ = std::move(mask);
+  mask_state_ = MaskState::kSettled;
 }
 
 void Transcript::spend(double milliseconds) {
@@ -74,9 +75,10 @@ Transcript::Verdict Transcript::add_samples(std::vector<Sample> samples, std::sp
       failure = kNotFinite;
       break;
     }
-    // Only the first sample was drawn under the mask. The next round draws a later one again, with its own.
+    const bool was_masked = !std::exchange(mask_, {}).empty();
     if (constraint_ && !constraint_->accept(sample.token)) {
-      if (verdict.tokens == 0) failure = "no token can continue the constrained output";
+      if (was_masked) failure = "the model drew a token that its mask forbids";
+      want_mask();  // The next round draws this position again.
       break;
     }
     const bool was_drafted = verdict.drafts < std::ssize(drafts) && drafts[verdict.drafts] == sample.token;

@@ -33,8 +33,16 @@ class Transcript {
 
   void note_cache_use(int cached_tokens, int shared_tokens, proto::Tier tier);
   void note_window(int retrieved_tokens);
-  /// What the constraint allows next.
-  proto::TokenMask mask();
+
+  /// Makes the next token wait for a mask, if there is a constraint.
+  void want_mask();
+  /// The constraint, once for each mask that is wanted. The transcript leaves it alone until set_mask().
+  std::shared_ptr<Constraint> take_mask_order();
+  void set_mask(proto::TokenMask mask);
+  [[nodiscard]] bool awaits_mask() const { return mask_state_ != MaskState::kSettled; }
+  /// For the next token. Empty if that is drawn freely.
+  [[nodiscard]] const proto::TokenMask& mask() const { return mask_; }
+
   /// Adds time to the prompt's until the first token is there, and to the reply's afterwards.
   void spend(double milliseconds);
   /// They are of the tokens from index `first` on. Those that were reported before, or are of the reply, are dropped.
@@ -44,13 +52,15 @@ class Transcript {
     int tokens = 0;
     int drafts = 0;  ///< Of those tokens, the ones that were drafted.
   };
-  /// Takes samples while the drafts before them were right, the constraint allows them and the reply goes on.
+  /// Takes samples while the drafts before them were right, the constraint accepts them and the reply goes on.
   Verdict add_samples(std::vector<Sample> samples, std::span<const int> drafts);
   void fail(Failure failure);
 
   std::vector<Event> take_events();
 
  private:
+  enum class MaskState : std::uint8_t { kSettled, kWanted, kOrdered };
+
   /// Returns whether the token ends the reply, and notes why.
   bool append(Sample sample, Output& output);
 
@@ -59,6 +69,8 @@ class Transcript {
   std::vector<int> cache_tokens_;
   PictureLayout pictures_;
   std::shared_ptr<Constraint> constraint_;
+  MaskState mask_state_ = MaskState::kSettled;
+  proto::TokenMask mask_;
   int scored_ = 1;  ///< The index of the next token to score.
   int max_length_;
   bool ignore_eos_;

@@ -41,7 +41,7 @@ TEST_CASE_FIXTURE(Bound, "an output schema binds the reply in every protocol") {
     CHECK_FALSE(allows(path, kPlain + members, R"({"ok": 1})"));
   }
   CHECK(allows(kChat, nested, "Hm.\n</think>\n\n{\"ok\":false}"));
-  CHECK_FALSE(submitted(kChat, kChatTools).constraint);
+  CHECK_FALSE(submitted(kChat, kPlain + kChatTools).constraint);
 }
 
 TEST_CASE_FIXTURE(Bound, "a reply that must be JSON may still call a tool, and starts a new turn") {
@@ -91,7 +91,7 @@ TEST_CASE("a thinking budget has many spellings, and a default") {
     CHECK_FALSE(fixture.allows(path, kThinking + members, "abcd"));
   }
   CHECK_FALSE(fixture.allows(kChat, "", "ab"));
-  CHECK_FALSE(fixture.submitted(kChat, R"("thinking_budget":-1)").constraint);
+  CHECK(fixture.allows(kChat, R"("thinking_budget":-1)", "abcd</think>Yes"));
   CHECK_FALSE(fixture.submitted(kChat, R"("enable_thinking":false)").constraint);
 }
 

@@ -122,7 +122,7 @@ void ScriptedWorker::apply(const proto::Round& command) {
 
 void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   Slot& slot = slots_.at(entry.slot);
-  commit(entry.slot, entry.keep);
+  commit(entry.slot, entry.keep, !entry.mask.empty());
   require(entry.position == slot.length && entry.anchor == slot.next_token, "the anchor is the last kept sample");
   const int drafts = entry.draft_count + size_of(entry.drafts);
   add_pages(entry.slot, entry.new_pages, slot.length + drafts + 2);
@@ -131,7 +131,7 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
   std::vector<int> tokens = read(entry.slot);
   tokens.push_back(entry.anchor);
   slot.pending = 1;
-  slot.constrained = !entry.mask.empty();
+  slot.anchor = entry.anchor;
   slot.samples.clear();
   for (int row = 0;; ++row) {
     const int sample = masked(toy_next_token(tokens, slot.seed), row == 0 ? entry.mask : proto::TokenMask());
@@ -149,10 +149,7 @@ void ScriptedWorker::apply(const proto::RoundEntry& entry) {
 
 void ScriptedWorker::apply(const proto::Snapshot& command) {
   Slot& slot = slots_.at(command.slot);
-  require(command.keep <= slot.pending && (command.keep > 0) == (slot.pending > 0), "only right rows are kept");
-  if (command.keep > 0) slot.next_token = slot.samples[command.keep - 1];
-  slot.length += command.keep;
-  slot.pending = 0;
+  commit(command.slot, command.keep, true);
   require(command.length == slot.length && size_of(command.state_pages) == plan_.state_pages, "a checkpoint is whole");
   Page saved = slot.length % kPageTokens == 0 ? Page{} : page_at(command.slot, slot.length);
   saved.state = read(command.slot);
@@ -266,11 +263,10 @@ void ScriptedWorker::add_pages(int slot, const std::vector<int>& pages, int toke
   require(size_of(held) <= ceil_div(tokens_to_cover + kMaxSequenceRows, kPageTokens), "the pages are needed");
 }
 
-void ScriptedWorker::commit(int slot, int keep) {
+void ScriptedWorker::commit(int slot, int keep, bool may_drop) {
   Slot& state = slots_.at(slot);
-  require(keep == state.pending || (state.constrained && keep > 0 && keep < state.pending),
-          "the anchor and the drafts that were right are kept");
-  if (keep > 0) state.next_token = state.samples[keep - 1];
+  require(keep == state.pending || (may_drop && keep < state.pending), "the anchor and the right drafts are kept");
+  if (state.pending > 0) state.next_token = keep > 0 ? state.samples[keep - 1] : state.anchor;
   state.length += keep;
   state.pending = 0;
 }

@@ -60,7 +60,7 @@ class ScriptedWorker {
     int length = 0;              ///< Committed tokens.
     int pending = 0;             ///< Rows of the last round that would be right to commit.
     int next_token = -1;         ///< Once no row is pending.
-    bool constrained = false;    ///< The coordinator may then drop samples.
+    int anchor = 0;              ///< Of its last round.
     std::vector<int> samples{};  ///< Of the last round.
     int skipped_pages = 0;
     std::optional<std::vector<int>> history{};  ///< In a window: all its tokens, as its recurrent state knows them.
@@ -86,7 +86,7 @@ class ScriptedWorker {
 
   void add_pages(int slot, const std::vector<int>& pages, int tokens_to_cover);
   void require_pages_in_order(int slot);
-  void commit(int slot, int keep);
+  void commit(int slot, int keep, bool may_drop);
   Page& page_at(int slot, int position);
   int& cell(int slot, int position);
   void require_mtp_entries(int slot);

@@ -33,10 +33,9 @@ class ToyConstraint final : public Constraint {
     return true;
   }
 
-  bool fill_mask(std::span<std::uint32_t> words) override {
+  void fill_mask(std::span<std::uint32_t> words, const std::stop_token& /*cancelled*/) override {
     words[0] = 0;
     for (int token = 0; token < kToyTokens; ++token) words[0] |= (allows(token, place_) ? 1U : 0U) << token;
-    return true;
   }
 
  private:
@@ -98,7 +97,8 @@ struct Simulation {
   /// `meanwhile` runs while the step is under way. A chunk takes `layer_ms` a layer, and other steps 1 ms.
   bool step(const std::function<void()>& meanwhile = [] {}) {
     const std::optional<proto::CommandBody> command = scheduler.start_step();
-    if (!command) return false;
+    if (!command) return advance_masks();
+    advance_masks();
     commands.push_back(*command);
     swaps += scheduler.take_counts().swaps;
     meanwhile();
@@ -109,6 +109,18 @@ struct Simulation {
     }
     for (const auto& [id, event] : scheduler.finish_step(worker.run(*command), milliseconds)) deliver(id, event);
     return true;
+  }
+
+  /// A mask takes up to three steps. Returns whether any was due.
+  bool advance_masks() {
+    for (MaskOrder& order : scheduler.take_mask_orders())
+      masks.emplace(mask_clock + mask_orders++ % 4, std::move(order));
+    const bool any = !masks.empty();
+    for (; !masks.empty() && masks.begin()->first <= mask_clock; masks.erase(masks.begin())) {
+      scheduler.add_mask(make_mask(masks.begin()->second, kToyTokens, {}));
+    }
+    ++mask_clock;
+    return any;
   }
 
   /// The workers fail during the next step, and new ones start with the same disk. Returns the culprit, or 0.
@@ -175,6 +187,9 @@ struct Simulation {
   int failures = 0;
   int swaps = 0;
   std::vector<proto::CommandBody> commands;
+  std::multimap<int, MaskOrder> masks;  ///< By the `mask_clock` at which they are finished.
+  int mask_clock = 0;
+  int mask_orders = 0;
 };
 
 struct Dice {
