@@ -60,7 +60,7 @@ void PrefixCache::adopt(const std::vector<std::vector<proto::DiskEntry>>& by_ran
         add_children(&checkpoint);
         if (claim(checkpoint.id, true)) tree_.touch(checkpoint, 0);
       }
-      if (!checkpoint.has_state() && checkpoint.children.empty()) tiers_.remove_subtree(checkpoint);
+      if (tiers_.is_useless(checkpoint)) tiers_.remove_subtree(checkpoint);
     }
   };
   add_children(nullptr);
@@ -201,7 +201,7 @@ void PrefixCache::forget(RequestId request, bool failed) {
   tiers_.unpin_if([&](RequestId holder, const Checkpoint& /*pinned*/) { return holder == request; });
   std::vector<CheckpointId> doomed;
   for (const auto& [id, each] : tree_.all()) {
-    if ((failed ? each.creator : each.space.owner) == request) doomed.push_back(id);
+    if ((failed ? each.creator : each.space.owner) == request || tiers_.is_useless(each)) doomed.push_back(id);
   }
   for (const CheckpointId id : doomed) {
     if (Checkpoint* checkpoint = tree_.find(id)) tiers_.remove(*checkpoint);

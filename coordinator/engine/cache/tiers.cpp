@@ -42,6 +42,12 @@ void Tiers::stop_using(int page) {
   if (--users_[page] == 0) --used_;
 }
 
+bool Tiers::is_useless(const Checkpoint& checkpoint, std::size_t children_leaving) const {
+  const std::vector<int>& on_gpu = checkpoint.pages.in(Tier::kGpu);
+  return !checkpoint.has_state() && checkpoint.children.size() == children_leaving &&
+         (on_gpu.empty() || !is_used(on_gpu.back()));
+}
+
 Part* Tiers::find(PartId id) {
   Checkpoint* checkpoint = tree_->find(id.checkpoint);
   if (checkpoint == nullptr) return nullptr;
@@ -171,7 +177,7 @@ void Tiers::drop_copy(PartId id, Tier tier) {
   free_copy(id, tier);
   Checkpoint& checkpoint = *tree_->find(id.checkpoint);
   const Part& part = *find(id);
-  if (part.size > 0 && part.copy_count() == 0 && (!id.is_state || checkpoint.children.empty())) remove(checkpoint);
+  if (part.size > 0 && part.copy_count() == 0 && (!id.is_state || is_useless(checkpoint))) remove(checkpoint);
 }
 
 void Tiers::free_copy(PartId id, Tier tier) {
@@ -184,7 +190,7 @@ void Tiers::erase_file(PartId id) { erasures_.push_back({.id = id.checkpoint, .i
 
 void Tiers::remove(Checkpoint& checkpoint) {
   Checkpoint* top = &checkpoint;
-  while (top->parent != nullptr && top->parent->children.size() == 1 && !top->parent->has_state()) top = top->parent;
+  while (top->parent != nullptr && is_useless(*top->parent, 1)) top = top->parent;
   remove_subtree(*top);
 }
 

@@ -35,6 +35,9 @@ class Tiers {
   void stop_using(int page);
   [[nodiscard]] bool is_used(int page) const { return users_[page] > 0; }
   [[nodiscard]] int used() const { return used_; }
+  /// Whether nothing can resume from it or build on it. One whose pages a sequence uses stays even without a state, so
+  /// that the sequence's later checkpoints, and its swap, go on sharing those pages.
+  [[nodiscard]] bool is_useless(const Checkpoint& checkpoint, std::size_t children_leaving = 0) const;
 
   /// Returns whether `count` GPU pages are free. If not, they will be after some more transfers. What is wanted goes
   /// last, or with `spare_wanted` not at all.

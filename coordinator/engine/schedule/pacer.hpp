@@ -14,7 +14,8 @@ class Pacer {
   [[nodiscard]] int layers_for(const proto::Prefill& chunk) const;
 
   void record_prefill(const proto::Prefill& chunk, bool paused, double milliseconds);
-  void record_round(double milliseconds) { owed_ms_ -= milliseconds; }
+  /// Rounds that kept no prompt waiting earn prompts no credit.
+  void record_round(double milliseconds) { owed_ms_ = owes_rounds() ? owed_ms_ - milliseconds : 0; }
   /// No stream is running.
   void settle() { owed_ms_ = 0; }
 

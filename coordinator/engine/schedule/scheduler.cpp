@@ -98,7 +98,7 @@ std::vector<RequestProgress> Scheduler::progress() const {
                    summary.cache.cached_tokens, summary.completion_tokens});
   };
   for (const Sequence& sequence : running_) {
-    if (sequence.phase != Phase::kClosing) add(sequence, sequence.prompt_left() > 0 ? kReading : kWriting);
+    if (sequence.phase != Phase::kClosing) add(sequence, sequence.phase == Phase::kPrefill ? kReading : kWriting);
   }
   for (const Sequence& sequence : waiting_) add(sequence, sequence.phase == Phase::kQueued ? kQueued : kSwapped);
   return all;

@@ -174,10 +174,9 @@ proto::Copy WindowView::arrange(int tokens) {
 }
 
 std::optional<Commands> WindowView::slide() {
-  const Transcript& transcript = sequence_.transcript;
-  const int tokens = sequence_.phase == Phase::kPrefill
-                         ? std::min(chunk_end() + 1, sequence_.least_tokens())
-                         : transcript.length() + std::min(transcript.room(), kMaxSequenceRows);
+  // Drafts stop at the window's end, so it slides at the same token whichever of them were accepted.
+  const int least = sequence_.least_tokens();
+  const int tokens = sequence_.phase == Phase::kPrefill ? std::min(chunk_end() + 1, least) : least;
   if (tokens <= reach()) return Commands{};
   if (!make_host_room(0)) return std::nullopt;
   proto::Copy copy = arrange(tokens);

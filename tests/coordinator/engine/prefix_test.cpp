@@ -179,13 +179,30 @@ TEST_CASE("a swapped sequence reads nothing again and returns to the pages that 
   CHECK(run.finishes.at(last).cache.cached_tokens == std::ssize(system));
 
   int read = 0;
+  for (const proto::Prefill& chunk : run.chunks()) read += std::ssize(chunk.tokens);
   std::vector<Tokens> shared_pages;
   for (const proto::CommandBody& command : run.commands) {
-    if (const auto* prefill = std::get_if<proto::Prefill>(&command)) read += std::ssize(prefill->tokens);
     if (const auto* restore = std::get_if<proto::Restore>(&command)) shared_pages.push_back(first(restore->pages, 10));
   }
   CHECK(read == std::ssize(system) + 3 * 15);
   CHECK(shared_pages.at(2) == shared_pages.at(0));  // The first two are the siblings' starts.
+}
+
+TEST_CASE("a prompt is cut alike with and without a similar one being read beside it") {
+  const Tokens shared = message(300, 1);
+  const auto cuts = [&](bool beside_other) {
+    Simulation run(plan_of(200), {});
+    if (beside_other) run.add(request_for(shared + Tokens(3000, 1) + kOpener));
+    run.step();
+    run.add(request_for(shared + Tokens(700, 2) + kOpener));
+    run.run_to_the_end();
+    Tokens positions;
+    for (const proto::Prefill& chunk : run.chunks()) {
+      if (chunk.slot == (beside_other ? 1 : 0)) positions.push_back(chunk.position);
+    }
+    return positions;
+  };
+  CHECK(cuts(true) == cuts(false));
 }
 
 TEST_CASE("a branch that was seen once gets a checkpoint, and a miss says where it was") {

@@ -64,12 +64,12 @@ TEST_CASE("after a failed round its sequences run alone, and only the one that f
   Simulation simulation(kPlan, {});
   const RequestId innocent = simulation.add(request_of(10, 20));
   const RequestId guilty = simulation.add(request_of(11, 20));
-  while (simulation.count<proto::Round>() < 12) simulation.step();
-  CHECK(simulation.crash() == 0);
-  const auto is_reading = [&] {
-    return simulation.scheduler.progress().back().phase != RequestProgress::Phase::kWriting;
+  const auto read_prompts = [&] {
+    while (simulation.scheduler.progress().back().phase != RequestProgress::Phase::kWriting) simulation.step();
   };
-  while (is_reading()) simulation.step();
+  read_prompts();
+  CHECK(simulation.crash() == 0);
+  read_prompts();
   CHECK(simulation.crash() == guilty);
   simulation.run_to_the_end();
   CHECK(simulation.finishes.contains(innocent));

@@ -85,7 +85,7 @@ TEST_CASE("admission goes by the pages in use, not by the token limit") {
   CHECK(run.scheduler.running() == 8);
   run.run_to_the_end();
   CHECK(run.swaps > 0);
-  CHECK(run.count<proto::Prefill>() == 9);
+  CHECK(run.chunks().size() == 9);
 }
 
 TEST_CASE("a request that host memory cannot set aside fails as overloaded, and the older one finishes") {
@@ -102,13 +102,36 @@ TEST_CASE("a request that host memory cannot set aside fails as overloaded, and 
 TEST_CASE("a long prompt leaves streams a quarter of the time, and lets a short prompt pass") {
   Simulation run({.max_context = 2048, .pages = 128, .slots = 3, .prefill_chunk = 64}, {});
   run.add(endless(1));
-  while (run.count<proto::Round>() < 20) run.step();
+  while (run.count<proto::Round>() < 500) run.step();
   run.add(endless(30 * 64));
   const RequestId quick = run.add({.prompt = {1}, .max_tokens = 1});
   run.commands.clear();
-  while (run.count<proto::Prefill>() < 11) run.step();
-  CHECK(run.count<proto::Round>() == 100);
+  while (run.chunks().size() < 11) run.step();
+  CHECK(run.count<proto::Round>() == 100);  // Of 1 ms each, beside ten chunks of 30 ms.
   CHECK(run.finishes.contains(quick));
+}
+
+TEST_CASE("on a slow card a chunk pauses for streams, within the same cuts, and never without a stream") {
+  const auto read_prompt = [](bool beside_stream) {
+    Simulation run({.max_context = 4096, .pages = 128, .slots = 2, .prefill_chunk = 512}, {});
+    if (beside_stream) run.add(endless(1));
+    for (int i = 0; i < 5; ++i) run.step();
+    run.commands.clear();
+    run.layer_ms = 45;
+    const RequestId id = run.add({.prompt = std::vector<int>(1500, 2), .max_tokens = 1});
+    while (!run.finishes.contains(id)) run.step();
+    std::vector<int> cuts;
+    for (const proto::Prefill& chunk : run.chunks()) cuts.push_back(chunk.position);
+    CHECK(cuts == std::vector{0, 512, 1024});
+    return run.commands;
+  };
+  const auto is_chunk = [](const proto::CommandBody& each) { return std::holds_alternative<proto::Prefill>(each); };
+  CHECK(std::ranges::count_if(read_prompt(false), is_chunk) == 3);
+
+  const std::vector<proto::CommandBody> commands = read_prompt(true);
+  CHECK(std::ranges::count_if(commands, is_chunk) == 3 * kToyLayers - 1);  // Only the first part has two layers.
+  const auto are_chunks = [&](const auto& one, const auto& next) { return is_chunk(one) && is_chunk(next); };
+  CHECK(std::ranges::adjacent_find(commands, are_chunks) == commands.end());
 }
 
 TEST_CASE("a finish reports drafts and times") {

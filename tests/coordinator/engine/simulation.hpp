@@ -176,6 +176,16 @@ struct Simulation {
     return std::ranges::count_if(commands, [](const auto& each) { return std::holds_alternative<Command>(each); });
   }
 
+  /// Each once, however often it paused.
+  [[nodiscard]] std::vector<proto::Prefill> chunks() const {
+    std::vector<proto::Prefill> started;
+    for (const proto::CommandBody& command : commands) {
+      const auto* chunk = std::get_if<proto::Prefill>(&command);
+      if (chunk != nullptr && chunk->first_layer == 0) started.push_back(*chunk);
+    }
+    return started;
+  }
+
   plan::MemoryPlan plan;
   Scheduler scheduler;
   ScriptedWorker worker;

@@ -53,6 +53,26 @@ TEST_CASE("a reply may outgrow the pool, and an exact request reuses nothing tha
   CHECK(exact.cache.cached_tokens < 100);
 }
 
+TEST_CASE("a window slides at the same tokens with any drafts") {
+  const auto slides = [](const Speculation& speculation) {
+    Simulation simulation(windowed_plan(), speculation);
+    std::vector<int> history = Dice{std::mt19937(6)}.letters(900);
+    converse(simulation, history, 1200);
+    std::vector<int> positions;
+    bool has_slid = false;
+    for (const proto::CommandBody& command : simulation.commands) {
+      const auto* round = std::get_if<proto::Round>(&command);
+      if (round != nullptr && has_slid) positions.push_back(round->entries[0].position);
+      has_slid = std::holds_alternative<proto::Repage>(command);
+    }
+    return positions;
+  };
+  const std::vector<int> plain = slides({});
+  CHECK(plain.size() > 10);
+  CHECK(slides(kDrafting) == plain);
+  CHECK(slides({.drafter = proto::DrafterKind::kMtp, .draft_tokens = 3}) == plain);
+}
+
 TEST_CASE("a prompt may fill the context") {
   plan::MemoryPlan plan = windowed_plan();
   plan.max_context = 20 * kPageTokens;
