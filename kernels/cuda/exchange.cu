@@ -1,7 +1,6 @@
 #include "kernels/cuda/exchange.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "kernels/cuda/norm.cuh"
 
@@ -179,11 +178,7 @@ __global__ void __launch_bounds__(kChannelPackets)
 }
 
 /// Blocks wait for their peers, so all of them must be running: there is at most one for each SM, and they loop.
-int spinning_blocks(const Context& context, int channels) {
-  static const int temp = std::getenv("X_BLOCKS") ? std::atoi(std::getenv("X_BLOCKS")) : 64;  // TEMP
-  channels = std::min(channels, temp);                                                        // TEMP
-  return std::min(channels, context.multiprocessors);
-}
+int spinning_blocks(const Context& context, int channels) { return std::min(channels, context.multiprocessors); }
 
 }  // namespace
 

@@ -60,8 +60,7 @@ Model::Parts Model::cut(const Pass& pass) {
   constexpr int kLeastRows = 1024;  // In shorter halves, cuBLAS loses more than the overlap gains.
   const int rows = pass.batch.rows();
   if (!pass.chunk) return {{Part{pass}}};
-  static const int least = std::getenv("X_LEAST") ? std::atoi(std::getenv("X_LEAST")) : kLeastRows;  // TEMP
-  if (shape_.ranks == 1 || rows < least) return {{Part{pass, 0, kMaxRoundRows}}};
+  if (shape_.ranks == 1 || rows < kLeastRows) return {{Part{pass, 0, kMaxRoundRows}}};
 
   const int longest = round_up(ceil_div(rows, kLanes), kPageTokens);
   Parts parts{.all = {}, .count = kLanes};

@@ -24,8 +24,9 @@ namespace {
 
 using kernels::test::Random;
 
-constexpr int kMaxRows = 300;
-constexpr int kWidth = 5120;
+constexpr int kMaxRows = 600;
+constexpr int kFewestBulkRows = 257;
+constexpr int kWidth = 1024;
 constexpr float kEpsilon = 1e-6F;
 
 CollectiveOptions options_for(const std::string& kind) { return {.kind = kind, .max_rows = kMaxRows, .width = kWidth}; }
@@ -144,7 +145,7 @@ class Sum {
 };
 
 void check_sums(const Rank& rank, Collective& collective) {
-  for (const int rows : {1, 5, 64, 65, kMaxRows}) {
+  for (const int rows : {1, 5, 64, 65, kFewestBulkRows, kMaxRows}) {
     Sum wide(rank, rows, kWidth);
     Sum narrow(rank, rows, 256);
     for (int round = 0; round < 2; ++round) {
@@ -160,8 +161,8 @@ void check_sums(const Rank& rank, Collective& collective) {
 
 /// Both lanes are kept busy at once, and must give the bits of a round's exchange. The longer one takes two trips.
 void check_lanes(const Rank& rank, Collective& collective) {
-  const int width = on_gpu() ? kWidth : 256;
-  for (const auto& rows : {std::array{65, 5}, std::array{kMaxRows / 2, kMaxRows + 1}}) {
+  const int width = on_gpu() ? kWidth : 128;
+  for (const auto& rows : {std::array{kFewestBulkRows, 65}, std::array{kMaxRows / 2, kMaxRows + 1}}) {
     std::array lanes{Sum(rank, rows[0], width), Sum(rank, rows[1], width)};
     std::array rounds{Sum(rank, rows[0], width), Sum(rank, rows[1], width)};
     for (int turn = 0; turn < 3 * kLanes; ++turn) {
@@ -202,7 +203,7 @@ void check_gathers(const Rank& rank, Collective& collective) {
 /// The graph holds one exchange, so that its replays begin on either half of a box.
 void check_replays(const Rank& rank, Collective& collective) {
   Sum small(rank, 5, kWidth);
-  Sum bulk(rank, 65, 256);
+  Sum bulk(rank, kFewestBulkRows, 256);
   int recordings = 0;
   constexpr int kRounds = 5;
   for (int round = 0; round < kRounds; ++round) {
@@ -284,7 +285,7 @@ TEST_CASE("a whole chunk passes the probe" * doctest::skip(!on_gpu())) {
   for (const int ranks : {2, 4}) {
     CHECK(run_ranks(ranks, [](const Rank& rank) {
       for (const char* kind : {"auto", "host"}) {
-        const Connection connection = rank.device.connect({kind, 4096, kWidth});
+        const Connection connection = rank.device.connect({kind, 4096, 5120});
         if (rank.index == 0) std::cout << rank.count << " ranks found " << connection.probe << std::endl;
         expect(connection.times.bulk_rows == 4096, "the time of a whole chunk");
         rank.group.barrier();
@@ -300,7 +301,7 @@ TEST_CASE("a lost bulk write is noticed") {
       CHECK(run_ranks(ranks, [&](const Rank& rank) {
         const Connection connection = rank.device.connect(options_for(kind));
         Collective& collective = *connection.collective;
-        Sum sum(rank, 100, 256);
+        Sum sum(rank, kFewestBulkRows, 256);
         const auto is_noticed = [&] {
           sum.advance();
           collective.begin_add_norm(sum.op(), 0);

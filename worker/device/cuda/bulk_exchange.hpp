@@ -28,7 +28,7 @@ class BulkExchange {
   /// The rows of the model's width that fill a lane. More are sent in several trips.
   static int lane_rows(const CollectiveOptions& options);
   /// Whether begin_add_norm() leaves each rank only its share of the residual.
-  [[nodiscard]] bool scatters() const { return ranks_ > 2 || std::getenv("X_SCATTER"); }  // TEMP
+  [[nodiscard]] bool scatters() const { return ranks_ > 2; }
 
   /// As in Collective.
   void add_norm(const kernels::AddNorm& op);

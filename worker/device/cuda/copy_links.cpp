@@ -148,8 +148,7 @@ class HostLink final : public Link {
 
  private:
   /// A third of a millisecond on PCIe 3 x16, against some microseconds for a copy's start and its count.
-  const std::size_t kPieceBytes = std::size_t(std::getenv("X_PIECE") ? std::atoi(std::getenv("X_PIECE")) : 4)
-                                  << 20U;  // TEMP
+  static constexpr std::size_t kPieceBytes = std::size_t{4} << 20U;
 
   /// If all peers get the same part, it is sent once.
   [[nodiscard]] int parts_of(const Transfer& transfer) const { return transfer.receiver_pitch == 0 ? 1 : ranks_ - 1; }

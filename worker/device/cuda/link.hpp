@@ -16,7 +16,6 @@ class SideStream {
     int least = 0;
     int greatest = 0;
     kernels::cuda::check(cudaDeviceGetStreamPriorityRange(&least, &greatest));
-    if (std::getenv("X_LOW")) greatest = least;  // TEMP
     kernels::cuda::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest));
   }
   SideStream(const SideStream&) = delete;

@@ -23,8 +23,7 @@ MailboxCollective::MailboxCollective(const cuda::Context& context, HostGroup& gr
                .rank = group.rank(),
                .ranks = group.ranks(),
                .boxes = boxes_.on_gpu} {
-  if (std::getenv("X_MARKER")) mailbox_.signal = cuda::Signal::kMarker;  // TEMP
-  group.together([&] { prepare(); });                                    // No rank may send before every box is ready.
+  group.together([&] { prepare(); });  // No rank may send before every box is ready.
 }
 
 MailboxCollective::~MailboxCollective() { cudaStreamSynchronize(context_.stream); }
@@ -38,11 +37,8 @@ void MailboxCollective::prepare() {
   mailbox_.turns = reinterpret_cast<unsigned*>(turns_.get());
   mailbox_.timed_out = reinterpret_cast<int*>(timed_out_.get());
   if (mailbox_.signal == cuda::Signal::kMarker) {
-    if (boxes_.on_host[0])
-      std::fill_n(boxes_.on_host[mailbox_.rank], cuda::box_bytes(mailbox_.ranks), std::byte{255});
-    else  // TEMP
-      cuda::check(cudaMemsetAsync(mailbox_.boxes[mailbox_.rank], cuda::kMarkerByte, cuda::box_bytes(mailbox_.ranks),
-                                  context_.stream));
+    cuda::check(cudaMemsetAsync(mailbox_.boxes[mailbox_.rank], cuda::kMarkerByte, cuda::box_bytes(mailbox_.ranks),
+                                context_.stream));
   }
   load_kernels();
 }

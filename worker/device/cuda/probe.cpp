@@ -182,11 +182,6 @@ ProbeTimes probe(GpuCollective& route, kernels::Backend& backend, HostGroup& gro
     return std::ranges::max(group.gather(microseconds));
   };
   const int bulk_rows = all_rows - kLanes * kPageTokens;
-  if (std::getenv("X_TIMES"))
-    for (int rows : {1, 5, 10, 20, 40, 64, 128, 512}) {
-      const double t = time(rows, 100);
-      if (group.rank() == 0) fmt::print(stderr, "{}:{:.1f} ", rows, t);
-    }  // TEMP
   return {.small_us = time(kTimedRoundRows, 16), .bulk_us = time(bulk_rows, 2), .bulk_rows = bulk_rows};
 }
 
