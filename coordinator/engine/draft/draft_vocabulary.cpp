@@ -14,7 +14,7 @@ namespace {
 
 enum Script : std::uint8_t { kAscii, kHan, kOther, kEssential };
 
-/// Each script's share of the rows. docs/scheduling.md gives the coverage that these reach.
+/// Each script's share of the rows. docs/performance.md gives the coverage that these reach.
 constexpr std::array<double, 3> kShares{0.63, 0.30, 0.07};
 
 /// Single bytes and parts of characters can spell anything, and punctuation and symbols serve every language.
