@@ -6,6 +6,9 @@
 #include <boost/asio/post.hpp>
 #include <utility>
 
+#include "common/ascii.hpp"
+#include "common/http/content_encoding.hpp"
+
 namespace tandem::http {
 namespace asio = boost::asio;
 using boost::system::error_code;
@@ -16,6 +19,10 @@ namespace {
 constexpr std::chrono::seconds kLinger{2};
 /// A body has advanced when this much more of it has come, so a client cannot hold a connection byte by byte.
 constexpr std::size_t kBodyStride = 4096;
+
+constexpr const char* kTooManyBodies = "the server is receiving too many large requests; try again later";
+constexpr const char* kOutOfMemory =
+    "the server has too little memory for this request; try again, or send a smaller one";
 
 bool matches(std::string_view pattern, std::string_view path) {
   return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
@@ -64,9 +71,16 @@ class Connection::Exchange final : public Responder {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() override { abandon(); }
 
-  void handle(const Request& request, const std::shared_ptr<Responder>& self) {
+  /// `buffered` is the request's share of the context's `buffered_bytes`, which unpacking adds to.
+  void handle(Request& request, std::size_t& buffered, const std::shared_ptr<Responder>& self) {
     try {
+      unpack(request, buffered);
       route(context_->site, request, self);
+    } catch (const ProtocolError& error) {
+      send(error_response(context_->site, request.path, error.status(), error.what()));
+    } catch (const std::bad_alloc&) {
+      request.body = std::string();
+      send(error_response(context_->site, request.path, 503, kOutOfMemory));
     } catch (const std::exception& error) {
       if (request.cancelled.stop_requested()) return;  // The handler has given up its work for that reason.
       spdlog::error("{} {} failed: {}", request.method, request.path, error.what());
@@ -97,13 +111,35 @@ class Connection::Exchange final : public Responder {
   }
 
  private:
+  void unpack(Request& request, std::size_t& buffered) const {
+    const auto encoding = request.headers.find("content-encoding");
+    if (request.method != "POST" || encoding == request.headers.end() || request.body.empty()) return;
+    // Some clients name their character set here.
+    if (const std::string name = to_lower(encoding->second); name.empty() || name == "identity" || name == "utf-8")
+      return;
+    const Limits& limits = context_->limits;
+    const std::string packed = std::exchange(request.body, {});
+    unpack_body(encoding->second, packed, [&](std::string_view piece) {
+      if (request.body.size() + piece.size() > limits.body_bytes) {
+        throw ProtocolError(413, fmt::format("the request's body unpacks to more than {} bytes", limits.body_bytes));
+      }
+      buffered += piece.size();
+      if ((context_->buffered_bytes += piece.size()) > limits.buffered_bytes) throw ProtocolError(429, kTooManyBodies);
+      request.body += piece;
+    });
+  }
+
   void abandon() { post(&Connection::abandon); }
 
   void post(std::function<void(Connection&)> action) {
     asio::post(context_->io, [weak = connection_, number = number_, action = std::move(action), done = done_] {
       const auto connection = weak.lock();
       if (!connection || connection->exchanges_ != number || !connection->answering()) return;
-      action(*connection);
+      try {
+        action(*connection);
+      } catch (const std::bad_alloc&) {
+        connection->close();
+      }
       *done = !connection->answering() && connection->phase_ != Phase::kClosed;
     });
   }
@@ -152,6 +188,7 @@ void Connection::await_request() {
   phase_ = Phase::kHeader;
   head_only_ = false;
   path_.clear();
+  site_headers_.clear();
   ++exchanges_;
   parser_.emplace(context_.limits);
   arm(read_timer_, context_.limits.idle_timeout, &Connection::close);
@@ -181,11 +218,16 @@ void Connection::parse() {
     if (phase_ == Phase::kBody) accept_body();
   } catch (const ProtocolError& error) {
     refuse(error_response(context_.site, path_, error.status(), error.what()));
+  } catch (const std::bad_alloc&) {
+    parser_.reset();
+    refuse(error_response(context_.site, path_, 503, kOutOfMemory));
   }
 }
 
 void Connection::accept_header() {
   request_ = parser_->header();
+  if (context_.site.mend_path) request_.path = context_.site.mend_path(request_.path);
+  if (context_.site.headers) site_headers_ = context_.site.headers(request_);
   path_ = request_.path;
   head_only_ = request_.method == "HEAD";
   keep_alive_ = keep_alive_ && parser_->keep_alive();
@@ -205,7 +247,7 @@ void Connection::accept_body() {
   const std::size_t used = available - input_.size();
   buffered_ += used;
   if ((context_.buffered_bytes += used) > context_.limits.buffered_bytes && used > 0) {
-    throw ProtocolError(429, "the server is receiving too many large requests; try again later");
+    throw ProtocolError(429, kTooManyBodies);
   }
   if (complete) {
     dispatch();
@@ -221,8 +263,8 @@ void Connection::dispatch() {
   request_.cancelled = closed_.get_token();
   const bool slow = is_slow(context_.site, request_);
   auto handler = [&context = context_, exchange = std::make_shared<Exchange>(*this), request = std::move(request_),
-                  buffered = std::exchange(buffered_, 0)] {
-    exchange->handle(request, exchange);
+                  buffered = std::exchange(buffered_, 0)]() mutable {
+    exchange->handle(request, buffered, exchange);
     context.buffered_bytes -= buffered;
   };
   if (slow) {
@@ -252,7 +294,7 @@ void Connection::send(Response response) {
   response.headers["Content-Type"] = response.content_type;
   response.headers["Content-Length"] = std::to_string(response.body.size());
   queue_head(response.status, std::move(response.headers));
-  queue(head_only_ ? "" : response.body);
+  queue(head_only_ ? std::string_view() : response.body);
 }
 
 void Connection::begin_stream(std::string heartbeat) {
@@ -297,12 +339,12 @@ void Connection::heartbeat() { write_events(heartbeat_); }
 // ---- Writing ----
 
 void Connection::queue_head(int status, Headers headers) {
-  headers.insert(context_.site.headers.begin(), context_.site.headers.end());
+  headers.insert(site_headers_.begin(), site_headers_.end());
   headers["Connection"] = keep_alive_ ? "keep-alive" : "close";
   output_ += format_head(status, headers);
 }
 
-void Connection::queue(const std::string& bytes) {
+void Connection::queue(std::string_view bytes) {
   output_ += bytes;
   flush();
 }

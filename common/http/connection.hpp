@@ -65,7 +65,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void heartbeat();
 
   void queue_head(int status, Headers headers);
-  void queue(const std::string& bytes);
+  void queue(std::string_view bytes);
   void flush();
   void finish_answer();
   void arm(boost::asio::steady_timer& timer, std::chrono::milliseconds delay, Action action);
@@ -85,6 +85,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<RequestParser> parser_;
   Request request_;
   std::string path_;  ///< Stays when `request_` goes to its handler.
+  Headers site_headers_;
   bool head_only_ = false;
   std::size_t buffered_ = 0;     ///< This connection's share of the context's `buffered_bytes`.
   std::uint64_t exchanges_ = 0;  ///< Numbers the requests, so that an old responder cannot answer a new one.

@@ -27,7 +27,7 @@ class HandlerPool {
       // The system has no thread to spare, so the handler waits for one of those that exist.
     }
     ++unfinished_;
-    boost::asio::post(queue_, [this, handler = std::move(handler)] {
+    boost::asio::post(queue_, [this, handler = std::move(handler)]() mutable {
       handler();
       --unfinished_;
     });

@@ -1,7 +1,7 @@
 #include "common/http/server.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
@@ -63,7 +63,7 @@ class Server::Impl {
     context_->site = std::move(site);
     context_->handlers.start(max_handlers);
     accept();
-    io_thread_ = std::thread([this] { context_->io.run(); });
+    io_thread_ = std::thread([this] { run(); });
   }
 
   void stop_listening_and(void (Connection::*action)()) {
@@ -81,6 +81,17 @@ class Server::Impl {
  private:
   using Work = asio::executor_work_guard<asio::io_context::executor_type>;
 
+  void run() {
+    while (!context_->io.stopped()) {
+      try {
+        context_->io.run();
+      } catch (const std::bad_alloc&) {
+        // The connection that was being served stalls until its time is up, and the others go on.
+        spdlog::error("Out of memory while serving a connection");
+      }
+    }
+  }
+
   void accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
@@ -91,8 +102,8 @@ class Server::Impl {
       }
       close_on_exec(socket.native_handle());
       std::ignore = socket.set_option(tcp::no_delay(true), error);
-      std::make_shared<Connection>(*context_, std::move(socket))->start();
       accept();
+      std::make_shared<Connection>(*context_, std::move(socket))->start();
     });
   }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/http/message.hpp"
@@ -15,7 +16,7 @@ namespace tandem::http {
 
 struct Limits {
   std::size_t header_bytes = 64UL << 10U;
-  std::size_t body_bytes = 64UL << 20U;
+  std::size_t body_bytes = 64UL << 20U;     ///< Also after unpacking.
   std::size_t buffered_bytes = 1UL << 30U;  ///< The bodies of all requests that are being read or await a handler.
   std::size_t unsent_bytes = 64UL << 20U;   ///< How far a client may fall behind its stream.
   int connections = 512;
@@ -41,7 +42,10 @@ struct Site {
   /// Words the errors that the server itself finds, such as 404 and 413. The default is plain text.
   /// The path is empty if the request's header could not be read.
   std::function<Response(const std::string& path, int status, const std::string& message)> error = nullptr;
-  Headers headers = {};  ///< Go into every answer.
+  /// Go into the answer to a request, whatever that is.
+  std::function<Headers(const Request&)> headers = nullptr;
+  /// Rewrites a request's path before anything else sees it.
+  std::function<std::string(std::string_view path)> mend_path = nullptr;
 };
 
 class Server {

@@ -1,5 +1,7 @@
 #include "common/http/web_pages.hpp"
 
+#include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "common/ascii.hpp"
@@ -29,6 +31,16 @@ bool looks_like_browser(const Request& request) {
 
 }  // namespace
 
+bool is_from_desktop_app(const Request& request) {
+  constexpr std::array kSchemes{"app://",         "capacitor://",      "file://", "tauri://",
+                                "vscode-file://", "vscode-webview://", "wails://"};
+  // On Windows, an app's own scheme becomes a host name.
+  constexpr std::array kOnWindows{"http://tauri.localhost", "https://tauri.localhost", "http://wails.localhost"};
+  const std::string origin = lower_header(request, "origin");
+  return std::ranges::any_of(kSchemes, [&](const char* scheme) { return origin.starts_with(scheme); }) ||
+         std::ranges::count(kOnWindows, origin) > 0;
+}
+
 bool is_from_foreign_page(const Request& request) {
   const std::string origin = lower_header(request, "origin");
   const std::string host = lower_header(request, "host");
@@ -36,7 +48,7 @@ bool is_from_foreign_page(const Request& request) {
   if (origin.empty()) {
     return (request.method == "GET" || request.method == "HEAD") && !is_fixed_host(host) && looks_like_browser(request);
   }
-  if (origin == "http://tauri.localhost" || origin == "https://tauri.localhost") return false;
+  if (is_from_desktop_app(request)) return false;
   if (!origin.starts_with("http") && origin != "null") return false;
   return !is_fixed_host(host) || origin != "http://" + host;
 }

@@ -9,4 +9,7 @@ namespace tandem::http {
 /// `localhost`. Desktop apps that are built on a browser engine count as programs.
 bool is_from_foreign_page(const Request& request);
 
+/// Whether its origin is one that only the web view of an installed app has.
+bool is_from_desktop_app(const Request& request);
+
 }  // namespace tandem::http

@@ -9,6 +9,7 @@
 #include <utility>
 #include <variant>
 
+#include "coordinator/api/no_effect.hpp"
 #include "coordinator/api/request_log.hpp"
 
 namespace tandem::api {
@@ -47,6 +48,7 @@ void add_choice(engine::Finish& total, const engine::Finish& choice, bool with_p
   total.stop_string = choice.stop_string;
   total.windowed = total.windowed || choice.windowed;
   total.completion_tokens += choice.completion_tokens;
+  total.reasoning_tokens += choice.reasoning_tokens;
   total.drafted_tokens += choice.drafted_tokens;
   total.accepted_drafts += choice.accepted_drafts;
   total.completion_ms = std::max(total.completion_ms, choice.completion_ms);
@@ -58,11 +60,14 @@ class Relay {
   Relay(const ServedModel& model, const Job& job, std::shared_ptr<ReplyFormat> format,
         std::shared_ptr<http::Responder> responder)
       : log_(model.request_log),
+        finished_(model.finished),
         thinking_(job.thinking),
+        on_reply_(job.on_reply),
         format_(std::move(format)),
         responder_(std::move(responder)),
         choices_per_prompt_(format_->choices() / static_cast<int>(job.batch.size())),
-        running_(format_->choices()) {
+        running_(format_->choices()),
+        replies_(running_) {
     if (log_ && log_->keeps_text()) texts_ = {model.tokenizer.decode(job.batch.front()), ""};
   }
   Relay(const Relay&) = delete;
@@ -103,7 +108,12 @@ class Relay {
   };
 
   void dispatch(int choice, const engine::Event& event) {
-    if (state_ == State::kOpen) std::visit([&](const auto& news) { handle(choice, news); }, event);
+    try {
+      if (state_ == State::kOpen) std::visit([&](const auto& news) { handle(choice, news); }, event);
+    } catch (const std::bad_alloc&) {
+      if (state_ == State::kOpen) handle(choice, engine::Failure{out_of_memory().message, true});
+      cancel_();
+    }
   }
 
   void handle(int choice, const engine::PromptScores& scores) {
@@ -113,11 +123,13 @@ class Relay {
 
   void handle(int choice, const engine::Output& output) {
     if (texts_ && choice == 0) texts_->reply += output.text;
+    for (const engine::Sample& sample : output.tokens) replies_[choice].push_back(sample.token);
     format_->add_output(choice, output);
     send_events();
   }
 
   void handle(int choice, const engine::Finish& finish) {
+    if (on_reply_) on_reply_(replies_[choice]);
     format_->end_choice(choice, finish);
     send_events();
     add_choice(total_ ? *total_ : total_.emplace(), finish, choice % choices_per_prompt_ == 0);
@@ -153,7 +165,6 @@ class Relay {
   }
 
   void record(const char* outcome) const {
-    if (!log_) return;
     Json line = {{"time", std::time(nullptr)},
                  {"id", format_->id()},
                  {"stream", format_->streamed()},
@@ -162,18 +173,24 @@ class Relay {
     if (total_) {
       line.update({{"prompt_tokens", total_->prompt_tokens},
                    {"cached_tokens", total_->cache.cached_tokens},
+                   {"shared_tokens", total_->cache.shared_tokens},
+                   {"changed_message", total_->cache.message},
                    {"completion_tokens", total_->completion_tokens},
                    {"drafted_tokens", total_->drafted_tokens},
                    {"accepted_drafts", total_->accepted_drafts},
                    {"prompt_ms", total_->prompt_ms},
                    {"completion_ms", total_->completion_ms}});
     }
+    finished_->add(line);
+    if (!log_) return;
     if (texts_) line.update({{"prompt", texts_->prompt}, {"reply", texts_->reply}});
     log_->append(to_text(line));
   }
 
   std::shared_ptr<RequestLog> log_;
+  std::shared_ptr<FinishedRequests> finished_;
   std::string thinking_;
+  std::function<void(std::span<const int>)> on_reply_;
   std::shared_ptr<ReplyFormat> format_;
   std::shared_ptr<http::Responder> responder_;
   int choices_per_prompt_;
@@ -183,14 +200,19 @@ class Relay {
   std::vector<std::pair<int, engine::Event>> early_;  ///< These came while a later choice could still be refused.
   std::function<void()> cancel_;
   int running_;
+  std::vector<std::vector<int>> replies_;  ///< The tokens of each choice.
   std::optional<engine::Finish> total_;
   std::optional<Texts> texts_;
 };
 
 }  // namespace
 
-void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
-              const std::shared_ptr<http::Responder>& responder) {
+void generate(const Exchange& exchange, Job job, std::shared_ptr<ReplyFormat> format) {
+  const ServedModel& model = exchange.model;
+  const std::shared_ptr<http::Responder>& responder = exchange.responder;
+  for (const std::string& field : exchange.body.unread()) {
+    if (field != "model") log_no_effect("field", field);
+  }
   if (job.batch.empty()) job.batch.push_back(std::exchange(job.request.prompt, {}));
   const int choices = format->choices();
   if (choices > model.defaults.max_choices.value_or(choices)) {
@@ -210,7 +232,7 @@ void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> fo
       if (job.constraints) request.constraint = job.constraints();
       ids->push_back(model.engine.submit(std::move(request), std::bind_front(&Relay::receive, relay, choice)));
     }
-  } catch (const engine::Refusal&) {
+  } catch (const std::exception&) {
     cancel_all();
     throw;
   }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,6 +12,7 @@
 
 #include "common/http/message.hpp"
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/exchange.hpp"
 #include "coordinator/api/json.hpp"
 #include "coordinator/api/served_model.hpp"
 #include "coordinator/engine/request.hpp"
@@ -22,6 +25,8 @@ struct Job {
   grammar::ConstraintSource constraints{};  ///< Null if the reply is free.
   /// Prompts that take the request's place in turn, with an equal share of the choices each.
   std::vector<std::vector<int>> batch{};
+  /// Gets each choice's tokens at its end, before the client does.
+  std::function<void(std::span<const int>)> on_reply{};
 };
 
 /// A protocol's wording of a reply. It collects what the engine produces until that is taken.
@@ -54,8 +59,8 @@ class ReplyFormat {
 
 /// Submits the job and returns; the reply follows from the engine's thread, and ends with one line in the logs.
 /// A client that leaves cancels it. Throws engine::Refusal, in which case nothing has been sent.
-void generate(const ServedModel& model, Job job, std::shared_ptr<ReplyFormat> format,
-              const std::shared_ptr<http::Responder>& responder);
+/// The fields of the body that have not been read by now are logged as having no effect.
+void generate(const Exchange& exchange, Job job, std::shared_ptr<ReplyFormat> format);
 
 /// Adds the member `kvmem` to a reply for which attention did not see the whole context.
 void report_window(const engine::Finish& finish, Json& reply);

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "coordinator/api/generation.hpp"
+#include "coordinator/api/no_effect.hpp"
 
 namespace tandem::api {
 namespace {
@@ -23,7 +24,7 @@ bool is_blank(const Json& value) {
 void refuse_unsupported(const Field& body) {
   if (body["best_of"].present() && body["best_of"].json() != 1) body["best_of"].refuse("other than 1 is not supported");
   if (body["min_tokens"].saturated_integer(0) > 0) body["min_tokens"].refuse("is not supported; see ignore_eos");
-  for (const char* name : {"stop_token_ids", "suffix", "functions"}) {
+  for (const char* name : {"stop_token_ids", "functions"}) {
     if (!is_blank(body[name].json())) body[name].refuse("is not supported; leave it out");
   }
   for (const char* name : {"grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex",
@@ -61,16 +62,26 @@ std::optional<std::uint64_t> read_seed(const Field& seed) {
   return seed.json().get<std::uint64_t>();
 }
 
+/// Front ends forward llama.cpp's and Ollama's name with whatever was typed, so a bad value there is not refused.
+std::optional<float> read_repetition_penalty(const Field& body) {
+  const Field own = body["repetition_penalty"];
+  if (own.present()) return own.number(kMinRepetitionPenalty, kMaxRepetitionPenalty);
+  const Field alias = body["repeat_penalty"];
+  const Json& other = alias.json();
+  if (other.is_number() && other >= kMinRepetitionPenalty && other <= kMaxRepetitionPenalty) return other.get<float>();
+  if (!other.is_null()) log_no_effect("unusable repeat_penalty", to_text(other));
+  return std::nullopt;
+}
+
 SamplingSettings read_sampling(const Field& body, const RequestDefaults& defaults, SamplingSettings preset) {
-  const SamplingChoices asked{
-      .presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty),
-      .frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty),
-      .temperature = body["temperature"].number(0, kMaxTemperature),
-      .top_k = body["top_k"].saturated_integer(-1),
-      .top_p = body["top_p"].number(0, 1),
-      .min_p = body["min_p"].number(0, 1),
-      .seed = read_seed(body["seed"]),
-      .repetition_penalty = body["repetition_penalty"].number(kMinRepetitionPenalty, kMaxRepetitionPenalty)};
+  const SamplingChoices asked{.presence_penalty = body["presence_penalty"].number(-kMaxPenalty, kMaxPenalty),
+                              .frequency_penalty = body["frequency_penalty"].number(-kMaxPenalty, kMaxPenalty),
+                              .temperature = body["temperature"].number(0, kMaxTemperature),
+                              .top_k = body["top_k"].saturated_integer(-1),
+                              .top_p = body["top_p"].number(0, 1),
+                              .min_p = body["min_p"].number(0, 1),
+                              .seed = read_seed(body["seed"]),
+                              .repetition_penalty = read_repetition_penalty(body)};
   preset.seed = random_bits();
   SamplingSettings settings = asked.over(defaults.sampling.over(preset));
   settings.top_k = std::max(settings.top_k, 0);
@@ -90,7 +101,7 @@ std::optional<int> read_max_tokens(const Field& body, const char* name, std::opt
 }
 
 std::vector<std::string> read_stops(const Field& stop) {
-  const std::vector<Field> items = stop.json().is_array() || !stop.present() ? stop.items() : std::vector{stop};
+  const std::vector<Field> items = stop.one_or_many();
   if (items.size() > kMaxStops) stop.refuse(fmt::format("must have at most {} strings", kMaxStops));
   std::vector<std::string> stops;
   for (const Field& item : items) {

@@ -7,13 +7,15 @@
 #include <limits>
 
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/json_parser.hpp"
 
 namespace tandem::api {
 namespace {
 
-constexpr std::size_t kMaxDepth = 128;  ///< Copying and printing a value recurse.
-constexpr int kMaxMembers = 4096;       ///< Adding a member to an ordered object looks at all the others.
-constexpr std::size_t kEscapeSize = 6;  ///< \uXXXX
+constexpr std::size_t kMaxDepth = 128;         ///< Copying and printing a value recurse.
+constexpr int kMaxMembers = 4096;              ///< Finding a member of an ordered object looks at all the others.
+constexpr std::size_t kMaxItems = 1UL << 20U;  ///< Of a list other than token ids. A Field is far larger than `0,`.
+constexpr std::size_t kEscapeSize = 6;         ///< \uXXXX
 constexpr const char* kBody = "the request's body";
 
 enum class Surrogate : std::uint8_t { kNone, kHigh, kLow };
@@ -63,22 +65,27 @@ bool within(const Json& number, double least, double most) {
   return number.get<double>() >= least && number.get<double>() <= most;
 }
 
-}  // namespace
-
 Json parse_body(std::string body) {
   if (body.empty()) throw BadRequest(kBody, "is empty; send a JSON object");
   mend_and_bound(body);
+  Json value;
   try {
-    Json value = Json::parse(body);
-    if (!value.is_object()) throw BadRequest(kBody, "must be a JSON object");
-    return value;
-  } catch (const Json::exception& error) {
+    value = parse_json(body);
+  } catch (const Error& error) {
     // The library's text is "[its own id] the cause; last read: a token of any length".
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(' ') + 1);
     throw BadRequest(kBody, fmt::format("is not valid JSON: {:.200}", cause.substr(0, cause.find("; last read"))));
   }
+  if (!value.is_object()) throw BadRequest(kBody, "must be a JSON object");
+  return value;
 }
+
+}  // namespace
+
+Body::Body(std::string text) : json_(parse_body(std::move(text))) {}
+
+Body::~Body() { dismantle(json_); }
 
 Json parse_object(std::string text) {
   try {
@@ -94,11 +101,36 @@ Field Field::operator[](std::string_view key) const {
   static const Json absent;
   if (present() && !value_->is_object()) refuse("must be an object");
   const auto member = value_->find(key);
-  return {member == value_->end() ? absent : *member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+  Field found(member == value_->end() ? absent : *member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key));
+  if (reading_ != nullptr) {
+    reading_->objects.insert(value_);
+    reading_->members.insert(found.value_);
+    if (path_.empty()) found.reading_ = reading_;
+  }
+  return found;
+}
+
+std::vector<std::string> Field::unread() const {
+  std::vector<std::string> paths;
+  if (reading_ == nullptr || !present() || !reading_->objects.contains(value_)) return paths;
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    if (reading_->members.contains(&value)) {
+      for (const std::string& inner : Field(value, reading_).unread())
+        paths.push_back(fmt::format("{}.{}", key, inner));
+    } else if (!value.is_null()) {
+      paths.push_back(key);
+    }
+  }
+  return paths;
+}
+
+std::vector<Field> Field::one_or_many() const {
+  return value_->is_array() || !present() ? items() : std::vector{*this};
 }
 
 std::vector<Field> Field::items() const {
   if (present() && !value_->is_array()) refuse("must be an array");
+  if (value_->size() > kMaxItems) refuse(fmt::format("must have at most {} items", kMaxItems));
   std::vector<Field> items;
   items.reserve(value_->size());
   for (const Json& item : *value_) items.push_back({item, fmt::format("{}[{}]", path_, items.size())});

@@ -16,7 +16,8 @@ Json count_response_tokens(const Exchange& exchange);
 std::string stored_response(const http::Request& request, const ServedModel& model);
 
 // These have llama.cpp's shapes.
-Json tokenize(const Exchange& exchange);
+void infill(const Exchange& exchange);
+void tokenize(const Exchange& exchange);
 Json detokenize(const Exchange& exchange);
 Json apply_template(const Exchange& exchange);
 

@@ -9,12 +9,16 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/api/chat/reply_memory.hpp"
+#include "coordinator/api/chat/tools.hpp"
+#include "coordinator/api/finished_requests.hpp"
 #include "coordinator/api/responses/store.hpp"
 #include "coordinator/api/sampling_defaults.hpp"
 #include "coordinator/cluster/cluster.hpp"
 #include "coordinator/engine/activity.hpp"
 #include "coordinator/engine/request.hpp"
 #include "coordinator/grammar/compiler.hpp"
+#include "coordinator/media/documents.hpp"
 #include "coordinator/text/chat_template.hpp"
 #include "coordinator/text/tokenizer.hpp"
 
@@ -58,6 +62,10 @@ struct ServedModel {
   std::shared_ptr<RequestLog> request_log = nullptr;
   std::vector<int> stop_tokens{};
   std::shared_ptr<media::Reader> media = nullptr;  ///< Null without --vision.
+  std::shared_ptr<ReplyMemory> replies = nullptr;  ///< Null without a prefix cache.
+  std::shared_ptr<ToolMemory> tools = std::make_shared<ToolMemory>();
+  std::shared_ptr<media::DocumentReader> documents = std::make_shared<media::DocumentReader>();
+  std::shared_ptr<FinishedRequests> finished = std::make_shared<FinishedRequests>();
   std::shared_ptr<grammar::Compiler> grammars = std::make_shared<grammar::Compiler>(tokenizer, stop_tokens);
 };
 

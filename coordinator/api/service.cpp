@@ -9,6 +9,7 @@
 #include "common/http/web_pages.hpp"
 #include "common/metrics/metrics.hpp"
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/paths.hpp"
 #include "coordinator/api/routes.hpp"
 #include "coordinator/api/status_routes.hpp"
 
@@ -40,6 +41,16 @@ std::string bearer_token(const http::Request& request) {
 /// They hold nothing about this server, and a browser must have them before it can ask for the key.
 bool is_panel_file(const http::Request& request) {
   return request.method == "GET" && (request.path == "/" || request.path.starts_with("/panel/"));
+}
+
+/// Claude Code asks for it at its start, without the key.
+constexpr const char* kHelloPath = "/api/hello";
+
+/// Lets a page read the answers: any with --cors, and otherwise those of desktop apps.
+http::Headers sharing_headers(const http::Request& request, bool cors) {
+  if (cors) return {{"Access-Control-Allow-Origin", "*"}};
+  if (!http::is_from_desktop_app(request)) return {};
+  return {{"Access-Control-Allow-Origin", header(request, "origin")}, {"Vary", "Origin"}};
 }
 
 http::Response preflight(const http::Request& request) {
@@ -78,14 +89,16 @@ void guarded(const http::Request& request, const Responder& responder, const std
     responder->send(refuse(request.path, {.status = 404, .message = error.what()}));
   } catch (const engine::Refusal& refusal) {
     responder->send(refuse(request.path, explain(refusal)));
+  } catch (const std::bad_alloc&) {
+    responder->send(refuse(request.path, out_of_memory()));
   }
 }
 
 void with_body(const http::Request& request, const Responder& responder,
                const std::function<void(const Field&)>& answer) {
   guarded(request, responder, [&] {
-    const Json body = parse_body(request.body);
-    answer(Field(body));
+    Body body(request.body);
+    answer(body.root());
   });
 }
 
@@ -130,7 +143,7 @@ http::Site Service::site() const {
                                    [&](const Field& body) { route({body, *model_, out, request.cancelled}); });
                        }};
   };
-  const auto converter = [this](const char* path, decltype(&tokenize) route) {
+  const auto converter = [this](const char* path, decltype(&detokenize) route) {
     return http::Route{"POST", path, [this, route](const http::Request& request, const Responder& out) {
                          with_body(request, out, [&](const Field& body) {
                            out->send(json_response(route({body, *model_, out, request.cancelled})));
@@ -139,37 +152,49 @@ http::Site Service::site() const {
                        }};
   };
   const auto stored = [this](const char* method) {
-    return http::Route{method, "/v1/responses/*", [this](const http::Request& request, const Responder& out) {
+    return http::Route{method, "/v1/responses/*",
+                       [this](const http::Request& request, const Responder& out) {
                          guarded(request, out, [&] { out->send({.body = stored_response(request, *model_)}); });
-                       }};
+                       },
+                       /*slow=*/true};
   };
   const auto card = [this] { return model_card(*model_, started_); };
+  // Codex decodes `models`, a catalog in a form of its own, and does without entries.
+  const auto models = [card] {
+    return json_response({{"object", "list"}, {"data", Json::array({card()})}, {"models", Json::array()}});
+  };
   return {
       .routes = {get("/health", [this] { return health(*model_); }),
                  get("/status", [this] { return json_response(status(*model_)); }), get("/metrics", metrics::scrape),
-                 get("/v1/models",
-                     [card] { return json_response({{"object", "list"}, {"data", Json::array({card()})}}); }),
+                 get("/props", [this] { return json_response(props(*model_)); }),
+                 get(kHelloPath, [] { return json_response({{"message", "hello"}}); }), get("/v1/models", models),
                  get("/v1/models/*", [card] { return json_response(card()); }),
                  generator("/v1/chat/completions", chat_completions), generator("/v1/completions", completions),
                  generator("/v1/messages", messages), converter("/v1/messages/count_tokens", count_message_tokens),
                  generator("/v1/responses", responses), converter("/v1/responses/input_tokens", count_response_tokens),
-                 stored("GET"), stored("DELETE"), converter("/tokenize", tokenize),
+                 stored("GET"), stored("DELETE"), generator("/infill", infill), generator("/tokenize", tokenize),
                  converter("/detokenize", detokenize), converter("/apply-template", apply_template)},
       .gate = [this](const http::Request& request) { return gate(request); },
       .error = [](const std::string& path, int status,
                   const std::string& message) { return refuse(path, {.status = status, .message = message}); },
-      .headers = cors_ ? http::Headers{{"Access-Control-Allow-Origin", "*"}} : http::Headers()};
+      .headers = [this](const http::Request& request) { return sharing_headers(request, cors_); },
+      .mend_path = mend_path};
 }
 
 std::optional<http::Response> Service::gate(const http::Request& request) const {
-  if (cors_ && request.method == "OPTIONS") return preflight(request);
+  if (request.method == "OPTIONS" && (cors_ || http::is_from_desktop_app(request))) return preflight(request);
   if (is_panel_file(request)) return std::nullopt;
   if (!cors_ && api_key_.empty() && http::is_from_foreign_page(request)) {
     return refuse(request.path, {.status = 403,
                                  .message = "web pages may use this server only under its IP address or localhost, "
                                             "unless it runs with --api-key or --cors"});
   }
-  if (request.path != "/health" && !authorized(request)) {
+  if (to_lower(header(request, "upgrade")) == "websocket") {
+    // Codex falls back to HTTP at once on this status, and retries on any other.
+    return error_response({.status = 426, .message = "WebSockets are not supported; send a POST with \"stream\": true"},
+                          dialect_of(request.path));
+  }
+  if (request.path != "/health" && request.path != kHelloPath && !authorized(request)) {
     return refuse(request.path,
                   {.status = 401,
                    .message = "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\" or x-api-key",

@@ -56,6 +56,29 @@ http::Response health(const ServedModel& model) {
   return {.body = to_text({{"status", "ok"}})};
 }
 
+Json props(const ServedModel& model) {
+  const SamplingSettings sampling = model.defaults.sampling.over(model.defaults.presets.thinking);
+  const Json params = {{"n_predict", model.defaults.max_tokens.value_or(-1)},
+                       {"temperature", sampling.temperature},
+                       {"top_k", sampling.top_k},
+                       {"top_p", sampling.top_p},
+                       {"min_p", sampling.min_p},
+                       {"repeat_penalty", sampling.repetition_penalty},
+                       {"presence_penalty", sampling.presence_penalty},
+                       {"frequency_penalty", sampling.frequency_penalty}};
+  return {{"default_generation_settings", {{"n_ctx", model.cluster.memory.max_context}, {"params", params}}},
+          {"total_slots", model.cluster.memory.slots},
+          {"model_alias", model.id},
+          {"model_path", model.id},
+          {"modalities", {{"vision", model.media != nullptr}, {"audio", false}}},
+          {"chat_template_caps",
+           {{"supports_tools", true},
+            {"supports_tool_calls", true},
+            {"supports_parallel_tool_calls", true},
+            {"supports_system_role", true}}},
+          {"build_info", "tandem " TANDEM_VERSION}};
+}
+
 Json status(const ServedModel& model) {
   const engine::Activity activity = model.engine.activity();
   const std::string effort(default_effort(model.defaults.template_options));
@@ -74,7 +97,8 @@ Json status(const ServedModel& model) {
           {"workers", std::move(workers)},
           {"recovering", activity.recovering},
           {"sleeping", activity.asleep},
-          {"requests", progress(activity.requests)}};
+          {"requests", progress(activity.requests)},
+          {"finished", model.finished->list()}};
 }
 
 }  // namespace tandem::api

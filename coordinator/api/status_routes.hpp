@@ -9,5 +9,7 @@ namespace tandem::api {
 
 http::Response health(const ServedModel& model);
 Json status(const ServedModel& model);
+/// What clients of llama-server ask it about itself.
+Json props(const ServedModel& model);
 
 }  // namespace tandem::api

@@ -1,3 +1,5 @@
+#include <spdlog/spdlog.h>
+
 #include "coordinator/api/routes.hpp"
 #include "coordinator/text/utf8.hpp"
 
@@ -12,16 +14,21 @@ Json piece(std::string_view bytes) {
 
 }  // namespace
 
-Json tokenize(const Exchange& exchange) {
+/// Writes the text at once, since a tree would take many times its memory.
+void tokenize(const Exchange& exchange) {
   const Field& body = exchange.body;
   const ServedModel& model = exchange.model;
   const AddedTokens allowed = body["parse_special"].boolean().value_or(true) ? AddedTokens::kAll : AddedTokens::kTags;
   const bool with_pieces = body["with_pieces"].boolean().value_or(false);
-  Json tokens = Json::array();
-  for (const int id : model.tokenizer.encode(body["content"].required_string(), allowed)) {
-    tokens.push_back(with_pieces ? Json{{"id", id}, {"piece", piece(model.tokenizer.token_bytes(id))}} : Json(id));
+  const std::vector<int> ids = model.tokenizer.encode(body["content"].required_string(), allowed);
+  std::string text = R"({"tokens":[)";
+  for (const int& id : ids) {
+    if (&id != ids.data()) text += ',';
+    text += with_pieces ? fmt::format(R"({{"id":{},"piece":{}}})", id, to_text(piece(model.tokenizer.token_bytes(id))))
+                        : std::to_string(id);
   }
-  return {{"tokens", std::move(tokens)}};
+  exchange.responder->send({.body = std::move(text += "]}")});
+  spdlog::info("/tokenize: answered with {} tokens", ids.size());
 }
 
 Json detokenize(const Exchange& exchange) {

@@ -42,6 +42,8 @@ struct Request {
   std::shared_ptr<Constraint> constraint{};
   std::optional<std::chrono::milliseconds> queue_timeout{};  ///< The longest wait for its first slot.
   std::vector<PlacedPicture> pictures{};                     ///< In the prompt's order.
+  bool starts_in_reasoning = false;                          ///< The stop strings then wait for the answer.
+  int call_start = -1;  ///< The token that opens a tool call. The answer gets a checkpoint before its first.
 };
 
 /// Samples for the next prompt tokens, from the second token on. They all come before any Output.
@@ -79,6 +81,7 @@ struct Finish {
   CacheUse cache{};
   bool windowed = false;     ///< Attention saw only a part of the context, as `--kvmem` allows.
   int retrieved_tokens = 0;  ///< That were fetched from outside that window.
+  int reasoning_tokens = 0;  ///< Of the completion's, with the tag that ends them.
 };
 
 /// The server could not finish the request.

@@ -1,5 +1,5 @@
 tandem_library(tandem_media SOURCES *.cpp
-               LINKS tandem_transfer ${GIF_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY} ${WEBP_LIBRARY}
+               LINKS tandem_text tandem_transfer ${GIF_LIBRARY} ${JPEG_LIBRARY} ${PNG_LIBRARY} ${WEBP_LIBRARY}
                      ${WEBPDEMUX_LIBRARY})
 target_include_directories(tandem_media SYSTEM PRIVATE ${GIF_INCLUDE_DIR} ${JPEG_INCLUDE_DIR} ${PNG_INCLUDE_DIR}
                                                        ${WEBP_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})

@@ -24,6 +24,17 @@ constexpr std::array<std::uint8_t, 256> kDigits = [] {
 
 }  // namespace
 
+std::string_view inline_base64(std::string_view source) {
+  constexpr std::string_view kMark = ";base64,";
+  const std::string_view start = source.substr(0, 256);
+  if (start.find(':') == std::string_view::npos) return source;
+  const std::size_t mark = start.find(kMark);
+  if (!source.starts_with("data:") || mark == std::string_view::npos) {
+    throw Error("its URL is of a kind that is not read; send the file's bytes as data:TYPE;base64,...");
+  }
+  return source.substr(mark + kMark.size());
+}
+
 std::string decode_base64(std::string_view text) {
   std::string bytes(text.size() * 3 / 4, '\0');
   char* out = bytes.data();

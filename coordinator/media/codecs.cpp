@@ -5,12 +5,21 @@
 #include "common/error.hpp"
 
 namespace tandem::media {
+namespace {
+
+decltype(&decode_png) find_decoder(std::string_view file) {
+  if (file.starts_with("\x89PNG")) return decode_png;
+  if (file.starts_with("\xFF\xD8\xFF")) return decode_jpeg;
+  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP")) return decode_webp;
+  return file.starts_with("GIF8") ? decode_gif : nullptr;
+}
+
+}  // namespace
+
+bool has_decoder(std::string_view file) { return find_decoder(file) != nullptr; }
 
 Image decode_image(std::string_view file) {
-  if (file.starts_with("\x89PNG")) return decode_png(file);
-  if (file.starts_with("\xFF\xD8\xFF")) return decode_jpeg(file);
-  if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8).starts_with("WEBP")) return decode_webp(file);
-  if (file.starts_with("GIF8")) return decode_gif(file);
+  if (has_decoder(file)) return find_decoder(file)(file);
   throw Error("it is not a PNG, JPEG, WebP or GIF file; convert it to one of these");
 }
 

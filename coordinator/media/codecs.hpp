@@ -7,6 +7,8 @@
 
 namespace tandem::media {
 
+/// Whether it begins as a file of one of the four formats does.
+bool has_decoder(std::string_view file);
 /// Tells the format by the file's first bytes. The result is upright and opaque; an animation gives its first frame.
 Image decode_image(std::string_view file);
 

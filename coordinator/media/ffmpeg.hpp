@@ -1,40 +1,19 @@
-// Runs FFmpeg's programs on a file that is held in memory.
+// FFmpeg's programs, which may read the client's file and nothing else.
 #pragma once
 
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/os/process.hpp"
-#include "coordinator/media/deadline.hpp"
+#include "coordinator/media/image.hpp"
+#include "coordinator/media/tool_run.hpp"
 
 namespace tandem::media {
 
-/// One run of `ffmpeg` or `ffprobe` from the PATH, which may read `file` and nothing else. It ends with this object.
-/// Every function throws Error once `deadline` has passed.
-class FfmpegRun {
- public:
-  /// `before` and `after` are the arguments on either side of the input. Throws Error if the program is not installed.
-  FfmpegRun(const std::string& program, std::string_view file, std::vector<std::string> before,
-            const std::vector<std::string>& after, const Deadline& deadline);
+/// `ffmpeg` or `ffprobe` for a video. `before` and `after` are the arguments on either side of the input.
+Tool video_tool(const std::string& program, std::vector<std::string> before, std::vector<std::string> after);
 
-  /// From its output, without the line's end. Nothing once the program has ended well; throws Error if it has failed.
-  std::optional<std::string> read_line();
-  /// Throws Error if the output ends first.
-  void read(std::span<std::uint8_t> bytes);
-
- private:
-  /// Returns false at the end of the output.
-  bool refill();
-
-  OpenFile input_;
-  OpenFile errors_;
-  std::optional<Process> process_;
-  Deadline deadline_;
-  std::vector<char> buffer_;
-  std::string_view unread_;
-};
+/// Decodes a picture in a format that has no decoder here, such as BMP, TIFF, AVIF or HEIC. Throws Error.
+Image decode_with_ffmpeg(std::string_view file, const Deadline& deadline);
 
 }  // namespace tandem::media

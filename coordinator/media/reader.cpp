@@ -10,6 +10,8 @@
 #include "coordinator/media/base64.hpp"
 #include "coordinator/media/codecs.hpp"
 #include "coordinator/media/fetch.hpp"
+#include "coordinator/media/ffmpeg.hpp"
+#include "coordinator/media/permit.hpp"
 #include "coordinator/media/resize.hpp"
 #include "coordinator/media/sizes.hpp"
 #include "coordinator/media/video.hpp"
@@ -36,31 +38,6 @@ Scenes pair_up(const std::vector<Frame>& frames) {
   return scenes;
 }
 
-std::string_view inline_base64(std::string_view source) {
-  constexpr std::string_view kMark = ";base64,";
-  const std::string_view start = source.substr(0, 256);
-  if (start.find(':') == std::string_view::npos) return source;
-  const std::size_t mark = start.find(kMark);
-  if (!source.starts_with("data:") || mark == std::string_view::npos) {
-    throw Error("its URL is of a kind that is not read; send the file's bytes as data:image/png;base64,...");
-  }
-  return source.substr(mark + kMark.size());
-}
-
-/// Holds one of the semaphore's places.
-class Permit {
- public:
-  Permit(std::counting_semaphore<>& places, const Deadline& deadline) : places_(places) {
-    while (!places.try_acquire_for(std::chrono::milliseconds(100))) deadline.check();
-  }
-  Permit(const Permit&) = delete;
-  Permit& operator=(const Permit&) = delete;
-  ~Permit() { places_.release(); }
-
- private:
-  std::counting_semaphore<>& places_;
-};
-
 std::size_t pixel_bytes(const Scenes& scenes) { return scenes.size() * scenes.front().picture->rgb.size(); }
 
 }  // namespace
@@ -68,7 +45,7 @@ std::size_t pixel_bytes(const Scenes& scenes) { return scenes.size() * scenes.fr
 Scenes decode_scenes(Kind kind, std::string_view file, int max_tokens, const Deadline& deadline) {
   if (file.empty()) throw Error("it is empty");
   if (kind == Kind::kVideo) return pair_up(decode_video(file, max_tokens, deadline));
-  Image image = decode_image(file);
+  Image image = has_decoder(file) ? decode_image(file) : decode_with_ffmpeg(file, deadline);
   const Size size = picture_size(image.size, max_tokens);
   return {{make_picture(size, 1, resize(std::move(image), size).rgb)}};
 }
@@ -82,9 +59,10 @@ Scenes Reader::read(Kind kind, std::string_view source, const Deadline& deadline
   const Key key{hash.low64, hash.high64};
   if (std::optional<Scenes> known = decoded_.find(key)) return std::move(*known);
 
-  const Permit permit(kind == Kind::kVideo ? video_decoders_ : picture_decoders_, deadline);
   const std::string unpacked = remote ? "" : decode_base64(content);
-  Scenes scenes = decode_scenes(kind, remote ? fetched : unpacked, settings_.max_tokens, deadline);
+  const std::string_view file = remote ? fetched : unpacked;
+  const Permit permit(kind == Kind::kPicture && has_decoder(file) ? picture_decoders_ : ffmpeg_runs_, deadline);
+  Scenes scenes = decode_scenes(kind, file, settings_.max_tokens, deadline);
   decoded_.put(key, scenes, pixel_bytes(scenes));
   return scenes;
 }

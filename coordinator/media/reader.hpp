@@ -41,9 +41,9 @@ class Reader {
 
   Settings settings_;
   LruCache<Key, Scenes> decoded_{settings_.cache_bytes};
-  // A decoder may take hundreds of MiB, so only so many run at once. Pictures never wait for the far slower videos.
+  // A decoder may take hundreds of MiB, so only so many run at once. The usual pictures never wait for FFmpeg.
   std::counting_semaphore<> picture_decoders_{4};
-  std::counting_semaphore<> video_decoders_{8};
+  std::counting_semaphore<> ffmpeg_runs_{8};
 };
 
 }  // namespace tandem::media

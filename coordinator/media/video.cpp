@@ -56,10 +56,10 @@ struct VideoInfo {
 };
 
 VideoInfo probe_video(std::string_view file, const Deadline& deadline) {
-  FfmpegRun probe("ffprobe", file, {},
-                  {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
-                   "program_version=version:packet=pts_time,flags:stream=width,height,avg_frame_rate"},
-                  deadline);
+  ToolRun probe(video_tool("ffprobe", {},
+                           {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
+                            "program_version=version:packet=pts_time,flags:stream=width,height,avg_frame_rate"}),
+                file, deadline);
   VideoInfo info;
   while (const std::optional<std::string> line = probe.read_line()) {
     info.note(*line);
@@ -79,7 +79,7 @@ std::string selection(std::span<const int> indices) {
 }
 
 /// PPM is "P6", the size and "255" on a line each, and then the pixels. FFmpeg has turned them upright.
-std::optional<Image> read_ppm(FfmpegRun& ffmpeg) {
+std::optional<Image> read_ppm(ToolRun& ffmpeg) {
   if (!ffmpeg.read_line()) return std::nullopt;
   Size size;
   std::sscanf(ffmpeg.read_line().value_or("").c_str(), "%d %d", &size.width, &size.height);
@@ -96,11 +96,11 @@ std::vector<Frame> decode_video(std::string_view file, int max_tokens, const Dea
   const VideoInfo info = probe_video(file, deadline);
   const std::vector<int> indices = sample_frames(info.frames, info.rate());
   // Rebuilding the filters when the size changes would count the frames from 0 again.
-  FfmpegRun ffmpeg("ffmpeg", file, {"-nostdin", "-reinit_filter", "0"},
-                   {"-map", "0:V:0", "-vf", fmt::format("select='{}'", selection(indices)),
-                    info.has_fps_mode ? "-fps_mode" : "-vsync", "passthrough", "-pix_fmt", "rgb24", "-c:v", "ppm", "-f",
-                    "image2pipe", "pipe:1"},
-                   deadline);
+  ToolRun ffmpeg(video_tool("ffmpeg", {"-nostdin", "-reinit_filter", "0"},
+                            {"-map", "0:V:0", "-vf", fmt::format("select='{}'", selection(indices)),
+                             info.has_fps_mode ? "-fps_mode" : "-vsync", "passthrough", "-pix_fmt", "rgb24", "-c:v",
+                             "ppm", "-f", "image2pipe", "pipe:1"}),
+                 file, deadline);
   std::vector<Frame> frames;
   for (const int index : indices) {
     std::optional<Image> image = read_ppm(ffmpeg);

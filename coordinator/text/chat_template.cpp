@@ -21,9 +21,9 @@ constexpr std::string_view kXhighEffort =
 constexpr std::string_view kLowEffort =
     "Reasoning effort is set to low. Keep your thinking brief and focused, moving directly to the conclusion without "
     "unnecessary elaboration.";
-constexpr std::string_view kBeforeTools = "# Tools\n\nYou have access to the following functions:\n\n<tools>";
+constexpr std::string_view kBeforeTools = "# Tools\n\nYou have access to the following functions:\n\n";
 constexpr std::string_view kAfterTools =
-    "\n</tools>\n\nIf you choose to call a function ONLY reply in the following format with NO suffix:\n\n"
+    "\n\nIf you choose to call a function ONLY reply in the following format with NO suffix:\n\n"
     "<tool_call>\n<function=example_function_name>\n<parameter=example_parameter_1>\nvalue_1\n</parameter>\n"
     "<parameter=example_parameter_2>\nThis is the value for the second parameter\nthat can span\nmultiple lines\n"
     "</parameter>\n</function>\n</tool_call>\n\n<IMPORTANT>\nReminder:\n"
@@ -35,6 +35,7 @@ constexpr std::string_view kAfterTools =
     "- If there is no function call available, answer the question like normal with your current knowledge and do "
     "not tell the user about function calls\n</IMPORTANT>";
 
+constexpr std::string_view kBeforeMoreTools = "You also have access to the following functions:\n\n";
 constexpr std::string_view kEndOfTurn = "<|im_end|>\n";
 
 /// Some clients send tool results as a user message in this form, and the templates take it for one.
@@ -114,15 +115,23 @@ class Renderer {
     return style_.has_preserve_thinking() && options_.preserve_thinking.value_or(style_.preserves_thinking_by_default);
   }
 
-  [[nodiscard]] std::string tools_section() const {
-    if (tools_.empty()) return {};
-    std::string section(kBeforeTools);
-    for (const std::string& tool : tools_) {
+  /// Only the first one explains how to call.
+  std::string tools_section(std::span<const std::string> tools) {
+    if (tools.empty()) return {};
+    std::string list;
+    for (const std::string& tool : tools) {
       const std::optional<std::string> line = python::reformat_json(tool);
       if (!line) throw Error("a tool's definition is not valid JSON");
-      section.append("\n").append(*line);
+      list.append(*line).append("\n");
     }
-    return section.append(kAfterTools);
+    const bool first = !std::exchange(explained_calls_, true);
+    return fmt::format("{}<tools>\n{}</tools>{}", first ? kBeforeTools : kBeforeMoreTools, list,
+                       first ? kAfterTools : "");
+  }
+
+  void write_content(const Content& content, AddedTokens allowed, std::span<const std::string> tools) {
+    prompt_.append_content(content, allowed);
+    if (!tools.empty()) prompt_.append((content.empty() ? "" : "\n\n") + tools_section(tools), AddedTokens::kTags);
   }
 
   void open_turn(std::string_view role) {
@@ -131,21 +140,24 @@ class Renderer {
     prompt_.append("\n");
   }
 
-  void write_turn(std::string_view role, const Content& content, AddedTokens allowed) {
+  void write_turn(std::string_view role, const Content& content, AddedTokens allowed,
+                  std::span<const std::string> tools = {}) {
     open_turn(role);
-    prompt_.append_content(content, allowed);
+    write_content(content, allowed, tools);
     prompt_.append(kEndOfTurn);
   }
 
   void write_first_turn(std::span<const Message> leading) {
     Content system;
+    std::vector<std::string> tools(tools_.begin(), tools_.end());
     for (const Message& message : leading) {
+      tools.insert(tools.end(), message.tools.begin(), message.tools.end());
       const Content content = message.content.stripped();
       const bool joins = since(Release::kQwen38) ? !system.empty() && !content.empty() : &message != leading.data();
       system.append(joins ? "\n" : "").append(content);
     }
     Content text = std::string(effort_instruction());
-    text.append(tools_section(), "\n\n");
+    text.append(tools_section(tools), "\n\n");
     text.append(text.empty() || system.empty() ? "" : "\n\n").append(system);
     const bool keeps_empty_turn = !leading.empty() && !since(Release::kQwen38) && !by(Publisher::kUnsloth);
     if (!text.empty() || keeps_empty_turn) write_turn("system", text, AddedTokens::kTags);
@@ -156,10 +168,11 @@ class Renderer {
     const Content content = message.content.stripped();
     switch (message.role) {
       case Role::kSystem:
-        write_turn("system", content, AddedTokens::kTags);
+        write_turn("system", content, AddedTokens::kTags, message.tools);
         break;
       case Role::kUser:
-        write_turn("user", content, is_wrapped_tool_result(content) ? AddedTokens::kTags : AddedTokens::kNone);
+        write_turn("user", content, is_wrapped_tool_result(content) ? AddedTokens::kTags : AddedTokens::kNone,
+                   message.tools);
         break;
       case Role::kAssistant:
         write_turn("assistant", assistant_turn(message, content, preserves_thinking() || index > last_query_),
@@ -176,7 +189,7 @@ class Renderer {
     const bool opens_turn = index > 0 ? messages_[index - 1].role != Role::kTool : by(Publisher::kNinfer);
     if (opens_turn) prompt_.append("<|im_start|>user");
     prompt_.append("\n<tool_response>\n");
-    prompt_.append_content(content, AddedTokens::kNone);
+    write_content(content, AddedTokens::kNone, messages_[index].tools);
     prompt_.append("\n</tool_response>");
     if (index + 1 == std::ssize(messages_) || messages_[index + 1].role != Role::kTool) prompt_.append(kEndOfTurn);
   }
@@ -222,6 +235,7 @@ class Renderer {
   const TemplateOptions& options_;
   bool thinking_;
   std::ptrdiff_t last_query_;
+  bool explained_calls_ = false;
   Prompt prompt_;
 };
 

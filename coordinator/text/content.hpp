@@ -13,12 +13,13 @@ namespace tandem {
 
 /// A file as the client sent it. It is decoded when the prompt is tokenized.
 struct Attachment {
-  enum class Kind : std::uint8_t { kImage, kVideo };
+  enum class Kind : std::uint8_t { kImage, kVideo, kDocument };
 
   Kind kind = Kind::kImage;
   std::string source;     ///< A data URL, bare base64 or a web URL.
   std::string field;      ///< Its place in the request, for messages.
   bool required = false;  ///< If it cannot be read, the request fails. Otherwise a note takes its place.
+  std::string heading{};  ///< What the model is told of a document, such as its name.
 };
 
 /// No text is empty, and no two texts are neighbours.
@@ -33,6 +34,7 @@ class Content {
 
   /// The separator goes only between two texts, since the templates put none beside a picture.
   Content& append(Content more, std::string_view separator = "");
+  void add(Part part, std::string_view separator);
 
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
   [[nodiscard]] bool empty() const { return parts_.empty(); }
@@ -42,8 +44,6 @@ class Content {
   [[nodiscard]] Content stripped() const;
 
  private:
-  void add(Part part, std::string_view separator);
-
   std::vector<Part> parts_;
 };
 

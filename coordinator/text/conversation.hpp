@@ -24,6 +24,8 @@ struct Message {
   std::optional<std::string> reasoning{};  ///< An assistant's `reasoning_content`.
   std::vector<ToolCall> tool_calls{};
   std::string call_id{};  ///< The call that a tool's message answers. The template shows no ids.
+  /// Tools that arrive with it, as in Conversation. They follow its content, so the prompt before it stays cached.
+  std::vector<std::string> tools{};
 };
 
 struct Conversation {

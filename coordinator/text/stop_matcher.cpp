@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "coordinator/text/markup.hpp"
 #include "coordinator/text/utf8.hpp"
 
 namespace tandem {
@@ -20,7 +21,8 @@ void StopMatcher::Search::advance(char byte) {
   if (text[progress] == byte) ++progress;
 }
 
-StopMatcher::StopMatcher(const std::vector<std::string>& stops) {
+StopMatcher::StopMatcher(const std::vector<std::string>& stops, bool starts_in_reasoning)
+    : place_(starts_in_reasoning ? Place::kReasoning : Place::kAnswer), reasoning_end_(std::string(kThinkClose)) {
   for (const std::string& stop : stops) {
     if (!stop.empty()) searches_.emplace_back(to_valid_utf8(stop));
   }
@@ -42,9 +44,20 @@ std::string StopMatcher::finish() {
   return text + std::exchange(held_, {});
 }
 
+bool StopMatcher::reaches_answer(char byte) {
+  if (place_ == Place::kReasoning) {
+    reasoning_end_.advance(byte);
+    if (reasoning_end_.progress == kThinkClose.size()) place_ = Place::kBeforeAnswer;
+  } else if (byte != '\n') {
+    place_ = Place::kAnswer;
+  }
+  return place_ == Place::kAnswer;
+}
+
 std::string StopMatcher::scan(std::string_view text) {
   for (const char byte : text) {
     held_ += byte;
+    if (!reaches_answer(byte)) continue;
     for (Search& search : searches_) {
       search.advance(byte);
       if (search.progress == search.text.size() && search.progress > matched_.size()) matched_ = search.text;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,14 +13,15 @@ namespace tandem {
 /// The text does not depend on how the bytes are cut into pieces.
 class StopMatcher {
  public:
-  /// Empty stop strings are ignored.
-  explicit StopMatcher(const std::vector<std::string>& stops = {});
+  /// Empty stop strings are ignored. The search begins with the answer: after any reasoning and the newlines behind it.
+  explicit StopMatcher(const std::vector<std::string>& stops = {}, bool starts_in_reasoning = false);
 
   /// Takes the next token's bytes and returns the text that is now certain. After a stop it returns nothing.
   std::string push(std::string_view bytes);
   /// Returns what was held back, when the output ends for another reason than a stop string.
   std::string finish();
 
+  [[nodiscard]] bool in_reasoning() const { return place_ == Place::kReasoning; }
   [[nodiscard]] bool stopped() const { return !matched_.empty(); }
   /// The stop string that was completed first, the longest if several ended at once; empty until then.
   [[nodiscard]] const std::string& matched() const { return matched_; }
@@ -35,8 +37,14 @@ class StopMatcher {
     std::size_t progress = 0;           ///< The output ends with this many bytes of `text`.
   };
 
-  std::string scan(std::string_view text);
+  enum class Place : std::uint8_t { kReasoning, kBeforeAnswer, kAnswer };
 
+  std::string scan(std::string_view text);
+  /// Moves on by one byte, and returns whether that is part of the answer.
+  bool reaches_answer(char byte);
+
+  Place place_;
+  Search reasoning_end_;
   std::vector<Search> searches_;
   std::string partial_character_;
   std::string held_;

@@ -138,6 +138,11 @@ std::string_view Tokenizer::token_bytes(int id) const {
   return tables_->has(id) ? std::string_view(tables_->bytes[id]) : std::string_view();
 }
 
+int Tokenizer::find_token(std::string_view spelling) const {
+  const std::vector<int> ids = encode(spelling);
+  return ids.size() == 1 ? ids.front() : -1;
+}
+
 bool Tokenizer::is_special(int id) const { return tables_->has(id) && tables_->special[id]; }
 
 }  // namespace tandem

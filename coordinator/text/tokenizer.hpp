@@ -56,6 +56,8 @@ class Tokenizer {
   [[nodiscard]] int size() const;
   /// The token's raw bytes, which may be part of a character; an added token's spelling; nothing for an unknown id.
   [[nodiscard]] std::string_view token_bytes(int id) const;
+  /// The id of the token with this spelling, such as <tool_call>, or -1 if the text is not one token.
+  [[nodiscard]] int find_token(std::string_view spelling) const;
   /// Whether it is a control token such as <|im_end|>, which a reply does not show.
   [[nodiscard]] bool is_special(int id) const;
 

@@ -17,13 +17,22 @@ Json message_usage(const engine::Finish& finish) {
   return {{"input_tokens", finish.read_tokens()},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", finish.cache.cached_tokens},
-          {"output_tokens", finish.completion_tokens}};
+          {"output_tokens", finish.completion_tokens},
+          {"output_tokens_details", {{"thinking_tokens", finish.reasoning_tokens}}}};
+}
+
+/// Claude Code drops the thinking of a reply that names another model than it asked for, when it resumes a session.
+std::string reply_model(const Field& body, const ServedModel& model) {
+  const std::string asked = body["model"].string_or_empty();
+  return asked.empty() ? model.id : asked;
 }
 
 class MessagesReply final : public BlockReply {
  public:
   MessagesReply(const Field& body, const ServedModel& model, OutputParser parser, std::size_t prompt_tokens)
-      : BlockReply(body, "msg_", std::move(parser)), model_id_(model.id), prompt_tokens_(prompt_tokens) {}
+      : BlockReply(body, "msg_", std::move(parser)),
+        model_id_(reply_model(body, model)),
+        prompt_tokens_(prompt_tokens) {}
 
   [[nodiscard]] std::string heartbeat() const override { return named_event("ping"); }
 
@@ -119,7 +128,7 @@ void messages(const Exchange& exchange) {
   Turn turn = prepare_turn(read_messages_request(body, model), exchange,
                            {.max_tokens = "max_tokens", .stop = "stop_sequences"});
   auto reply = std::make_unique<MessagesReply>(body, model, std::move(turn.parser), turn.job.request.prompt.size());
-  generate(model, std::move(turn.job), std::move(reply), exchange.responder);
+  generate(exchange, std::move(turn.job), std::move(reply));
 }
 
 Json count_message_tokens(const Exchange& exchange) {

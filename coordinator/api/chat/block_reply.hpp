@@ -15,7 +15,7 @@ class BlockReply : public ReplyFormat {
   BlockReply(const Field& body, const char* id_prefix, OutputParser parser)
       : ReplyFormat(random_id(id_prefix), is_streamed(body)), parser_(std::move(parser)) {}
 
-  void add_output(int /*choice*/, const engine::Output& output) final { parser_.push(output.text); }
+  void add_output(int /*choice*/, const engine::Output& output) override { parser_.push(output.text); }
   void end_choice(int /*choice*/, const engine::Finish& finish) final { cause_ = end_turn(parser_, finish); }
 
   std::string take_events() final {

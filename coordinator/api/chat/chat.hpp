@@ -6,6 +6,7 @@
 
 #include "coordinator/api/chat/constraints.hpp"
 #include "coordinator/api/chat/parts.hpp"
+#include "coordinator/api/chat/tools.hpp"
 #include "coordinator/api/exchange.hpp"
 #include "coordinator/api/generation.hpp"
 #include "coordinator/api/generation_fields.hpp"
@@ -17,29 +18,25 @@ struct Chat {
   Conversation conversation;
   TemplateOptions options;
   Demands demands{};
-  bool continues = true;  ///< A final assistant message without calls is continued.
+  ToolSet tools{};          ///< Those that may be called. The conversation has those that are shown.
+  std::string cache_key{};  ///< What the client calls this conversation, if anything.
+  bool continues = true;    ///< A final assistant message without calls is continued.
 };
 
 /// Starts from the server's defaults, and reads every spelling of the thinking switches.
 Chat begin_chat(const Field& body, const TemplateOptions& defaults);
-/// Sets the effort, and turns thinking off for "none".
+/// Sets the effort, and turns thinking off for "none". An unknown name leaves the default.
 void apply_effort(const Field& field, TemplateOptions& options);
 
 Role read_role(const Field& field);
 
-/// Empty unless it is a string.
-std::string read_call_id(const Field& id);
 /// JSON text, however broken, or a JSON value.
 std::string read_arguments(const Field& arguments);
-std::string read_tool_name(const Field& tool);
-/// Checks the limits. `source` is named in complaints.
-void add_tool(Chat& chat, const Field& source, const Json& definition);
 /// Applies `tool_choice`, once the tools are added.
 void choose_tools(Chat& chat, const Field& choice);
-/// A definition in the form that the template knows.
-Json function_tool(const std::string& name, const Json& description, const Json& parameters);
 
-Prompt render(Chat chat, const ServedModel& model);
+/// Changes the chat to what the prompt shows: documents become text, and a prefill leaves the messages.
+Prompt render(Chat& chat, const Exchange& exchange);
 
 /// A chat that is ready for the engine.
 struct Turn {

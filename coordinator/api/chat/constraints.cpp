@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "coordinator/api/errors.hpp"
+#include "coordinator/api/json_parser.hpp"
 #include "coordinator/grammar/reasoning_limits.hpp"
 #include "coordinator/grammar/schema/document.hpp"
 
@@ -22,7 +23,7 @@ std::string read_chosen_name(const Field& tool) {
 }
 
 grammar::Callable read_callable(const std::string& definition) {
-  Json function = std::move(Json::parse(definition)["function"]);
+  Json function = std::move(parse_json(definition)["function"]);
   const Json& parameters = function["parameters"];
   std::string schema = parameters.is_null() ? "" : to_text(parameters);
   return {function["name"].get<std::string>(), std::move(schema)};

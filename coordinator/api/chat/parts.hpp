@@ -20,7 +20,15 @@ inline Unreadable unreadable_in(Role role, bool last) {
 }
 
 Content read_part(const Field& part, Unreadable unreadable);
+/// Adds a part to the message's content, or to its reasoning if that is what an assistant's part holds.
+void add_part(Message& message, const Field& part, Unreadable unreadable, std::string_view separator);
+/// The same for a string, or a list of parts.
+void add_content(Message& message, const Field& content, Unreadable unreadable, std::string_view separator);
 /// A string, or a list of parts.
 Content read_content(const Field& content, Unreadable unreadable, std::string_view separator = "");
+
+void add_reasoning(Message& message, std::string_view text);
+/// The template has no place for the flag, so the result's text says it.
+void mark_failed(Message& result);
 
 }  // namespace tandem::api

@@ -2,8 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <utility>
 
+#include "coordinator/api/chat/parts.hpp"
 #include "coordinator/api/errors.hpp"
 #include "coordinator/media/reader.hpp"
 
@@ -12,10 +14,17 @@ namespace {
 
 constexpr std::string_view kVisionStart = "<|vision_start|>";
 constexpr std::string_view kVisionEnd = "<|vision_end|>";
-constexpr std::chrono::seconds kReadingTime{120};  ///< For all of a request's attachments.
+constexpr std::chrono::seconds kReadingTime{120};  ///< For all of a request's pictures, and for all of its documents.
+constexpr std::size_t kMaxDocumentsBytes = 64UL << 20U;  ///< A small PDF can hold much text.
 
 bool is_video(const Attachment& attachment) { return attachment.kind == Attachment::Kind::kVideo; }
-std::string_view noun(const Attachment& attachment) { return is_video(attachment) ? "video" : "image"; }
+bool is_document(const Content::Part& part) {
+  return part.index() == 1 && std::get<1>(part)->kind == Attachment::Kind::kDocument;
+}
+std::string_view noun(const Attachment& attachment) {
+  if (attachment.kind == Attachment::Kind::kDocument) return "file";
+  return is_video(attachment) ? "video" : "image";
+}
 std::string placeholder(const Attachment& attachment) { return fmt::format("<|{}_pad|>", noun(attachment)); }
 
 /// Hands the prompt's texts and attachments to the two functions, in order.
@@ -33,12 +42,21 @@ void for_each_piece(const Prompt& prompt, const auto& on_text, const auto& on_at
   }
 }
 
-/// The note that takes an unreadable picture's place, unless the request must fail for it.
-std::string give_up(const Attachment& picture, std::string_view field_suffix, std::string_view reason) {
-  const std::string field = fmt::format("{}{}", picture.field, field_suffix);
-  if (picture.required) throw BadRequest(field, fmt::format("cannot be read: {}", reason));
-  spdlog::warn("Left out the {} in {}: {}", noun(picture), picture.field, reason);
-  return fmt::format("[{} left out: {}]", noun(picture), reason);
+/// The note that takes an unreadable attachment's place, unless the request must fail for it.
+std::string give_up(const Attachment& attachment, std::string_view field_suffix, std::string_view reason) {
+  const std::string field = fmt::format("{}{}", attachment.field, field_suffix);
+  if (attachment.required) throw BadRequest(field, fmt::format("cannot be read: {}", reason));
+  spdlog::warn("Left out the {} in {}: {}", noun(attachment), attachment.field, reason);
+  return fmt::format("[{} left out: {}]", noun(attachment), reason);
+}
+
+std::string read_document(const Attachment& document, const ServedModel& model, const media::Deadline& deadline) {
+  try {
+    return document.heading + *model.documents->read(document.source, deadline);
+  } catch (const Error& error) {
+    if (deadline.cancelled.stop_requested()) throw;
+    return document.heading + give_up(document, "", error.what());
+  }
 }
 
 std::string without_vision(const Attachment& picture) {
@@ -114,9 +132,9 @@ class PromptEncoder {
   }
 
   [[nodiscard]] int control_token(const std::string& spelling) const {
-    const std::vector<int> tokens = model_.tokenizer.encode(spelling);
-    if (tokens.size() != 1) throw Error(fmt::format("the model's vocabulary lacks {}; convert it again", spelling));
-    return tokens.front();
+    const int token = model_.tokenizer.find_token(spelling);
+    if (token < 0) throw Error(fmt::format("the model's vocabulary lacks {}; convert it again", spelling));
+    return token;
   }
 
   const ServedModel& model_;
@@ -127,6 +145,29 @@ class PromptEncoder {
 };
 
 }  // namespace
+
+void read_documents(std::vector<Message>& messages, const Exchange& exchange) {
+  const media::Deadline deadline{media::Clock::now() + kReadingTime, exchange.cancelled};
+  std::size_t bytes = 0;
+  for (Message& message : messages) {
+    if (std::ranges::none_of(message.content.parts(), is_document)) continue;
+    Content content;
+    for (const Content::Part& part : message.content.parts()) {
+      if (!is_document(part)) {
+        content.add(part, kParagraph);
+        continue;
+      }
+      const Attachment& document = *std::get<1>(part);
+      std::string text = read_document(document, exchange.model, deadline);
+      if ((bytes += text.size()) > kMaxDocumentsBytes) {
+        throw BadRequest(document.field,
+                         fmt::format("takes the files' text past {} bytes; send fewer", kMaxDocumentsBytes));
+      }
+      content.add(std::move(text), kParagraph);
+    }
+    message.content = std::move(content);
+  }
+}
 
 EncodedPrompt encode_prompt(const Prompt& prompt, const Exchange& exchange) {
   PromptEncoder encoder(exchange);

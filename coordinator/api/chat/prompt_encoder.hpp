@@ -13,6 +13,9 @@ struct EncodedPrompt {
   std::vector<engine::PlacedPicture> pictures{};
 };
 
+/// Puts each document's text in its place. Throws BadRequest.
+void read_documents(std::vector<Message>& messages, const Exchange& exchange);
+
 /// Decodes the pictures, and gives each its placeholder tokens. Throws BadRequest, or engine::Refusal as soon as the
 /// pictures alone overfill the context.
 EncodedPrompt encode_prompt(const Prompt& prompt, const Exchange& exchange);

@@ -4,24 +4,31 @@
 #include "common/limits.hpp"
 #include "coordinator/api/chat/chat.hpp"
 #include "coordinator/api/chat/prompt_encoder.hpp"
+#include "coordinator/api/no_effect.hpp"
 #include "coordinator/api/openai/openai.hpp"
 #include "coordinator/api/routes.hpp"
 
 namespace tandem::api {
 namespace {
 
+ToolCall read_function_call(const Field& function, std::string id) {
+  return {function["name"].string().value_or(""), read_arguments(function["arguments"]), std::move(id)};
+}
+
 Message read_message(const Field& field, bool last) {
-  const Role role = read_role(field["role"]);
-  Message message{.role = role, .content = read_content(field["content"], unreadable_in(role, last))};
-  message.call_id = read_call_id(field["tool_call_id"]);
-  if (role != Role::kAssistant) return message;
+  Message message{.role = read_role(field["role"]), .content = {}, .call_id = field["tool_call_id"].string_or_empty()};
+  add_content(message, field["content"], unreadable_in(message.role, last), "");
+  if (message.role == Role::kTool && field["is_error"].json() == true) mark_failed(message);
+  if (message.role != Role::kTool && field["name"].present()) log_no_effect("field", "messages[].name");
+  if (message.role != Role::kAssistant) return message;
+  if (message.content.empty()) message.content = field["refusal"].string_or_empty();
   for (const char* name : {"reasoning_text", "reasoning", "reasoning_content"}) {
     if (field[name].json().is_string()) message.reasoning = field[name].string();
   }
+  if (field["function_call"].json().is_object())
+    message.tool_calls.push_back(read_function_call(field["function_call"], ""));
   for (const Field& call : field["tool_calls"].items()) {
-    const Field function = call["function"];
-    message.tool_calls.push_back(
-        {function["name"].string().value_or(""), read_arguments(function["arguments"]), read_call_id(call["id"])});
+    message.tool_calls.push_back(read_function_call(call["function"], call["id"].string_or_empty()));
   }
   return message;
 }
@@ -37,11 +44,15 @@ Chat read_chat(const Field& body, const ServedModel& model) {
     chat.conversation.messages.push_back(read_message(message, &message == &messages.back()));
   }
   chat.demands.format = read_output_format(body["response_format"]);
-  if (!read_tool_choice(body["tool_choice"]).offers_tools) return chat;
+  const bool may_call = read_tool_choice(body["tool_choice"]).offers_tools;
   for (const Field& tool : body["tools"].items()) {
-    if (tool["type"].string().value_or("function") != "function") tool["type"].refuse("must be \"function\"");
-    read_tool_name(tool["function"]);
-    add_tool(chat, tool, tool.json());
+    if (tool["type"].string().value_or("function") != "function") {
+      if (may_call) tool["type"].refuse("must be \"function\"");
+      continue;
+    }
+    const std::string name = read_tool_name(tool["function"]);
+    chat.tools.add(tool, name, tool.json());
+    chat.tools.show(name, chat.conversation.tools);
   }
   choose_tools(chat, body["tool_choice"]);
   return chat;
@@ -55,12 +66,7 @@ class ChatChoice final : public Choice {
   void add_output(const engine::Output& output) override {
     parser_.push(output.text);
     if (!with_logprobs_) return;
-    for (const engine::Sample& sample : output.tokens) {
-      Json top = Json::array();
-      for (const auto& [token, logprob] : sample.top) top.push_back(describe(token, logprob));
-      logprobs_.push_back(describe(sample.token, sample.logprob));
-      logprobs_.back()["top_logprobs"] = std::move(top);
-    }
+    for (const engine::Sample& sample : output.tokens) logprobs_.push_back(describe_sample(tokenizer_, sample));
   }
 
   const char* end(const engine::Finish& finish) override {
@@ -112,13 +118,6 @@ class ChatChoice final : public Choice {
     calls.back()["function"]["arguments"] = event.delta;  // Deltas that wait together are joined into one event.
   }
 
-  [[nodiscard]] Json describe(int token, float logprob) const {
-    const std::string_view bytes = tokenizer_.token_bytes(token);
-    return {{"token", token_label(tokenizer_, token)},
-            {"logprob", finite_logprob(logprob)},
-            {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
-  }
-
   OutputParser parser_;
   const Tokenizer& tokenizer_;
   bool streamed_;
@@ -143,12 +142,13 @@ void chat_completions(const Exchange& exchange) {
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, 1, [&](std::size_t /*prompt*/) {
     return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
   });
-  generate(model, std::move(turn.job), std::move(reply), exchange.responder);
+  generate(exchange, std::move(turn.job), std::move(reply));
 }
 
 Json apply_template(const Exchange& exchange) {
   const ServedModel& model = exchange.model;
-  return {{"prompt", spell_prompt(render(read_chat(exchange.body, model), model), model)}};
+  Chat chat = read_chat(exchange.body, model);
+  return {{"prompt", spell_prompt(render(chat, exchange), model)}};
 }
 
 }  // namespace tandem::api

@@ -3,6 +3,7 @@
 
 #include "common/limits.hpp"
 #include "coordinator/api/chat/constraints.hpp"
+#include "coordinator/api/infill.hpp"
 #include "coordinator/api/openai/openai.hpp"
 #include "coordinator/api/routes.hpp"
 
@@ -119,13 +120,21 @@ void completions(const Exchange& exchange) {
   request.top_logprobs = logprobs.value_or(0);
   request.score_prompt = echo && logprobs;
   request.bypass_cache = echo;
-  job.batch = read_prompts(body["prompt"], model.tokenizer);
+  if (const std::string suffix = body["suffix"].string().value_or(""); suffix.empty()) {
+    job.batch = read_prompts(body["prompt"], model.tokenizer);
+  } else {
+    if (echo) body["echo"].refuse("cannot go with a suffix");
+    const std::vector<Field> prompts = body["prompt"].one_or_many();
+    if (prompts.size() != 1) body["prompt"].refuse("must be one text when there is a suffix");
+    ask_for_middle({.prefix = prompts.front().required_string(), .suffix = suffix}, model.tokenizer, request);
+    job.batch = {std::exchange(request.prompt, {})};
+  }
   job.constraints = constrain({.format = read_output_format(body["response_format"])}, {}, false, exchange).constraints;
   const OpenAiReply::Names names{"cmpl-", "text_completion", "text_completion", nullptr};
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, job.batch.size(), [&](std::size_t prompt) {
     return std::make_unique<TextChoice>(body, model, job.batch[prompt], echo, logprobs.has_value());
   });
-  generate(model, std::move(job), std::move(reply), exchange.responder);
+  generate(exchange, std::move(job), std::move(reply));
 }
 
 }  // namespace tandem::api

@@ -20,8 +20,20 @@ Json usage(const engine::Finish& finish) {
   return {{"prompt_tokens", finish.prompt_tokens},
           {"completion_tokens", finish.completion_tokens},
           {"total_tokens", finish.prompt_tokens + finish.completion_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}}}};
+          {"prompt_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}, {"cache_write_tokens", 0}}},
+          {"completion_tokens_details", {{"reasoning_tokens", finish.reasoning_tokens}}}};
 }
+
+Json describe_token(const Tokenizer& tokenizer, int token, float logprob) {
+  const std::string_view bytes = tokenizer.token_bytes(token);
+  return {{"token", token_label(tokenizer, token)},
+          {"logprob", finite_logprob(logprob)},
+          {"bytes", std::vector<std::uint8_t>(bytes.begin(), bytes.end())}};
+}
+
+std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
+
+}  // namespace
 
 Json timings(const engine::Finish& finish) {
   return {{"cache_n", finish.cache.cached_tokens},
@@ -35,9 +47,13 @@ Json timings(const engine::Finish& finish) {
           {"draft_n_accepted", finish.accepted_drafts}};
 }
 
-std::string event(const std::string& data) { return "data: " + data + "\n\n"; }
-
-}  // namespace
+Json describe_sample(const Tokenizer& tokenizer, const engine::Sample& sample) {
+  Json top = Json::array();
+  for (const auto& [token, logprob] : sample.top) top.push_back(describe_token(tokenizer, token, logprob));
+  Json described = describe_token(tokenizer, sample.token, sample.logprob);
+  described["top_logprobs"] = std::move(top);
+  return described;
+}
 
 std::string token_label(const Tokenizer& tokenizer, int token) {
   const std::string_view bytes = tokenizer.token_bytes(token);

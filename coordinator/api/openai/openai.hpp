@@ -20,6 +20,12 @@ std::string token_label(const Tokenizer& tokenizer, int token);
 /// JSON has no infinity, so an impossible token gets OpenAI's -9999.
 double finite_logprob(float logprob);
 
+/// A token with its alternatives, as Chat Completions and Responses report it.
+Json describe_sample(const Tokenizer& tokenizer, const engine::Sample& sample);
+
+/// In llama.cpp's form.
+Json timings(const engine::Finish& finish);
+
 /// Collects one of a reply's choices.
 class Choice {
  public:

@@ -3,9 +3,11 @@
 #include <ctime>
 #include <utility>
 
+#include "common/limits.hpp"
 #include "coordinator/api/chat/block_reply.hpp"
 #include "coordinator/api/errors.hpp"
 #include "coordinator/api/responses/request.hpp"
+#include "coordinator/api/responses/text_logprobs.hpp"
 #include "coordinator/api/routes.hpp"
 
 namespace tandem::api {
@@ -25,11 +27,11 @@ constexpr PartNames kReasoningText{"content", "content_index", "reasoning_text",
 constexpr PartNames kSummaryText{"summary", "summary_index", "summary_text", "reasoning_summary_part",
                                  "reasoning_summary_text"};
 
-Json usage(const engine::Finish& finish, int reasoning_tokens) {
+Json response_usage(const engine::Finish& finish) {
   return {{"input_tokens", finish.prompt_tokens},
-          {"input_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}}},
+          {"input_tokens_details", {{"cached_tokens", finish.cache.cached_tokens}, {"cache_write_tokens", 0}}},
           {"output_tokens", finish.completion_tokens},
-          {"output_tokens_details", {{"reasoning_tokens", std::min(reasoning_tokens, finish.completion_tokens)}}},
+          {"output_tokens_details", {{"reasoning_tokens", finish.reasoning_tokens}}},
           {"total_tokens", finish.prompt_tokens + finish.completion_tokens}};
 }
 
@@ -61,19 +63,31 @@ std::string custom_input(const std::string& arguments) {
   return input.is_string() ? input.get<std::string>() : to_text(input);
 }
 
+bool includes(const Field& body, const char* name) {
+  return std::ranges::any_of(body["include"].items(), [&](const Field& each) { return each.json() == name; });
+}
+
 class ResponsesReply final : public BlockReply {
  public:
-  ResponsesReply(const Field& body, const ServedModel& model, OutputParser parser, const ResponsesRequest& request)
-      : BlockReply(body, "resp_", std::move(parser)),
-        tokenizer_(model.tokenizer),
-        tools_(request.tools),
+  ResponsesReply(const Field& body, const ServedModel& model, Turn& turn, ResponsesRequest request)
+      : BlockReply(body, "resp_", std::move(turn.parser)),
+        tools_(std::move(request.tools)),
         response_(new_response(body, id(), model.id)),
-        summarizes_(body["reasoning"]["summary"].string().value_or("none") != "none") {
-    for (const Field& name : body["include"].items())
-      includes_encrypted_ = includes_encrypted_ || name.json() == "reasoning.encrypted_content";
+        summarizes_(body["reasoning"]["summary"].string().value_or("none") != "none"),
+        includes_encrypted_(includes(body, "reasoning.encrypted_content")),
+        compacts_(request.compacts) {
+    if (turn.job.request.top_logprobs > 0 || includes(body, "message.output_text.logprobs")) {
+      logprobs_.emplace(model.tokenizer, turn.job.request.starts_in_reasoning);
+    }
     if (response_["store"] == false) return;
     store_ = model.responses;
-    input_items_ = to_text(request.items);
+    if (!compacts_) input_items_ = std::move(request.items);
+  }
+
+  void add_output(int choice, const engine::Output& output) override {
+    BlockReply::add_output(choice, output);
+    if (!logprobs_) return;
+    for (const engine::Sample& sample : output.tokens) logprobs_->add(sample);
   }
 
   /// Codex counts only data, and OpenAI's SDK refuses the other names for it.
@@ -84,17 +98,21 @@ class ResponsesReply final : public BlockReply {
     const char* status = cut ? "incomplete" : "completed";
     response_["status"] = status;
     if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
-    int reasoning_tokens = 0;
-    for (std::size_t index = 0; index < blocks().size(); ++index) {
-      const Block& block = blocks()[index];
-      if (block.complete) response_["output"].push_back(item(index, block));
-      if (block.kind == Block::Kind::kReasoning)
-        reasoning_tokens = static_cast<int>(tokenizer_.encode(block.text).size());
+    Json& output = response_["output"];
+    for (std::size_t index = 0; index < blocks().size() && !compacts_; ++index) {
+      if (blocks()[index].complete) output.push_back(item(index, blocks()[index]));
     }
-    response_["usage"] = usage(finish, reasoning_tokens);
+    std::string events;
+    if (compacts_) {
+      output.push_back(compaction_item());
+      for (const char* type : {"output_item.added", "output_item.done"}) {
+        events += event(type, {{"output_index", 0}, {"item", output.back()}});
+      }
+    }
+    response_["usage"] = response_usage(finish);
     report_window(finish, response_);
-    if (store_) store_->put({id(), std::move(input_items_), to_text(response_)});
-    return streamed() ? response_event(status) : to_text(response_);
+    if (store_) store();
+    return streamed() ? events + response_event(status) : to_text(response_);
   }
 
   std::string fail(const Problem& problem) override {
@@ -110,6 +128,13 @@ class ResponsesReply final : public BlockReply {
   }
 
  private:
+  void store() {
+    StoredResponse stored{id(), std::move(input_items_), {}, to_text(response_)};
+    for (const Json& item : response_["output"])
+      stored.output.push_back({item["id"].get<std::string>(), to_text(item)});
+    store_->put(std::move(stored));
+  }
+
   // Events are numbered as they are made, so each has a statement of its own.
 
   std::string open_stream() override {
@@ -118,15 +143,19 @@ class ResponsesReply final : public BlockReply {
   }
 
   std::string begin_block(std::size_t index, const Block& block) override {
+    if (compacts_) return "";
     const Block empty{.kind = block.kind, .name = block.name};
+    sent_bytes_ = 0;
     const std::string added = event("output_item.added", {{"output_index", index}, {"item", item(index, empty)}});
     if (block.kind == Block::Kind::kCall) return added;
-    return added + part_event(index, block, std::string(names(block).part_event) + ".added", "part", part(empty));
+    return added + part_event(index, block, std::string(names(block).part_event) + ".added", part(index, empty));
   }
 
   std::string fill_block(std::size_t index, const Block& block, const std::string& delta) override {
+    if (compacts_) return "";
     if (block.kind != Block::Kind::kCall) {
-      return part_event(index, block, std::string(names(block).text_event) + ".delta", "delta", delta);
+      const std::size_t begin = std::exchange(sent_bytes_, sent_bytes_ + delta.size());
+      return text_event(index, block, ".delta", {{"delta", delta}}, begin, sent_bytes_);
     }
     if (tool(block).kind != ClientTool::Kind::kFunction) return "";
     return item_event(index, block, "function_call_arguments.delta", {{"delta", delta}});
@@ -134,9 +163,10 @@ class ResponsesReply final : public BlockReply {
 
   std::string end_block(std::size_t index, const Block& block) override {
     std::string events;
+    if (compacts_) return events;
     if (block.kind != Block::Kind::kCall) {
-      events += part_event(index, block, std::string(names(block).text_event) + ".done", "text", block.text);
-      events += part_event(index, block, std::string(names(block).part_event) + ".done", "part", part(block));
+      events += text_event(index, block, ".done", {{"text", block.text}}, 0, block.text.size());
+      events += part_event(index, block, std::string(names(block).part_event) + ".done", part(index, block));
     } else if (const ClientTool called = tool(block); called.kind == ClientTool::Kind::kFunction) {
       events +=
           item_event(index, block, "function_call_arguments.done", {{"name", called.name}, {"arguments", block.text}});
@@ -161,10 +191,21 @@ class ResponsesReply final : public BlockReply {
     return event(type, std::move(members));
   }
 
-  std::string part_event(std::size_t index, const Block& block, const std::string& type, const char* key, Json value) {
-    Json members = {{names(block).index, 0}, {key, std::move(value)}};
-    if (type.starts_with("output_text")) members["logprobs"] = Json::array();
-    return item_event(index, block, type, std::move(members));
+  std::string part_event(std::size_t index, const Block& block, const std::string& type, Json part) {
+    return item_event(index, block, type, {{names(block).index, 0}, {"part", std::move(part)}});
+  }
+
+  /// For the bytes of the block's text from `begin` to `end`.
+  std::string text_event(std::size_t index, const Block& block, const char* step, Json members, std::size_t begin,
+                         std::size_t end) {
+    members[names(block).index] = 0;
+    if (block.kind == Block::Kind::kText) members["logprobs"] = logprobs(index, begin, end);
+    return item_event(index, block, std::string(names(block).text_event) + step, std::move(members));
+  }
+
+  [[nodiscard]] Json logprobs(std::size_t index, std::size_t begin, std::size_t end) const {
+    const bool opens_answer = index == 0 || blocks()[index - 1].kind == Block::Kind::kReasoning;
+    return logprobs_ && opens_answer ? logprobs_->between(begin, end) : Json::array();
   }
 
   [[nodiscard]] const PartNames& names(const Block& block) const {
@@ -182,24 +223,36 @@ class ResponsesReply final : public BlockReply {
     return block_id(block.kind == Block::Kind::kText ? "msg" : "rs", id(), index);
   }
 
-  [[nodiscard]] Json part(const Block& block) const {
+  [[nodiscard]] Json part(std::size_t index, const Block& block) const {
     Json part = {{"type", names(block).type}, {"text", block.text}};
-    if (block.kind == Block::Kind::kText) part["annotations"] = Json::array();
+    if (block.kind != Block::Kind::kText) return part;
+    part["annotations"] = Json::array();
+    if (logprobs_) part["logprobs"] = logprobs(index, 0, block.text.size());
     return part;
   }
 
   [[nodiscard]] Json item(std::size_t index, const Block& block) const {
-    Json item = block.kind == Block::Kind::kCall ? call_item(index, block) : text_item(block);
+    Json item = block.kind == Block::Kind::kCall ? call_item(index, block) : text_item(index, block);
     item["id"] = item_id(index, block);
-    item["status"] = block.complete ? "completed" : "in_progress";
+    const bool cut = cause() == StopCause::kLength && index + 1 == blocks().size() && block.kind != Block::Kind::kCall;
+    item["status"] = cut ? "incomplete" : "completed";
+    if (!block.complete) item["status"] = "in_progress";
     return item;
   }
 
-  [[nodiscard]] Json text_item(const Block& block) const {
+  [[nodiscard]] Json compaction_item() const {
+    std::string content(kReasoningPrefix);
+    for (const Block& block : blocks()) {
+      if (block.kind == Block::Kind::kText) content += block.text;
+    }
+    return {{"type", "compaction"}, {"id", block_id("cmp", id(), 0)}, {"encrypted_content", std::move(content)}};
+  }
+
+  [[nodiscard]] Json text_item(std::size_t index, const Block& block) const {
     const bool reasons = block.kind == Block::Kind::kReasoning;
     Json item = reasons ? Json{{"type", "reasoning"}, {"summary", Json::array()}}
                         : Json{{"type", "message"}, {"role", "assistant"}};
-    item[names(block).list] = block.complete ? Json::array({part(block)}) : Json::array();
+    item[names(block).list] = block.complete ? Json::array({part(index, block)}) : Json::array();
     if (reasons && includes_encrypted_ && block.complete)
       item["encrypted_content"] = std::string(kReasoningPrefix) + block.text;
     return item;
@@ -220,13 +273,15 @@ class ResponsesReply final : public BlockReply {
     return item;
   }
 
-  const Tokenizer& tokenizer_;
   std::map<std::string, ClientTool> tools_;
   Json response_;
-  bool summarizes_;                  ///< The reasoning goes where a summary would.
-  bool includes_encrypted_ = false;  ///< It also goes into `encrypted_content`.
+  bool summarizes_;          ///< The reasoning goes where a summary would.
+  bool includes_encrypted_;  ///< It also goes into `encrypted_content`.
+  bool compacts_;
+  std::optional<TextLogprobs> logprobs_;
+  std::size_t sent_bytes_ = 0;  ///< Of the open block's text.
   std::shared_ptr<ResponseStore> store_;
-  std::string input_items_;
+  std::vector<StoredItem> input_items_;
   int sequence_ = 0;
 };
 
@@ -238,9 +293,10 @@ void responses(const Exchange& exchange) {
   const std::shared_ptr<http::Responder>& responder = exchange.responder;
   ResponsesRequest request = read_responses_request(body, model);
   Turn turn = prepare_turn(std::move(request.chat), exchange, {.max_tokens = "max_output_tokens", .stop = "stop"});
-  const auto reply = std::make_shared<ResponsesReply>(body, model, std::move(turn.parser), request);
+  turn.job.request.top_logprobs = body["top_logprobs"].integer(0, kMaxTopLogprobs).value_or(0);
+  const auto reply = std::make_shared<ResponsesReply>(body, model, turn, std::move(request));
   try {
-    generate(model, std::move(turn.job), reply, responder);
+    generate(exchange, std::move(turn.job), reply);
   } catch (const engine::Refusal& refusal) {
     if (!reply->streamed() || refusal.reason() != engine::Refusal::Reason::kContextTooLong) throw;
     // Codex compacts its history only if it learns of the overflow inside a stream.

@@ -5,16 +5,23 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "common/lru_cache.hpp"
 
 namespace tandem::api {
 
+struct StoredItem {
+  std::string id;
+  std::string json;
+};
+
 /// Each holds its whole history, so it outlives the responses that it followed.
 struct StoredResponse {
   std::string id;
-  std::string input_items;  ///< A JSON array.
-  std::string response;     ///< The JSON object, with the output items.
+  std::vector<StoredItem> input;
+  std::vector<StoredItem> output;
+  std::string response;  ///< The JSON object, with the output items.
 };
 
 struct StoreLimits {
@@ -30,7 +37,10 @@ class ResponseStore {
   /// One that is larger than the whole store is not kept.
   void put(StoredResponse response) {
     const auto record = std::make_shared<const StoredResponse>(std::move(response));
-    records_.put(record->id, record, record->input_items.size() + record->response.size());
+    std::size_t bytes = record->response.size();
+    for (const StoredItem& item : record->input) bytes += item.id.size() + item.json.size();
+    for (const StoredItem& item : record->output) bytes += item.id.size() + item.json.size();
+    records_.put(record->id, record, bytes);
   }
   /// Null if it is unknown.
   std::shared_ptr<const StoredResponse> find(std::string_view id) {

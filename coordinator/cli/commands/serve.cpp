@@ -51,6 +51,12 @@ std::shared_ptr<media::Reader> make_media_reader(const ServeOptions& options) {
   return std::make_shared<media::Reader>(options.media);
 }
 
+/// Null without a prefix cache.
+std::shared_ptr<api::ReplyMemory> make_reply_memory(const ServeOptions& options, const plan::MemoryPlan& memory,
+                                                    const Tokenizer& tokenizer) {
+  return memory.prefix_reuse ? std::make_shared<api::ReplyMemory>(tokenizer, options.cluster.cache_dir) : nullptr;
+}
+
 http::Server bind_port(const ServeOptions& options) {
   try {
     return {options.host, options.port, options.limits};
@@ -99,7 +105,7 @@ class Coordinator {
               .effort = std::string(api::default_effort(options_.defaults.template_options))};
     service_.open({id, tokenizer, chat_template, options_.defaults, cluster_->status(), link_to(engine),
                    std::make_shared<api::ResponseStore>(options_.response_store), request_log_, text.stop_tokens,
-                   make_media_reader(options_)});
+                   make_media_reader(options_), make_reply_memory(options_, cluster_->status().memory, tokenizer)});
     if (options_.on_ready) {
       options_.on_ready(server_.url());
     } else {

@@ -30,6 +30,15 @@ int pages_lacking(std::span<Sequence* const> batch, int drafts) {
   return lacking;
 }
 
+/// Agents send a call back reordered or with defaults filled in, which must not cost the reasoning before it.
+void plan_call_checkpoint(Sequence& sequence) {
+  const int length = sequence.checkpoint_length();
+  if (sequence.transcript.opens_call() && length >= sequence.last_checkpoint + kCutTokens &&
+      sequence.cache_namespace(sequence.view->is_window()) == Namespace{}) {
+    sequence.checkpoints = {length};
+  }
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const plan::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
@@ -284,7 +293,7 @@ bool Scheduler::prepare(Place place) {
       remove(running_, place);
       return false;
     default:
-      sequence.last_checkpoint = sequence.prefilled;
+      sequence.last_checkpoint = sequence.checkpoints.front();
       sequence.checkpoints.erase(sequence.checkpoints.begin());
       return commands_.empty() && prepare(place);
   }
@@ -438,6 +447,7 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
     if (place == running_.end()) continue;
     if (step == Step::kRound) {
       Rounds::finish(*place, expected_[i], std::move(result.sequences[i]));
+      plan_call_checkpoint(*place);
     } else {
       finish_prefill(*place, expected_[i], result);
     }

@@ -35,7 +35,7 @@ struct ResidentState {
   int committed = 0;  ///< Tokens that its slot holds without them.
 
   Lineage lineage{};
-  std::vector<int> checkpoints{};  ///< The lengths in its prompt at which one is still to be taken.
+  std::vector<int> checkpoints{};  ///< The lengths at which one is still to be taken. One in a reply is due at once.
   int last_checkpoint = 0;
 };
 
@@ -62,7 +62,8 @@ struct Sequence : ResidentState {
 
   [[nodiscard]] int prompt_left() const { return to_read - prefilled; }
   [[nodiscard]] bool owes_checkpoint() const {
-    return phase >= Phase::kSwapping || (!checkpoints.empty() && checkpoints.front() == prefilled);
+    return phase >= Phase::kSwapping ||
+           (!checkpoints.empty() && (phase == Phase::kDecode || checkpoints.front() == prefilled));
   }
   /// What the rest of its prompt, or else a round without drafts, cannot do without.
   [[nodiscard]] int least_tokens() const { return transcript.length() + std::min(transcript.room(), 1); }

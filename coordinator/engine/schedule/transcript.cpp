@@ -20,7 +20,8 @@ Transcript::Transcript(Request request, int max_context, const Vocabulary& vocab
       constraint_(std::move(request.constraint)),
       max_length_(length() + std::min(max_context - length(), request.max_tokens.value_or(max_context))),
       ignore_eos_(request.ignore_eos),
-      stops_(request.stop) {
+      call_start_(request.call_start),
+      stops_(request.stop, request.starts_in_reasoning) {
   summary_.prompt_tokens = length();
   pictures_.hash_cells(cache_tokens_);
 }
@@ -85,7 +86,7 @@ Transcript::Verdict Transcript::add_samples(std::vector<Sample> samples, std::sp
     if (was_drafted) ++verdict.drafts;
     ++verdict.tokens;
     finished = append(std::move(sample), output);
-    if (finished || !was_drafted) break;
+    if (finished || !was_drafted || opens_call()) break;
   }
   summary_.drafted_tokens += static_cast<int>(drafts.size());
   summary_.accepted_drafts += verdict.drafts;
@@ -111,6 +112,11 @@ bool Transcript::append(Sample sample, Output& output) {
   if (!ignore_eos_ && std::ranges::count(vocabulary_->stop_tokens, token) > 0) {
     summary_.reason = FinishReason::kStopToken;
     return true;
+  }
+  if (stops_.in_reasoning()) {
+    ++summary_.reasoning_tokens;
+  } else if (token == call_start_ && first_call_ < 0) {
+    first_call_ = length() - 1;
   }
   output.text += stops_.push(vocabulary_->token_bytes.at(token));
   if (stops_.stopped()) {

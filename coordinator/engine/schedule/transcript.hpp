@@ -26,6 +26,8 @@ class Transcript {
   [[nodiscard]] int prompt_length() const { return summary_.prompt_tokens; }
   /// How many more tokens the reply may have.
   [[nodiscard]] int room() const { return max_length_ - length(); }
+  /// Whether the last token opens the answer's first call. A round ends there, whatever was drafted.
+  [[nodiscard]] bool opens_call() const { return first_call_ == length() - 1; }
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] bool failed() const { return failed_; }
 
@@ -74,6 +76,8 @@ class Transcript {
   int scored_ = 1;  ///< The index of the next token to score.
   int max_length_;
   bool ignore_eos_;
+  int call_start_;
+  int first_call_ = -1;  ///< An index into the tokens.
   StopMatcher stops_;
   Finish summary_;
   bool ended_ = false;

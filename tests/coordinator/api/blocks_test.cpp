@@ -89,14 +89,14 @@ TEST_CASE_FIXTURE(Fixture, "a Responses stream reports an overflow inside itself
 
 TEST_CASE("the store forgets what was used least recently") {
   ResponseStore store({.records = 2, .bytes = 10});
-  store.put({"a", "1", "1"});
-  store.put({"b", "1", "1"});
+  store.put({"a", {{"", "1"}}, {}, "1"});
+  store.put({"b", {{"", "1"}}, {}, "1"});
   CHECK(store.find("a"));
-  store.put({"c", "1", "1"});
+  store.put({"c", {{"", "1"}}, {}, "1"});
   CHECK_FALSE(store.find("b"));
-  store.put({"huge", "123456", "123456"});
+  store.put({"huge", {{"", "123456"}}, {}, "123456"});
   CHECK(store.find("a"));
-  store.put({"d", "12345", "12345"});
+  store.put({"d", {{"", "12345"}}, {}, "12345"});
   CHECK_FALSE(store.find("a"));
 }
 

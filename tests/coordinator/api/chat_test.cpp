@@ -128,7 +128,6 @@ TEST_CASE_FIXTURE(Fixture, "tools and their history reach the prompt in the clie
   for (const char* part : {R"({"name": "f", "b": 1, "a": 2})", "Be brief.", "Why not.", "city>\nOslo", "rain"}) {
     CHECK(contains(text, part));
   }
-  CHECK_FALSE(contains(prompt(members + R"(,"tool_choice":"none")"), "<tools>"));
 }
 
 TEST_CASE_FIXTURE(Fixture, "a message's control tokens stay text, and its lone surrogates are replaced") {

@@ -13,7 +13,7 @@ TEST_CASE_FIXTURE(Fixture, "bad input is a 400 that names the field") {
       {kChat, R"("stop":["a",1])", "stop[1]"},
       {kChat, R"("stream_options":3)", "stream_options"},
       {kChat, R"("top_logprobs":2)", "top_logprobs"},
-      {kChat, R"("reasoning_effort":"huge")", "reasoning_effort"},
+      {kChat, R"("reasoning_effort":7)", "reasoning_effort"},
       {kChat, R"("messages":[])", "messages"},
       {kChat, R"("messages":[7])", "messages[0]"},
       {kChat, R"("messages":[{"role":"robot"}])", "messages[0].role"},
