@@ -81,12 +81,17 @@ def test_cuda_13_is_refused(checkout):
 
 
 def test_includes_across_layers_are_refused(checkout):
-    (checkout / "worker/allowed.cpp").write_text('#include "kernels/a.hpp"\n#include <cuda_runtime.h>\n')
-    (checkout / "common/upward.hpp").write_text('#include "proto/a.hpp"\n')
-    (checkout / "coordinator/gpu.cpp").write_text("#include <cuda_runtime.h>\n")
+    sources = {
+        "worker/device/cuda/allowed.cpp": '#include "kernels/cuda/a.hpp"\n#include <cuda_runtime.h>\n',
+        "common/upward.hpp": '#include "proto/a.hpp"\n',
+        "worker/model/gpu.cpp": "#include <cuda_runtime.h>\n",
+        "coordinator/engine/schedule/io.cpp": '#include "coordinator/cluster/cluster.hpp"\n',
+    }
+    for name, text in sources.items():
+        (checkout / name).parent.mkdir(parents=True, exist_ok=True)
+        (checkout / name).write_text(text)
     error = cmake_error(checkout, f"-Droot={checkout}", "-P", "scripts/cmake/CheckLayers.cmake")
-    assert "common/upward.hpp" in error
-    assert "coordinator/gpu.cpp" in error
+    assert all(name in error for name in list(sources)[1:])
     assert "allowed.cpp" not in error
 
 

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "kernels/cpu/memory.hpp"
-#include "worker/require.hpp"
+#include "proto/require.hpp"
 
 namespace tandem::worker {
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "worker/require.hpp"
+#include "proto/require.hpp"
 
 namespace tandem::worker {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "worker/require.hpp"
+#include "proto/require.hpp"
 
 namespace tandem::worker {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "common/quant/gpu_bytes.hpp"
 #include "common/quant/quantize.hpp"
-#include "worker/require.hpp"
+#include "proto/require.hpp"
 
 namespace tandem::worker {
 

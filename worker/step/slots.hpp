@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "proto/messages.hpp"
+#include "proto/require.hpp"
 #include "worker/cache/state_pages.hpp"
 #include "worker/model/buffers.hpp"
-#include "worker/require.hpp"
 
 namespace tandem::worker {
 

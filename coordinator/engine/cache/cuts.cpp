@@ -7,6 +7,9 @@ namespace {
 
 /// In a long prompt, a chunk's end is kept once it is this far from the last checkpoint. That adds no cut.
 constexpr int kInterval = 8192;
+/// A prompt with no more new tokens than this is read in one pass. Most turns go on from the reply's end, and the
+/// others read these tokens again.
+constexpr int kShortTurnTokens = 2 * kCutTokens;
 /// Text that is appended to a prompt may change its last few tokens.
 constexpr int kUnstableTokens = 4;
 
@@ -27,7 +30,7 @@ std::vector<Place> likely_branches(std::span<const int> prompt, int shared, int 
   const int end = has_opener ? starts.back() : length - kUnstableTokens;
   if (has_opener) starts.pop_back();
 
-  std::vector<Place> places{{end, kCutTokens}};
+  std::vector<Place> places{{end, kShortTurnTokens + 1 - (length - end)}};
   if (starts.size() > 1) places.push_back({starts[1], 2 * kCutTokens});       // After system and tools.
   if (starts.size() > 2) places.push_back({starts.back(), 16 * kCutTokens});  // Before the last message.
   if (shared + kCutTokens <= end) places.push_back({shared, 4 * kCutTokens});

@@ -264,7 +264,8 @@ TEST_CASE("a long prompt is cut after its system message, before its last one an
   const Tokens prompt = message(3000, 1) + message(20000, 2) + message(500, 3) + kOpener;
   CHECK(plan_checkpoints(prompt, 0, 0, settings) == Tokens{3000, 11192, 19384, 23000, 23500});
   CHECK(plan_checkpoints(prompt, 11192, 23504, settings) == Tokens{19384, 23000, 23500});
-  CHECK(plan_checkpoints(first(prompt, 60), 0, 0, settings).empty());
+  CHECK(plan_checkpoints(first(prompt, 128), 0, 0, settings).empty());
+  CHECK(plan_checkpoints(first(prompt, 129), 0, 0, settings) == Tokens{125});
 }
 
 TEST_CASE("the radix tree finds what a search of every sequence finds") {

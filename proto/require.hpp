@@ -4,11 +4,11 @@
 
 #include "common/error.hpp"
 
-namespace tandem::worker {
+namespace tandem {
 
 /// Throws Error about a command unless `condition` holds.
 inline void require(bool condition, const char* rule) {
   if (!condition) throw Error(std::string("the coordinator sent a command that breaks a rule: ") + rule);
 }
 
-}  // namespace tandem::worker
+}  // namespace tandem
