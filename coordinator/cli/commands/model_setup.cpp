@@ -43,10 +43,6 @@ void add_mtp_file(hub::ModelSource& source, std::unique_ptr<ModelFile>& file, st
 
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
   auto& model = options.cluster.model;
-  if (!model.mtp_path.empty() && options.speculation.mode == "off") spdlog::warn("--mtp has no effect with --spec off");
-  if (!options.cluster.cuda_graphs && options.cluster.placement.on_cpu()) {
-    spdlog::warn("--no-cuda-graph has no effect: the ranks run on the CPU");
-  }
   hub::ModelSource source(options.model, gpu_bytes_by_rank(options.cluster.placement, options.cluster.memory.rank_mib),
                           options.update_model);
   model.model_path = source.path();
