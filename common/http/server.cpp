@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <thread>
 
 #include "common/error.hpp"
 #include "common/http/connection.hpp"
+#include "common/os/descriptor_limit.hpp"
 
 namespace tandem::http {
 namespace asio = boost::asio;
@@ -18,6 +20,14 @@ using boost::system::error_code;
 namespace {
 
 constexpr std::chrono::milliseconds kAcceptRetry{100};
+
+/// How many sockets may be open, those that are being refused included. The rest of the process, such as a restart of
+/// the workers, must still find descriptors.
+int most_sockets(const Limits& limits) {
+  constexpr int kReserve = 128;
+  const int descriptors = raise_descriptor_limit(2 * (limits.connections + kReserve));
+  return std::max(descriptors - kReserve, descriptors / 2);
+}
 
 /// Keeps child processes from holding the socket open.
 void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
@@ -46,7 +56,9 @@ tcp::acceptor listen(asio::io_context& io, const std::string& host, int port) {
 class Server::Impl {
  public:
   Impl(const std::string& host, int port, const Limits& limits)
-      : acceptor_(listen(context_->io, host, port)), endpoint_(acceptor_.local_endpoint()) {
+      : acceptor_(listen(context_->io, host, port)),
+        endpoint_(acceptor_.local_endpoint()),
+        most_sockets_(most_sockets(limits)) {
     context_->limits = limits;
   }
   Impl(const Impl&) = delete;
@@ -92,14 +104,17 @@ class Server::Impl {
     }
   }
 
+  void accept_later() {
+    retry_timer_.expires_after(kAcceptRetry);
+    retry_timer_.async_wait([this](error_code) { accept(); });
+  }
+
   void accept() {
+    if (!acceptor_.is_open()) return;
+    if (context_->open_connections >= most_sockets_) return accept_later();
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
-      if (error) {  // Most likely out of file descriptors, which a closing connection will mend.
-        retry_timer_.expires_after(kAcceptRetry);
-        retry_timer_.async_wait([this](error_code) { accept(); });
-        return;
-      }
+      if (error) return accept_later();  // Most likely out of descriptors, which a closing connection will mend.
       close_on_exec(socket.native_handle());
       std::ignore = socket.set_option(tcp::no_delay(true), error);
       accept();
@@ -110,6 +125,7 @@ class Server::Impl {
   std::shared_ptr<Context> context_ = std::make_shared<Context>();
   tcp::acceptor acceptor_;
   tcp::endpoint endpoint_;
+  int most_sockets_;
   asio::steady_timer retry_timer_{context_->io};
   Work io_work_{context_->io.get_executor()};
   std::thread io_thread_;

@@ -1,5 +1,6 @@
 """Workers die and freeze, clients leave or stall, and the server is told to stop."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -16,7 +17,7 @@ import pytest
 import requests
 
 from reciting_model import prompt_before, recital, save_reciting_model
-from server import EXTRA_FLAGS, TIMEOUT_SECONDS, eventually, serve
+from server import EXTRA_FLAGS, LAUNCH, TIMEOUT_SECONDS, eventually, serve
 
 ROUTE = "/v1/completions"
 CONTEXT = 65536
@@ -243,6 +244,26 @@ def test_sigterm_ends_a_server_whose_thread_is_stuck(model):
             assert "stuck" in server.log()
         finally:
             os.waitpid(worker, 0)
+
+
+def test_idle_connections_leave_descriptors_for_a_restart(model):
+    with serve(model, launch=["prlimit", "--nofile=200:200", *LAUNCH]) as server, contextlib.ExitStack() as idle:
+        worker = worker_pids(server)[0]
+        for _ in range(250):
+            idle.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        assert eventually(lambda: psutil.Process(server.process.pid).num_fds() > 100)
+        os.kill(worker, signal.SIGKILL)
+        assert eventually(lambda: "workers are back" in server.log())
+        idle.close()
+        assert text(stream(server, 1, 5)) == recital(1, 5)
+
+
+def test_saving_goes_on_after_the_caches_folders_are_deleted(model, tmp_path):
+    with serve(model, "--cache-dir", tmp_path) as server:
+        for folder in list(tmp_path.iterdir()):
+            shutil.rmtree(folder)
+        server.post(ROUTE, **body(0, 1, prompt=[7] * 300))
+    assert list(tmp_path.glob("*/*.state"))
 
 
 def test_a_short_soak(model):

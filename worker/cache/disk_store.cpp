@@ -108,6 +108,7 @@ void DiskStore::write(const proto::DiskEntry& entry, int pages,
                 .tokens = static_cast<std::uint32_t>(entry.tokens.size()),
                 .pages = static_cast<std::uint32_t>(pages)};
   std::uint64_t checksum = header.checksum = header.hash_with(entry.tokens);
+  make_private_folder(folder_);  // The user may have deleted it.
   const OpenFile file(path_of(entry) += fmt::format(".{}{}", process_id(), kUnfinished),
                       OpenFile::Mode::kCreatePrivate);
   try {
