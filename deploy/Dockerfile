@@ -20,7 +20,7 @@ FROM ubuntu:24.04
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl ffmpeg \
+    && apt-get install --yes --no-install-recommends ca-certificates curl ffmpeg poppler-utils \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home --home-dir /data tandem
 COPY --from=build /opt/tandem /opt/tandem

@@ -79,7 +79,6 @@ class Connection::Exchange final : public Responder {
     } catch (const ProtocolError& error) {
       send(error_response(context_->site, request.path, error.status(), error.what()));
     } catch (const std::bad_alloc&) {
-      request.body = std::string();
       send(error_response(context_->site, request.path, 503, kOutOfMemory));
     } catch (const std::exception& error) {
       if (request.cancelled.stop_requested()) return;  // The handler has given up its work for that reason.

@@ -38,11 +38,6 @@ struct Problem {
   std::string code = {};
 };
 
-inline Problem out_of_memory() {
-  return {.status = 503,
-          .message = "the server has too little memory for this request; try again, or send a smaller one"};
-}
-
 /// The statuses that ask for patience come with Retry-After.
 http::Response error_response(const Problem& problem, Dialect dialect = Dialect::kOpenAi);
 

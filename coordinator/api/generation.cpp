@@ -111,8 +111,11 @@ class Relay {
     try {
       if (state_ == State::kOpen) std::visit([&](const auto& news) { handle(choice, news); }, event);
     } catch (const std::bad_alloc&) {
-      if (state_ == State::kOpen) handle(choice, engine::Failure{out_of_memory().message, true});
+      // Wording the failure might take as much again. Without its responder, the client gets a 500 or a cut stream.
+      state_ = State::kClosed;
+      responder_.reset();
       cancel_();
+      spdlog::error("{}: the server has too little memory for this reply", format_->id());
     }
   }
 

@@ -60,7 +60,9 @@ class Field {
   [[noreturn]] void refuse(const std::string& problem) const;
 
  private:
-  Field(const Json& value, std::string path) : value_(&value), path_(std::move(path)) {}
+  static constexpr std::size_t kMaxPathBytes = 100;  ///< Each item of a list has a copy.
+
+  Field(const Json& value, std::string_view path) : value_(&value), path_(path.substr(0, kMaxPathBytes)) {}
 
   const Json* value_;
   std::string path_;

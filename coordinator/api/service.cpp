@@ -89,8 +89,6 @@ void guarded(const http::Request& request, const Responder& responder, const std
     responder->send(refuse(request.path, {.status = 404, .message = error.what()}));
   } catch (const engine::Refusal& refusal) {
     responder->send(refuse(request.path, explain(refusal)));
-  } catch (const std::bad_alloc&) {
-    responder->send(refuse(request.path, out_of_memory()));
   }
 }
 

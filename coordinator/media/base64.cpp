@@ -30,7 +30,7 @@ std::string_view inline_base64(std::string_view source) {
   if (start.find(':') == std::string_view::npos) return source;
   const std::size_t mark = start.find(kMark);
   if (!source.starts_with("data:") || mark == std::string_view::npos) {
-    throw Error("its URL is of a kind that is not read; send the file's bytes as data:TYPE;base64,...");
+    throw Error("its URL is of a kind that is not read; send the file's bytes, as in data:image/png;base64,...");
   }
   return source.substr(mark + kMark.size());
 }

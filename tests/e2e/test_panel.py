@@ -182,6 +182,19 @@ def test_the_monitor_follows_a_running_request(page):
     page.until(lambda: re.search(r"Steps[1-9]", page.texts("#devices .legend")[1]))
 
 
+def test_the_monitor_lists_finished_requests(page, server):
+    def ask(question):
+        messages = [{"role": "system", "content": "Be brief. " * 20}, {"role": "user", "content": question}]
+        return server.post("/v1/chat/completions", messages=messages, max_tokens=1)["usage"]
+
+    ask("Hello")
+    usage = ask("Good day. " * 20)
+    page.find('nav [href="#monitor"]').click()
+    share = usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
+    page.until(lambda: page.texts(".finished .share")[:1] == [f"{share:.0%} of {usage['prompt_tokens']} cached"])
+    assert re.fullmatch(r"New or changed from token \d+, in message 2", page.texts(".finished .miss")[0])
+
+
 def test_connect_fills_in_this_server(page, server):
     page.find('nav [href="#connect"]').click()
     page.until(lambda: "Codex" in page.texts("#clients button"))

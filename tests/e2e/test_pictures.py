@@ -160,11 +160,16 @@ def test_spelled_placeholders_are_text(server):
 def test_bad_pictures(server):
     broken = image_part(saved(WIDE)[:5000])
     assert "messages[0].content[1] cannot be read: the PNG file is damaged" in refusal(server, QUESTION, broken)
-    assert "not a PNG, JPEG, WebP or GIF" in refusal(server, image_part(saved(WIDE, "bmp")))
+    assert "not a PNG, JPEG, WebP or GIF" in refusal(server, image_part(b"#EXTM3U\n#EXTINF:1,\nother.ts\n"))
     assert "no data" in refusal(server, {"type": "image", "source": {"file_id": "file_1"}}, route="/v1/messages")
     assert "maximum context length" in refusal(server, *[image_part(saved(WIDE))] * 14)
     history = [user(broken), {"role": "assistant", "content": "No."}, user(QUESTION)]
     assert answer(server, history)["usage"]["completion_tokens"] == 12
+
+
+@pytest.mark.parametrize("kind", ["bmp", "tiff"])
+def test_other_formats_go_through_ffmpeg(server, model, kind):
+    check(server, model, [user(image_part(saved(WIDE, kind)), QUESTION)], [WIDE])
 
 
 def test_one_rank_without_drafts_or_urls(folder, model, site):

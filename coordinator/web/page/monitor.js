@@ -5,6 +5,8 @@ import { plot } from "./plot.js";
 
 /** A prefill is counted a chunk at a time, so rates are taken over a few samples. */
 const RATE_SAMPLES = 3;
+/** A prompt of which less was cached counts as a miss. */
+const HIT_SHARE = 0.9;
 
 const decode = plot({ title: "Decode", unit: "tok/s", format: rate });
 const prefill = plot({ title: "Prefill", unit: "tok/s", format: rate });
@@ -98,6 +100,41 @@ function drawRequests(requests) {
   if (!requests.length) byId("requests").append(h("p", { class: "hint" }, "None are running."));
 }
 
+/** Where a prompt left the closest one in the cache. */
+function explainMiss(request) {
+  if (request.cached_tokens >= HIT_SHARE * request.prompt_tokens) return "";
+  if (request.shared_tokens === 0) return "Nothing like it was cached";
+  const message = request.changed_message > 0 ? `, in message ${request.changed_message}` : "";
+  return `New or changed from token ${count(request.shared_tokens)}${message}`;
+}
+
+function drawFinished(requests) {
+  const outcomes = { stop: "Done", length: "Cut short", cancelled: "Cancelled", overloaded: "Timed out", failed: "Failed" };
+  const counts = (request) => [
+    h("span", { class: "miss" }, explainMiss(request)),
+    h("span", { class: "share" }, `${percent(request.cached_tokens / request.prompt_tokens)} of ${count(request.prompt_tokens)} cached`),
+    h("span", {}, `read in ${duration(request.prompt_ms / 1000)}`),
+    h("span", {}, `${count(request.completion_tokens)} written`),
+  ];
+  const row = (request) =>
+    h(
+      "div",
+      { class: "finished", title: request.id },
+      h("time", {}, new Date(request.time * 1000).toLocaleTimeString("en-GB")),
+      h("span", { class: `phase ${request.outcome}` }, outcomes[request.outcome]),
+      request.prompt_tokens > 0 && counts(request),
+    );
+  // Drawing the same rows again would end a selection of their text.
+  const newest = requests[0]?.id ?? "none";
+  if (byId("finished").dataset.newest === newest) return;
+  byId("finished").dataset.newest = newest;
+  const sum = (name) => requests.reduce((tokens, request) => tokens + (request[name] ?? 0), 0);
+  const prompts = sum("prompt_tokens");
+  byId("cached-share").textContent = prompts > 0 ? `${percent(sum("cached_tokens") / prompts)} cached` : "";
+  byId("finished").replaceChildren(...requests.map(row));
+  if (!requests.length) byId("finished").append(h("p", { class: "hint" }, "None yet."));
+}
+
 /** A sample has its `time` in ms, the server's `status` and `metrics`, and the metrics of the `ranks`. */
 export function updateMonitor(sample) {
   const { time, status, metrics } = sample;
@@ -119,4 +156,5 @@ export function updateMonitor(sample) {
   drawMemory(sample);
   status.memory.ranks.forEach((_, rank) => drawRank(rank, earlier, sample));
   drawRequests(status.requests);
+  drawFinished(status.finished);
 }

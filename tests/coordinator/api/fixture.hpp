@@ -28,7 +28,7 @@ inline const std::string kCompletions = "/v1/completions";
 inline constexpr int kImEnd = 257;
 
 /// Token b is the byte b.
-inline Tokenizer byte_tokenizer() {
+inline TextAssets byte_vocabulary() {
   TextAssets assets;
   unsigned stand_in = 256;
   for (unsigned byte = 0; byte < 256; ++byte) {
@@ -40,8 +40,10 @@ inline Tokenizer byte_tokenizer() {
   }
   assets.tokens.insert(assets.tokens.end(), {"<|im_start|>", "<|im_end|>"});
   assets.added = {{.id = 256, .special = true}, {.id = kImEnd, .special = true}};
-  return Tokenizer(assets);
+  return assets;
 }
+
+inline Tokenizer byte_tokenizer() { return Tokenizer(byte_vocabulary()); }
 
 inline Output says(const std::string& text) {
   Output output{.tokens = {}, .text = text};

@@ -268,6 +268,26 @@ TEST_CASE("a long prompt is cut after its system message, before its last one an
   CHECK(plan_checkpoints(first(prompt, 129), 0, 0, settings) == Tokens{125});
 }
 
+TEST_CASE("a call that comes back changed resumes just before it, whatever was drafted") {
+  int tried = 0;
+  for (unsigned seed = 0; seed < 4; ++seed) {
+    Request request = request_for(message(60, seed), 100);
+    const Tokens whole = with_reply(request, 1024);
+    for (request.call_start = 0; request.call_start < kToyMessageStart; ++request.call_start) {
+      const int call = static_cast<int>(std::find(whole.begin() + 60, whole.end(), request.call_start) - whole.begin());
+      if (call < kCutTokens || call > 140) continue;
+      for (const Speculation& speculation : {Speculation{}, kDrafting}) {
+        Simulation run(plan_of(16), speculation);
+        run.add(request);
+        run.run_to_the_end();
+        CHECK(ask(run, first(whole, call + 1) + kOpener).cached_tokens == call);
+        ++tried;
+      }
+    }
+  }
+  CHECK(tried > 0);
+}
+
 TEST_CASE("the radix tree finds what a search of every sequence finds") {
   Dice dice{std::mt19937(1)};
   const auto random_tokens = [&] {

@@ -46,6 +46,16 @@ TEST_CASE("text is released as soon as it is certain") {
   CHECK(matcher.finish().empty());
 }
 
+TEST_CASE("stop strings wait for the answer") {
+  StopMatcher matcher({"\n", "k>"}, true);
+  CHECK(matcher.push("a\nb\n</thin") == "a\nb\n</thin");
+  CHECK(matcher.in_reasoning());
+  CHECK(matcher.push("k>\n") == "k>\n");
+  CHECK_FALSE(matcher.in_reasoning());
+  CHECK(matcher.push("\nYes\nNo") == "\nYes");
+  CHECK(matcher.matched() == "\n");
+}
+
 TEST_CASE("stops and characters do not depend on the cuts") {
   std::mt19937 random(1);
   for (int round = 0; round < 3000; ++round) {
