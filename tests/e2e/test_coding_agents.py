@@ -4,6 +4,7 @@ They come from their makers' pinned packages, and get an empty environment, a ho
 but loopback.
 """
 
+import ctypes
 import fcntl
 import json
 import os
@@ -81,17 +82,15 @@ def model(tmp_path_factory, project):
 @pytest.fixture
 def loopback_only(programs, model):
     """Moves this thread, and so all that it starts, into an empty network. Its arguments download first."""
-    set_interface_flags, up = 0x8914, 1
+    libc, new_network, set_interface_flags, up = ctypes.CDLL(None), 0x40000000, 0x8914, 1
     outside = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
-    try:
-        os.unshare(os.CLONE_NEWNET)
-    except (AttributeError, PermissionError):
-        pytest.skip("A network of its own needs Python 3.12 and root; try `unshare --map-root-user --net`.")
+    if libc.unshare(new_network) != 0:
+        pytest.skip("A network of its own needs root.")
     with socket.socket() as handle:
         fcntl.ioctl(handle, set_interface_flags, struct.pack("16sH22x", b"lo", up))
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
     yield
-    os.setns(outside, os.CLONE_NEWNET)
+    assert libc.setns(outside, new_network) == 0
     os.close(outside)
 
 

@@ -104,6 +104,7 @@ raise SystemExit(signal.sigwait([signal.SIGTERM]))
     command = [PROGRAMS / "tandem", "launch", "claude", model, "--max-context", "1024", *EXTRA_FLAGS]
     environment = install("claude", script)
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, start_new_session=True) as process:
+        assert process.stdout
         answer = process.stdout.readline()
         process.terminate()
         assert (answer, process.wait(TIMEOUT_SECONDS)) == (b"200\n", signal.SIGTERM)

@@ -25,7 +25,7 @@ WATCH = """
 const [original, changes] = [fetch, arguments[0]];
 window.sent = [];
 window.fetch = async (path, options) => {
-  if (options.body) sent.push(JSON.parse(options.body));
+  if (path === "v1/chat/completions") sent.push(JSON.parse(options.body));
   const response = await original(path, options);
   return path === "status" ? Response.json({...await response.json(), ...changes}) : response;
 };
