@@ -1,13 +1,17 @@
-// tandem-bench-grammar MODEL: what typical and costly shapes take, in CPU time, with a model's vocabulary.
+// tandem-bench-grammar MODEL: what typical and costly shapes take with a model's vocabulary.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>
+#include <future>
 #include <numeric>
 
 #include "common/formats/open.hpp"
+#include "common/limits.hpp"
 #include "common/model/model_file.hpp"
+#include "coordinator/engine/engine.hpp"
+#include "coordinator/grammar/bench/timed_cluster.hpp"
 #include "coordinator/grammar/compiler.hpp"
 #include "coordinator/text/tokenizer.hpp"
 
@@ -24,7 +28,16 @@ constexpr const char* kSentence = R"("A short summary of the matter at hand")";
 constexpr const char* kCallText =
     "<tool_call>\n<function=tool0>\n<parameter=path0>\nmain.py\n</parameter>\n"
     "<parameter=text>\nfor i in range(3):\n    print(i)\n</parameter>\n</function>\n</tool_call>";
-constexpr int kRepeats = 200;
+constexpr int kRepeats = 20;
+constexpr int kBystanderTokens = 200;
+constexpr const char* kLegend = R"(In CPU time:
+  compile    on the request's own thread
+  check      on the engine's thread, for each token
+  mask       on a thread of its own, for a declined token
+  round      what checking 8 tokens adds to a round of 10 ms
+  bystander  what a free reply loses beside a bound one whose every token needs a mask, on the real engine
+             with simulated rounds of 10 ms
+)";
 
 /// Of CPU time, which other load on the machine does not change.
 template <typename Work>
@@ -61,37 +74,70 @@ class Benchmark {
  public:
   explicit Benchmark(const std::string& model) : tokenizer_(open_model(model)->text_assets()) {
     const auto first = compiler_.compile({.json_schema = R"({"type":"null"})"}).constraints();
-    fmt::print("Indexing {} tokens, once: {:.0f} ms\n", tokenizer_.size(),
-               milliseconds([&] { first->fill_mask(mask_, {}); }));
-    fmt::print("A check runs on the engine's thread for every token. A mask runs elsewhere, for a refused token.\n\n");
-    fmt::print("{:<28}{:>12}{:>12}{:>14}{:>14}\n", "", "compile ms", "check µs", "mean mask ms", "worst mask ms");
+    const double indexing = milliseconds([&] { first->fill_mask(mask_, {}); });
+    fmt::print("Indexing {} tokens takes {:.0f} ms, once.\n\n{}\n", tokenizer_.size(), indexing, kLegend);
+    fmt::print("{:<26}{:>12}{:>10}{:>14}{:>15}{:>9}{:>11}\n", "", "compile ms", "check µs", "mean mask ms",
+               "worst mask ms", "round", "bystander");
   }
 
   void measure(const char* name, const Shape& shape, const std::string& reply) {
     ConstraintSource source;
     const double compiling = milliseconds([&] { source = compiler_.compile(shape).constraints; });
     const std::vector<int> tokens = tokenizer_.encode(reply);
-    double checking = milliseconds([&] {
-      for (int repeat = 0; repeat < kRepeats; ++repeat) {
-        const auto constraint = source();
-        for (const int token : tokens) {
-          if (!constraint->accept(token)) accept_with_mask(*constraint, token, name);
-        }
-      }
-    });
-    checking *= 1e3 / kRepeats / static_cast<double>(tokens.size());
+    const double check = check_ms(source, tokens);
     std::vector<double> masks;
     const auto constraint = source();
-    for (const int token : tokens) masks.push_back(milliseconds([&] { accept_with_mask(*constraint, token, name); }));
+    for (const int token : tokens) masks.push_back(milliseconds([&] { accept_with_mask(*constraint, token); }));
     const double mean = std::reduce(masks.begin(), masks.end()) / static_cast<double>(masks.size());
-    fmt::print("{:<28}{:>12.2f}{:>12.2f}{:>14.1f}{:>14.1f}\n", name, compiling, checking, mean,
-               std::ranges::max(masks));
+    const double alone = bystander_seconds(nullptr, tokens);
+    fmt::print("{:<26}{:>12.2f}{:>10.1f}{:>14.1f}{:>15.1f}{:>+8.2f}%{:>+10.1f}%\n", name, compiling, 1e3 * check, mean,
+               std::ranges::max(masks), 100 * (kMaxDrafts + 1) * check / TimedCluster::kRound.count(),
+               100 * (bystander_seconds(source, tokens) / alone - 1));
   }
 
  private:
-  void accept_with_mask(engine::Constraint& constraint, int token, const char* name) {
+  void accept_with_mask(engine::Constraint& constraint, int token) {
     constraint.fill_mask(mask_, {});
-    if (!constraint.accept(token)) throw Error(fmt::format("{} refuses its sample reply", name));
+    if (!constraint.accept(token)) throw Error("a shape refuses its sample reply");
+  }
+
+  /// For one token. The time of any masks is left out.
+  double check_ms(const ConstraintSource& source, const std::vector<int>& tokens) {
+    double masking = 0;
+    const double total = milliseconds([&] {
+      for (int repeat = 0; repeat < kRepeats; ++repeat) {
+        const auto constraint = source();
+        for (const int token : tokens) {
+          if (!constraint->accept(token)) masking += milliseconds([&] { accept_with_mask(*constraint, token); });
+        }
+      }
+    });
+    return (total - masking) / kRepeats / static_cast<double>(tokens.size());
+  }
+
+  /// Unless `source` is null, bound replies of these `tokens` follow one another beside the bystander's.
+  double bystander_seconds(const ConstraintSource& source, const std::vector<int>& tokens) const {
+    const int never_allowed = tokenizer_.encode("<|im_start|>").at(0);
+    TimedCluster cluster({{std::vector<int>(kBystanderTokens)}, {tokens, never_allowed}});
+    std::promise<double> end;
+    engine::EngineOptions options;
+    options.vocabulary.token_bytes.resize(tokenizer_.size());
+    engine::Engine engine(cluster, std::move(options));
+    const auto submit = [&](int script, int length, engine::EventSink sink) {
+      engine::Request request;
+      request.prompt = {0};
+      request.sampling.seed = script;
+      request.max_tokens = length;
+      if (script > 0) request.constraint = source();
+      engine.submit(std::move(request), std::move(sink));
+    };
+    submit(0, kBystanderTokens, [&](const engine::Event& event) {
+      if (!std::holds_alternative<engine::Output>(event)) end.set_value(cluster.seconds());
+    });
+    const int replies = source ? kBystanderTokens / static_cast<int>(tokens.size()) / 2 + 1 : 0;
+    for (int reply = 0; reply < replies; ++reply)
+      submit(1, static_cast<int>(tokens.size()), [](const engine::Event&) {});
+    return end.get_future().get();
   }
 
   Tokenizer tokenizer_;
