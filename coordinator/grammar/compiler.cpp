@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kStepsPerSchema = 40'000'000;
 constexpr std::size_t kStepsForAllTools = 2 * kStepsPerSchema;
+/// A reader runs on the engine's thread. The arguments of a tool with more are bound too, but parsed as free ones are.
+constexpr std::size_t kMaxReaderAlternatives = 512;
 
 const std::shared_ptr<const Schema>& any_object() {
   static const auto schema = [] {
@@ -66,7 +68,9 @@ CompiledShape Compiler::compile(const Shape& shape, const std::stop_token& cance
     const Grammar::Tool& tool = grammar->tools[callable.name] = compile_tool(callable, budget, omissions);
     steps_left -= steps - budget.left();
     compiled.readers.erase(callable.name);  // Of two tools with one name, the later counts.
-    if (tool.is_bound) compiled.readers[callable.name] = reader_for(tool.arguments);
+    if (tool.is_bound && tool.arguments->alternatives() <= kMaxReaderAlternatives) {
+      compiled.readers[callable.name] = reader_for(tool.arguments);
+    }
     if (omissions.empty()) continue;
     compiled.omissions.push_back(
         fmt::format("Not enforced of the schema of the tool {:.100}: {}", callable.name, fmt::join(omissions, "; ")));

@@ -38,8 +38,8 @@ class TokenIndex {
   static void sort(std::vector<Entry>& entries);
 
   std::vector<Entry> all_;
-  std::vector<Entry> with_markup_;             ///< Those that have a <.
-  std::vector<std::uint32_t> without_markup_;  ///< A mask of the others.
+  std::vector<std::uint32_t> plain_;  ///< A mask of those that are plain text.
+  std::vector<Entry> not_plain_;
 };
 
 }  // namespace tandem::grammar

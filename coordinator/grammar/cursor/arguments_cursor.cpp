@@ -37,6 +37,10 @@ ArgumentsCursor::ArgumentsCursor(const Options& root) : object_(JsonCursor(root,
   object_->push('{');
 }
 
+bool ArgumentsCursor::takes_plain_text() const {
+  return held_.empty() && with_string_ && with_string_->takes_plain_text();
+}
+
 void ArgumentsCursor::steer() {
   if (object_) object_->steer();
   if (with_string_) with_string_->steer();

@@ -23,6 +23,8 @@ class ArgumentsCursor {
   bool push(char byte, std::string* json = nullptr);
   [[nodiscard]] bool is_complete() const { return phase_ == Phase::kComplete; }
 
+  // See JsonCursor.
+  [[nodiscard]] bool takes_plain_text() const;
   void steer();
   [[nodiscard]] std::size_t cost() const;
 

@@ -54,6 +54,11 @@ JsonCursor::Level& JsonCursor::change_level() {
 
 bool JsonCursor::is_complete() const { return depth() == 0 && JsonCursor(*this).end_value(); }
 
+bool JsonCursor::takes_plain_text() const {
+  const auto takes_it = [&](const Candidate& each) { return string_.takes_plain_text(*each.rule, each.progress); };
+  return (phase_ == Phase::kString || phase_ == Phase::kName) && std::ranges::any_of(candidates_, takes_it);
+}
+
 std::size_t JsonCursor::cost() const {
   constexpr std::size_t kNumberCost = 16;
   const std::size_t each = (phase_ == Phase::kNumber ? kNumberCost : 1) + unavailable().size() / 8;

@@ -27,6 +27,8 @@ class JsonCursor {
   /// Ends a number that is being written. Returns whether a value has just ended.
   bool end_value();
   [[nodiscard]] bool is_complete() const;
+  /// True only if any plain text (see kMaxPlainChars) may come next.
+  [[nodiscard]] bool takes_plain_text() const;
 
   /// From here on, takes only the usual spellings and layouts, and no member that the schema has not asked for.
   void steer() { is_steered_ = true; }

@@ -22,7 +22,10 @@ bool ReplyCursor::can_end() const {
   return phase_ == Phase::kJson ? json_->is_complete() : phase_ == Phase::kAfterCall;
 }
 
-bool ReplyCursor::is_free() const { return (phase_ == Phase::kReasoning || phase_ == Phase::kText) && text_.empty(); }
+bool ReplyCursor::takes_plain_text() const {
+  if (phase_ == Phase::kReasoning || phase_ == Phase::kText) return text_.empty();
+  return json_ ? json_->takes_plain_text() : arguments_ && arguments_->takes_plain_text();
+}
 
 void ReplyCursor::steer() {
   is_steered_ = true;

@@ -36,10 +36,9 @@ class ReplyCursor {
   /// After it has returned false, the cursor is of no more use.
   bool push(char byte);
   [[nodiscard]] bool can_end() const;
-  /// Whether any text without a < may come next.
-  [[nodiscard]] bool is_free() const;
 
-  /// See JsonCursor.
+  // See JsonCursor.
+  [[nodiscard]] bool takes_plain_text() const;
   void steer();
   [[nodiscard]] std::size_t cost() const;
 

@@ -143,6 +143,11 @@ bool StringPrefix::fits(const Rule& rule, int state, const DigestSet& used) cons
   return Completion{rule, used}.ends(state, length_, digest_);
 }
 
+bool StringPrefix::takes_plain_text(const Rule& rule, int state) const {
+  return phase_ == Phase::kBetweenChars && rule.string.length.most - length_ > kMaxPlainChars &&
+         rule.string.automaton->takes_anything(state);
+}
+
 bool StringPrefix::can_fit(const Rule& rule, int state, const DigestSet& used) const {
   const auto goes_on = [&](CharRange chars) { return Completion{rule, used}.goes_on(state, length_, digest_, chars); };
   return phase_ == Phase::kBetweenChars ? goes_on(kAllChars) || fits(rule, state, used) : can_become(goes_on);

@@ -6,6 +6,10 @@
 
 namespace tandem::grammar {
 
+/// Plain text has at most this many whole characters, and no control character, quote, backslash or <. Most tokens are
+/// plain, and in most strings all of those may come next, which spares a mask from trying each.
+inline constexpr int kMaxPlainChars = 16;
+
 /// The beginning of a JSON string, after its opening quote. It may end within an escape or a character's bytes.
 class StringPrefix {
  public:
@@ -21,6 +25,7 @@ class StringPrefix {
   // `state` is where the whole characters have led the rule's automaton. `used` has strings that do not fit.
   [[nodiscard]] bool fits(const Rule& rule, int state, const DigestSet& used) const;
   [[nodiscard]] bool can_fit(const Rule& rule, int state, const DigestSet& used) const;
+  [[nodiscard]] bool takes_plain_text(const Rule& rule, int state) const;
 
  private:
   enum class Phase : std::uint8_t { kBetweenChars, kUtf8, kEscape, kHex, kBeforeLowSurrogate };

@@ -144,6 +144,17 @@ int Automaton::next(int state, char32_t c) const {
   return !edges.empty() && edges[0].chars.first <= c ? edges[0].target : -1;
 }
 
+bool Automaton::takes_anything(int state) const {
+  const int target = next(state, 0);
+  const auto leads_there = [&](int from) {
+    const std::vector<Edge>& edges = states_[from].edges;
+    return edges.size() == 2 && edges[0].chars == CharRange{0, kHighSurrogates.first - 1} &&
+           edges[1].chars == CharRange{kLowSurrogates.last + 1, kAllChars.last} && edges[0].target == target &&
+           edges[1].target == target;
+  };
+  return leads_there(state) && leads_there(target);
+}
+
 bool Automaton::accepts(std::string_view text) const {
   int state = 0;
   while (state >= 0 && !text.empty()) state = next(state, take_char(text));

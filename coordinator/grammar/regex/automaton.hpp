@@ -33,7 +33,8 @@ class Automaton {
 
   /// Accepts each of the words, with its index as the label.
   static Automaton of_words(std::span<const std::string_view> words, Budget& budget);
-  /// Accepts the strings of at least `min_length` that satisfy all the patterns. Throws Unenforceable.
+  /// Accepts the strings of at least `min_length` that satisfy all the patterns. It may miss some where a pattern that
+  /// must match is very ambiguous, but is exact for one that must not. Throws Unenforceable.
   static Automaton of_patterns(std::span<const Pattern> patterns, int min_length, Budget& budget);
 
   const State& operator[](int state) const { return states_[state]; }
@@ -42,6 +43,8 @@ class Automaton {
   /// -1 if no accepted string goes on with `c`.
   [[nodiscard]] int next(int state, char32_t c) const;
   [[nodiscard]] bool accepts(std::string_view text) const;
+  /// True only if every continuation from `state` is accepted.
+  [[nodiscard]] bool takes_anything(int state) const;
   [[nodiscard]] bool is_empty() const { return states_[0].distance == kUnbounded; }
 
  private:

@@ -31,7 +31,7 @@ constexpr int hex_value(char32_t c) {
   return lower >= 'a' && lower <= 'f' ? static_cast<int>(lower - 'a') + 10 : -1;
 }
 
-/// Removes the first character from `text`, which must be UTF-8 and not empty.
+/// Removes the first character from `text`, which must not be empty. A byte that begins none counts as 0.
 char32_t take_char(std::string_view& text);
 
 /// Ascending ranges that do not touch.

@@ -7,6 +7,7 @@ namespace tandem::grammar {
 namespace {
 
 constexpr int kMaxLookAheadDepth = 200;
+constexpr int kMaxWideChoices = 4000;
 constexpr std::size_t kStepsPerExpression = 40;
 
 bool assertion_holds(Regex::Kind kind, Expressions::Side before, Expressions::Side after) {
@@ -128,6 +129,7 @@ int Expressions::combine(Operator op, const std::vector<int>& parts) {
 
 int Expressions::intern(Operator op, std::vector<int> parts) {
   const auto [place, is_new] = derived_.try_emplace({op, parts});
+  if (is_new && op == Operator::kAny && parts.size() > 2) ++wide_choices_;
   if (is_new) place->second = add({.op = op, .parts = std::move(parts), .is_derived = true});
   return place->second;
 }
@@ -145,9 +147,18 @@ void Expressions::drop_subsumed(std::vector<int>& options) {
   options.resize(kept);
 }
 
+/// A pattern such as [A-Z].{30} has a derivative for every set of places at which a match may have begun. Beyond a
+/// limit, only the match that is furthest along and the one that is least far along are followed.
+int Expressions::thin_out(int expression) {
+  const Expression& choice = expressions_[expression];
+  const bool is_wide = choice.is_derived && choice.op == Operator::kAny && choice.parts.size() > 2;
+  if (!is_wide || wide_choices_ <= kMaxWideChoices) return expression;
+  return intern(Operator::kAny, {choice.parts.front(), choice.parts.back()});
+}
+
 // ---- Derivatives ----
 
-int Expressions::derive(int expression, Side before, const Symbol& next) {
+int Expressions::derive(int expression, Side before, const Symbol& next, bool exact) {
   std::vector<int> results;
   std::vector<int> compounds;  // They wait, since deriving their parts disturbs the marks of this visit.
   const std::uint64_t visit = ++visit_;
@@ -172,13 +183,15 @@ int Expressions::derive(int expression, Side before, const Symbol& next) {
   for (const int index : compounds) {
     budget_.spend(kStepsPerExpression / 4);
     expressions_[index].is_being_derived = true;
+    const bool is_negation = expressions_[index].op == Operator::kNot;
     std::vector<int> parts = expressions_[index].parts;
-    for (int& part : parts) part = derive(part, before, next);
+    for (int& part : parts) part = derive(part, before, next, exact || is_negation);
     expressions_[index].is_being_derived = false;
-    results.push_back(expressions_[index].op == Operator::kNot ? negation(parts[0]) : all_of(parts));
+    results.push_back(is_negation ? negation(parts[0]) : all_of(parts));
   }
   --depth_;
-  return combine(Operator::kAny, results);
+  const int derivative = combine(Operator::kAny, results);
+  return exact ? derivative : thin_out(derivative);
 }
 
 }  // namespace tandem::grammar

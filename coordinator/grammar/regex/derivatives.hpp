@@ -39,7 +39,8 @@ class Expressions {
     auto operator<=>(const Symbol&) const = default;
   };
   /// By the string's end, it is kAnything for an expression that matches there, and otherwise kNothing.
-  int derive(int expression, Side before, const Symbol& next);
+  /// Unless it must be `exact`, it matches fewer strings than it should once there are too many derivatives.
+  int derive(int expression, Side before, const Symbol& next, bool exact = false);
 
  private:
   enum class Operator : std::uint8_t { kChars, kAssertion, kAny, kAll, kNot };
@@ -62,6 +63,7 @@ class Expressions {
   int combine(Operator op, const std::vector<int>& parts);
   int intern(Operator op, std::vector<int> parts);
   void drop_subsumed(std::vector<int>& options);
+  int thin_out(int expression);
 
   Budget& budget_;
   std::vector<Expression> expressions_;
@@ -71,6 +73,7 @@ class Expressions {
   std::vector<std::uint64_t> family_visits_;
   std::uint64_t visit_ = 0;
   int depth_ = 0;
+  int wide_choices_ = 0;  ///< The derived ones with more than two options.
 };
 
 }  // namespace tandem::grammar

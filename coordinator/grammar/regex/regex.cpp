@@ -98,7 +98,9 @@ class RegexParser {
     if (take("$") || take("\\Z") || take("\\z")) return {.kind = kEnd};
     if (take("\\b")) return {.kind = kWordBoundary};
     if (take("\\B")) return {.kind = kNoWordBoundary};
-    if (take("*") || take("+") || take("?")) refuse("repeats nothing, or has a possessive repeat");
+    if (Regex repeat; take("*") || take("+") || take("?") || take_counts(repeat)) {
+      refuse("repeats nothing, or has a possessive repeat");
+    }
     if (take("[")) return {.kind = kChars, .chars = char_class()};
     if (!take(".")) return {.kind = kChars, .chars = cased(char_or_escape())};
     const CharSet line_breaks = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};

@@ -151,7 +151,9 @@ const Json& Document::resolve(const Json& reference) const {
     return *target->second;
   }
   try {
-    return target->second->at(Json::json_pointer(fragment));
+    // Generators give parts an $id, and still write pointers that start at the top.
+    const Json::json_pointer pointer(fragment);
+    return (hash > 0 || target->second->contains(pointer) ? *target->second : *root_).at(pointer);
   } catch (const Json::exception&) {
     throw UnenforceableKeyword(fmt::format("{:.200} is not within the schema", text));
   }

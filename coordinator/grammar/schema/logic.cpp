@@ -46,6 +46,8 @@ const Clauses& Logic::expand(Term term) {
   open_.push_back(term);
   Clauses clauses = expand_schema(*term.json, term.kind == Term::Kind::kFails);
   open_.pop_back();
+  std::sort(clauses.begin(), clauses.end());  // Unions that share options would repeat them exponentially.
+  clauses.erase(std::unique(clauses.begin(), clauses.end()), clauses.end());
   return expansions_[term] = std::move(clauses);
 }
 

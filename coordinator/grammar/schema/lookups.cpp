@@ -83,7 +83,7 @@ Terms Lookups::terms_of_member(const Clause& clause, const std::string_view* nam
 Terms Lookups::member_terms(const Clause& clause, std::string_view name) {
   return terms_of_member(clause, &name, [&](std::string_view pattern) {
     budget_.spend(name.size());
-    return automaton({{pattern}})->accepts(name);
+    return !automaton({{pattern, false}})->accepts(name);
   });
 }
 

@@ -8,6 +8,7 @@ namespace tandem::grammar {
 namespace {
 
 constexpr Number kLargestExactScale = 1e22L;  ///< Of the powers of ten that a double holds exactly.
+constexpr Number kLargestMultiple = 0x1p63L;
 
 Factor least_common_multiple(const Factor& a, const Factor& b) {
   const Number scale = std::max(a.scale, b.scale);
@@ -45,6 +46,10 @@ NumberRule::NumberRule(const Clause& clause, std::optional<std::vector<Number>> 
     factor_ = factor_ ? least_common_multiple(*factor_, Factor::of(number)) : Factor::of(number);
   }
   for (const Number number : clause.not_multiple_of) not_factors_.push_back(Factor::of(number));
+  if (factor_ && (factor_->units != 1 || factor_->scale != 1)) {  // Longer integers lose their last digits in a Number.
+    minimum_ = std::max(minimum_, -kLargestMultiple);
+    maximum_ = std::min(maximum_, kLargestMultiple);
+  }
   if (!choices) return;
   std::erase_if(*choices, [&](Number number) { return !admits(number, {}); });
   std::ranges::sort(*choices);

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "coordinator/grammar/schema/logic.hpp"
 
@@ -117,7 +118,7 @@ class RuleBuilder {
     return words;
   }
 
-  /// A format gives way to a pattern that contradicts it, as zod's for a time without a zone does.
+  /// A format gives way to a pattern or a length that contradicts it, as zod's pattern for a time without a zone does.
   StringRule string_rule(const Clause& clause) {
     if (!clause.enums.empty())
       return {std::make_shared<Automaton>(Automaton::of_words(listed_strings(clause), budget_))};
@@ -126,8 +127,8 @@ class RuleBuilder {
     // An automaton that counts up to the least length never leads to a string that must end too early.
     const int counted = patterns.empty() ? 0 : clause.length.least;
     const StringRule rule{lookups_.automaton(patterns, counted), clause.length};
-    if (!rule.automaton->is_empty() || clause.patterns.empty()) return rule;
-    return {lookups_.automaton(clause.patterns, counted), clause.length};
+    if (rule.is_satisfiable() || clause.formats.empty()) return rule;
+    return {lookups_.automaton(clause.patterns, clause.patterns.empty() ? 0 : counted), clause.length};
   }
 
   // ---- Arrays ----
@@ -248,8 +249,7 @@ class RuleBuilder {
     budget_.spend(kStepsPerEntry);
     if (rule.type == kNumber)
       return rule.number.admits_between(0, HUGE_VALL, {}) || rule.number.admits_between(0, -HUGE_VALL, {});
-    if (rule.type == kString)
-      return !rule.string.automaton->is_empty() && (*rule.string.automaton)[0].distance <= rule.string.length.most;
+    if (rule.type == kString) return rule.string.is_satisfiable();
     return rule.type == kArray ? is_satisfiable(rule.array) : rule.type != kObject || is_satisfiable(rule.object);
   }
 
@@ -301,6 +301,16 @@ class RuleBuilder {
   std::map<Clause, std::vector<const Rule*>> rules_;
   std::set<const Rule*> satisfiable_;
 };
+
+std::size_t Schema::alternatives() const {
+  std::size_t count = 0;
+  for (const Options& options : options_) {
+    unsigned types = 0;
+    for (const Rule* rule : options.rules)
+      count += (std::exchange(types, types | rule->type) & rule->type) != 0 ? 1 : 0;
+  }
+  return count;
+}
 
 Schema::Schema(std::string_view text, Budget& budget, std::vector<std::string>* omissions) {
   const Document document(text, budget, omissions);

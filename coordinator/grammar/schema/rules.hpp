@@ -19,6 +19,10 @@ struct Options {
 };
 
 struct StringRule {
+  [[nodiscard]] bool is_satisfiable() const {
+    return !automaton->is_empty() && (*automaton)[0].distance <= length.most;
+  }
+
   std::shared_ptr<const Automaton> automaton{};
   Counts length{};
 };
@@ -77,6 +81,9 @@ class Schema {
   Schema& operator=(const Schema&) = delete;
 
   [[nodiscard]] const Options& root() const { return options_.front(); }
+  /// The rules that share their options with an earlier one of the same type. A cursor's work for a byte grows with
+  /// them.
+  [[nodiscard]] std::size_t alternatives() const;
 
  private:
   friend class RuleBuilder;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "coordinator/grammar/compiler.hpp"
+#include "coordinator/grammar/grammar_constraint.hpp"
 #include "coordinator/grammar/reasoning_limits.hpp"
 #include "coordinator/grammar/schema/document.hpp"
 #include "coordinator/text/output_parser.hpp"
@@ -105,6 +106,9 @@ TEST_CASE_FIXTURE(Fixture, "keywords hold together, and in the spellings of olde
                {R"({"minimum":1,"exclusiveMinimum":true})", "1.5", "1"},
                {R"({"exclusiveMinimum":0,"maximum":0.1})", "1e-05", "1e-400"},
                {R"({"multipleOf":0.1})", "0.3", "0.35"},
+               {R"({"multipleOf":4})", "-40000000000000004", "4000000000000000000000001"},
+               {R"({"format":"uuid","maxLength":3})", R"("abc")", R"("abcd")"},
+               {R"({"items":{"$id":"Item","$ref":"#/$defs/a"},"$defs":{"a":{"maximum":1}}})", "[1]", "[2]"},
                {R"({"type":"integer","maximum":9007199254740992})", "9007199254740992", "9007199254740993"},
                {R"({"items":[{"type":"null"}],"additionalItems":false})", "[null]", "[null,1]"},
                {R"({"dependencies":{"a":["b"]}})", R"({"b":1,"a":1})", R"({"a":1})"},
@@ -182,6 +186,7 @@ TEST_CASE_FIXTURE(Fixture, "a schema that would not be guaranteed is refused wit
            {matching("(?<=a)b"), "look-behind"},
            {matching(R"((a)\1)"), "back-reference"},
            {matching("(a"), "without a )"},
+           {matching("a{2}{3}"), "repeats nothing"},
            {matching("((a{999}){999}){999}"), "too complex"},
            {R"({"type":"colour"})", "colour"},
            {R"({"title":")" + std::string(2'000'000, 'x') + R"("})", "more than"}}) {
@@ -196,10 +201,35 @@ TEST_CASE_FIXTURE(Fixture, "large schemas compile within the budget, and ambigui
   CHECK(allows(json(R"({"maxProperties":500,"properties":{)" + numbered(1000, "\"p", R"(":{"$ref":"#/$defs/code"})") +
                     R"(},"$defs":{"code":{"enum":[)" + numbered(5000, "\"v", "\"") + "]}}}"),
                R"({"p999":"v4999","p0":"v0"})"));
-  const std::string tagged = numbered(100, R"({"type":"object","required":["k"],"properties":{"k":{"const":)", "}}}");
+  const std::string tagged = numbered(512, R"({"type":"object","required":["k"],"properties":{"k":{"const":)", "}}}");
   CHECK(allows(json(R"({"oneOf":[)" + tagged + "]}"), R"({"k":99})"));
   const std::string lists = numbered(8, R"({"items":{"$ref":"#"},"maxItems":1)", "}");
   CHECK(allows(json(R"({"anyOf":[)" + lists + "]}"), std::string(100, '[') + std::string(100, ']')));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a pattern with too many ways to match admits fewer strings, and no wrong one") {
+  const std::string tail(30, 'A');
+  const Shape shape = json(R"({"anyOf":[)" + matching("[A-Z].{30}") + "," + matching("^.*0.{30}$") + "]}");
+  const ConstraintSource source = compiler.compile(shape).constraints;
+  CHECK(testing::allows(*source(), tokenizer, "\"a A" + tail + '"'));
+  CHECK(testing::allows(*source(), tokenizer, '"' + std::string(31, '0') + '"'));
+  CHECK_FALSE(testing::allows(*source(), tokenizer, "\"a " + tail + '"'));
+}
+
+TEST_CASE_FIXTURE(Fixture, "unions that share their options do not multiply") {
+  std::string definitions = R"("0":{"type":"null"})";
+  for (int level = 1; level <= 40; ++level) {
+    const std::string below = R"({"$ref":"#/$defs/)" + std::to_string(level - 1) + "\"}";
+    definitions += ",\"" + std::to_string(level) + R"(":{"anyOf":[)" + below + "," + below + "]}";
+  }
+  CHECK(allows(json(R"({"$ref":"#/$defs/40","$defs":{)" + definitions + "}}"), "null"));
+}
+
+TEST_CASE_FIXTURE(Fixture, "a tool with very many alternatives is bound, but gives the engine's thread no reader") {
+  const Shape shape{{}, {}, {{"f", R"({"properties":{"a":{"anyOf":[)" + numbered(600, R"({"const":)", "}") + "]}}}"}}};
+  CHECK(compiler.compile(shape).readers.empty());
+  CHECK(allows(shape, call("f", parameter("a", "599"))));
+  CHECK_FALSE(allows(shape, call("f", parameter("a", "600"))));
 }
 
 TEST_CASE_FIXTURE(Fixture, "a token that is costly to judge is left to the mask, which changes nothing") {
@@ -222,21 +252,21 @@ TEST_CASE_FIXTURE(Fixture, "a cancelled compilation ends, even for a tool") {
 TEST_CASE("a mask has just the tokens that would be accepted") {
   const Tokenizer tokenizer(
       small_vocabulary({{"\"", ":"}, {"\":", "\""}, {"c", "i"}, {"ci", "t"}, {"c", "x"}, {"<", "/"}}));
-  const int stop = tokenizer.encode("<|im_end|>")[0];
-  const ConstraintSource source =
-      Compiler(tokenizer, {stop}).compile({.starts_in_reasoning = true, .json_schema = kWeather}).constraints;
-  const std::vector<int> reply = tokenizer.encode("a</think>{\"city\":\"é\"}");
-  const auto after = [&](std::size_t length) {
-    const auto constraint = source();
-    for (std::size_t i = 0; i < length; ++i) constraint->accept(reply[i]);
-    return constraint;
-  };
-  for (std::size_t length = 0; length <= reply.size(); ++length) {
-    std::vector<int> accepted;
-    for (int token = 0; token < tokenizer.size(); ++token) {
-      if (after(length)->accept(token)) accepted.push_back(token);
+  const Compiler compiler(tokenizer, tokenizer.encode("<|im_end|>"));
+  for (const auto& [shape, text] : std::vector<std::pair<Shape, std::string>>{
+           {{.starts_in_reasoning = true, .json_schema = kWeather}, R"(a</think>{"city":"é\n","c":1})"},
+           {json(R"({"pattern":"^b|a","maxLength":19})"), R"("xa 0123456789abcdef")"},
+           {{.calls = {{"f", kWeather}}}, call("f", parameter("city", "a\n<é") + parameter("unit", "C"))}}) {
+    const ConstraintSource source = compiler.compile(shape).constraints;
+    auto cursor = std::dynamic_pointer_cast<GrammarConstraint>(source());
+    for (const int next : tokenizer.encode(text)) {
+      std::vector<int> accepted;
+      for (int token = 0; token < tokenizer.size(); ++token) {
+        if (GrammarConstraint(*cursor).accept(token)) accepted.push_back(token);
+      }
+      CHECK(testing::allowed_tokens(*cursor, tokenizer) == accepted);
+      REQUIRE(cursor->accept(next));
     }
-    CHECK(testing::allowed_tokens(*after(length), tokenizer) == accepted);
   }
 }
 

@@ -17,9 +17,9 @@ constexpr int kMaxReplyTokens = 100;
 
 const std::vector<std::string> kSchemas = {
     R"({"type":"object","required":["a"],"additionalProperties":false,"properties":{"a":{"$ref":"#/$defs/a"},)"
-    R"("b":{"$ref":"#b"}},"$defs":{"a":{"type":["integer","null"],"minimum":-3,"exclusiveMaximum":1e3},)"
-    R"("b":{"$anchor":"b","$id":"http://a/b","multipleOf":0.25,"nullable":true,"format":"date"}}})",
-    R"re({"type":"string","minLength":2,"maxLength":9,"pattern":"^(?!a)(?=.*\\d)([b-f\\s]{1,3}|\\p{L}+?|\\u00e9\\b)*$"})re",
+    R"("b":{"$ref":"a/b#b"}},"$defs":{"a":{"type":["integer","null"],"minimum":-3,"exclusiveMaximum":1e3},)"
+    R"("b":{"$anchor":"b","$id":"a/b","multipleOf":0.25,"nullable":true,"format":"date"}}})",
+    R"re({"type":"string","minLength":2,"maxLength":9,"pattern":"^(?!a)(?=.*\\d)([b-f1\\s]{1,3}|\\p{L}+?|\\u00e9\\b)*$"})re",
     R"({"type":"array","uniqueItems":true,"prefixItems":[{"const":{"a":[1]}}],"items":{"enum":["a","b",1,null]},)"
     R"("contains":{"type":"string"},"maxContains":1,"minItems":2,"unevaluatedItems":false})",
     R"({"oneOf":[{"properties":{"k":{"const":1}},"required":["k"]},{"not":{"required":["x"]}}],)"
