@@ -18,7 +18,8 @@ Field kind_of(const Field& choice) { return choice.json().is_object() ? choice["
 /// Chat Completions nests the name, and the other protocols do not.
 std::string read_chosen_name(const Field& tool) {
   if (tool["type"].json() == "tool_search") return "tool_search";
-  const Field name = tool["function"].present() ? tool["function"]["name"] : tool["name"];
+  const Field nested = tool["custom"].present() ? tool["custom"] : tool["function"];
+  const Field name = nested.present() ? nested["name"] : tool["name"];
   return flat_name(tool["namespace"].string().value_or(""), name.required_string());
 }
 
@@ -71,8 +72,8 @@ ToolChoice read_tool_choice(const Field& choice) {
   const Field allowed = choice["allowed_tools"].present() ? choice["allowed_tools"] : choice;
   ToolChoice result{.forces_call = allowed["mode"].string() == "required"};
   for (const Field& tool : allowed["tools"].items()) {
-    const bool hosted = !tool["name"].present() && !tool["function"].present() && tool["type"].json() != "tool_search";
-    if (!hosted) result.names.push_back(read_chosen_name(tool));
+    const bool is_named = tool["name"].present() || tool["function"].present() || tool["custom"].present();
+    if (is_named || tool["type"].json() == "tool_search") result.names.push_back(read_chosen_name(tool));
   }
   if (result.names.empty()) allowed["tools"].refuse("must name at least one tool of the client");
   return result;

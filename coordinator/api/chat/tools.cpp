@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "coordinator/api/json_parser.hpp"
+
 namespace tandem::api {
 namespace {
 
@@ -27,6 +29,23 @@ Json function_tool(const std::string& name, const Json& description, const Json&
   if (!description.is_null()) function["description"] = description;
   if (!parameters.is_null()) function["parameters"] = parameters;
   return {{"type", "function"}, {"function", std::move(function)}};
+}
+
+Json custom_parameters(const Field& format) {
+  std::string description = "The raw input, not JSON.";
+  const Field grammar = format["grammar"].json().is_object() ? format["grammar"] : format;
+  if (const auto text = grammar["definition"].string()) description += " It must match this grammar:\n" + *text;
+  return {{"type", "object"},
+          {"properties", {{"input", {{"type", "string"}, {"description", description}}}}},
+          {"required", Json::array({"input"})}};
+}
+
+/// The model may have named the parameter otherwise.
+std::string custom_input(const std::string& arguments) {
+  const Json object = parse_object(arguments);
+  if (object.empty()) return "";
+  const Json& input = object.contains("input") ? object["input"] : object.front();
+  return input.is_string() ? input.get<std::string>() : to_text(input);
 }
 
 void ToolSet::add(const Field& source, const std::string& name, const Json& definition) {

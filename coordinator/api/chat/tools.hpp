@@ -17,6 +17,10 @@ namespace tandem::api {
 std::string read_tool_name(const Field& tool);
 /// A definition in the form that the template knows.
 Json function_tool(const std::string& name, const Json& description, const Json& parameters);
+/// A custom tool takes free text, which the model writes as the one parameter of a function.
+Json custom_parameters(const Field& format);
+/// That text, from the function's arguments.
+std::string custom_input(const std::string& arguments);
 
 class ToolSet {
  public:

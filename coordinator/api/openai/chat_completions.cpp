@@ -1,4 +1,5 @@
 // OpenAI's Chat Completions.
+#include <set>
 #include <utility>
 
 #include "common/limits.hpp"
@@ -15,6 +16,13 @@ ToolCall read_function_call(const Field& function, std::string id) {
   return {function["name"].string().value_or(""), read_arguments(function["arguments"]), std::move(id)};
 }
 
+ToolCall read_tool_call(const Field& call) {
+  std::string id = call["id"].string_or_empty();
+  if (!call["custom"].json().is_object()) return read_function_call(call["function"], std::move(id));
+  return {call["custom"]["name"].string_or_empty(), to_text({{"input", call["custom"]["input"].json()}}),
+          std::move(id)};
+}
+
 Message read_message(const Field& field, bool last) {
   Message message{.role = read_role(field["role"]), .content = {}, .call_id = field["tool_call_id"].string_or_empty()};
   add_content(message, field["content"], unreadable_in(message.role, last), "");
@@ -27,9 +35,7 @@ Message read_message(const Field& field, bool last) {
   }
   if (field["function_call"].json().is_object())
     message.tool_calls.push_back(read_function_call(field["function_call"], ""));
-  for (const Field& call : field["tool_calls"].items()) {
-    message.tool_calls.push_back(read_function_call(call["function"], call["id"].string_or_empty()));
-  }
+  for (const Field& call : field["tool_calls"].items()) message.tool_calls.push_back(read_tool_call(call));
   return message;
 }
 
@@ -46,22 +52,41 @@ Chat read_chat(const Field& body, const ServedModel& model) {
   chat.demands.format = read_output_format(body["response_format"]);
   const bool may_call = read_tool_choice(body["tool_choice"]).offers_tools;
   for (const Field& tool : body["tools"].items()) {
-    if (tool["type"].string().value_or("function") != "function") {
-      if (may_call) tool["type"].refuse("must be \"function\"");
+    const std::string type = tool["type"].string().value_or("function");
+    if (type != "function" && type != "custom") {
+      if (may_call) tool["type"].refuse("must be function or custom");
       continue;
     }
-    const std::string name = read_tool_name(tool["function"]);
-    chat.tools.add(tool, name, tool.json());
+    const Field fields = tool[type];
+    const std::string name = read_tool_name(fields);
+    if (type == "custom") {
+      chat.tools.add(tool, name,
+                     function_tool(name, fields["description"].json(), custom_parameters(fields["format"])));
+    } else {
+      chat.tools.add(tool, name, tool.json());
+    }
     chat.tools.show(name, chat.conversation.tools);
   }
   choose_tools(chat, body["tool_choice"]);
   return chat;
 }
 
+std::set<std::string> custom_tool_names(const Field& tools) {
+  std::set<std::string> names;
+  for (const Field& tool : tools.items()) {
+    if (tool["type"].json() == "custom") names.insert(read_tool_name(tool["custom"]));
+  }
+  return names;
+}
+
 class ChatChoice final : public Choice {
  public:
-  ChatChoice(OutputParser parser, const Tokenizer& tokenizer, bool streamed, bool with_logprobs)
-      : parser_(std::move(parser)), tokenizer_(tokenizer), streamed_(streamed), with_logprobs_(with_logprobs) {}
+  ChatChoice(OutputParser parser, const Tokenizer& tokenizer, const Field& body, bool with_logprobs)
+      : parser_(std::move(parser)),
+        tokenizer_(tokenizer),
+        custom_tools_(custom_tool_names(body["tools"])),
+        streamed_(is_streamed(body)),
+        with_logprobs_(with_logprobs) {}
 
   void add_output(const engine::Output& output) override {
     parser_.push(output.text);
@@ -91,6 +116,8 @@ class ChatChoice final : public Choice {
       const Block& block = parser_.blocks()[event.block];
       if (block.kind != Block::Kind::kCall) {
         (block.kind == Block::Kind::kText ? content : reasoning) += event.delta;
+      } else if (custom_tools_.contains(block.name)) {
+        if (event.step == BlockEvent::Step::kEnd && block.complete) calls.push_back(custom_call(event, block));
       } else if (streamed_ || block.complete) {
         add_to_calls(event, block, calls);
       }
@@ -102,6 +129,15 @@ class ChatChoice final : public Choice {
     if (!calls.empty()) message["tool_calls"] = std::move(calls);
     first_ = false;
     return message;
+  }
+
+  /// Its input comes in one piece.
+  Json custom_call(const BlockEvent& event, const Block& block) {
+    Json call = {{"id", block_id("call", id_, event.block)},
+                 {"type", "custom"},
+                 {"custom", {{"name", block.name}, {"input", custom_input(block.text)}}}};
+    if (streamed_) call["index"] = calls_begun_++;
+    return call;
   }
 
   void add_to_calls(const BlockEvent& event, const Block& block, Json& calls) {
@@ -120,6 +156,7 @@ class ChatChoice final : public Choice {
 
   OutputParser parser_;
   const Tokenizer& tokenizer_;
+  std::set<std::string> custom_tools_;
   bool streamed_;
   bool with_logprobs_;
   std::string id_ = random_id("choice_");
@@ -140,7 +177,7 @@ void chat_completions(const Exchange& exchange) {
   turn.job.request.top_logprobs = top_logprobs;
   const OpenAiReply::Names names{"chatcmpl-", "chat.completion", "chat.completion.chunk", "delta"};
   auto reply = std::make_unique<OpenAiReply>(body, model.id, names, 1, [&](std::size_t /*prompt*/) {
-    return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, is_streamed(body), with_logprobs);
+    return std::make_unique<ChatChoice>(turn.parser, model.tokenizer, body, with_logprobs);
   });
   generate(exchange, std::move(turn.job), std::move(reply));
 }

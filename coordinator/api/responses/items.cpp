@@ -17,15 +17,6 @@ constexpr const char* kAskForSummary =
     "requests, what has been done and learned, the names, paths and values that matter, and what is left to do.";
 constexpr const char* kBeforeSummary = "This is a summary of the conversation so far:\n\n";
 
-/// A custom tool takes free text, which the model writes as the one parameter of a function.
-Json custom_parameters(const Field& format) {
-  std::string description = "The raw input, not JSON.";
-  if (const auto grammar = format["definition"].string()) description += " It must match this grammar:\n" + *grammar;
-  return {{"type", "object"},
-          {"properties", {{"input", {{"type", "string"}, {"description", description}}}}},
-          {"required", Json::array({"input"})}};
-}
-
 bool is_client_search(const Field& tool) {
   return tool["type"].json() == kToolSearch && tool["execution"].json() == "client";
 }

@@ -55,14 +55,6 @@ Json new_response(const Field& body, const std::string& id, const std::string& m
   return response;
 }
 
-/// The model may have named the parameter otherwise.
-std::string custom_input(const std::string& arguments) {
-  const Json object = parse_object(arguments);
-  if (object.empty()) return "";
-  const Json& input = object.contains("input") ? object["input"] : object.front();
-  return input.is_string() ? input.get<std::string>() : to_text(input);
-}
-
 bool includes(const Field& body, const char* name) {
   return std::ranges::any_of(body["include"].items(), [&](const Field& each) { return each.json() == name; });
 }

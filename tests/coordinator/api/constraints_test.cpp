@@ -78,6 +78,38 @@ TEST_CASE_FIXTURE(Bound, "a named tool is the only one called, but the prompt st
   }
 }
 
+TEST_CASE_FIXTURE(Bound, "a strict tool's arguments are bound when the model chooses to call it") {
+  for (const auto& [path, tool] :
+       Spellings{{kChat, R"({"function":{"name":"f","strict":true,"parameters":)" + kSchema + "}}"},
+                 {kResponses, R"({"name":"f","strict":true,"parameters":)" + kSchema + "}"},
+                 {kMessages, R"({"name":"f","strict":true,"input_schema":)" + kSchema + "}"}}) {
+    const std::string members = kPlain + R"("tools":[)" + tool + "]";
+    CHECK(allows(path, members, "Any text"));
+    CHECK(allows(path, members,
+                 "<tool_call>\n<function=f>\n<parameter=ok>\nTrue\n</parameter>\n</function>\n</tool_call>"));
+    CHECK_FALSE(allows(path, members, call_of("f")));
+  }
+}
+
+TEST_CASE_FIXTURE(Bound, "an output schema is shown only if it has descriptions") {
+  const std::string format = R"("response_format":{"type":"json_schema","schema":)";
+  CHECK(prompt(format + kSchema + "}") == prompt(""));
+  CHECK(contains(prompt(format + R"({"items":{"description":"Overdue?"}}})"), "Overdue?"));
+}
+
+TEST_CASE_FIXTURE(Bound, "Chat Completions has custom tools, which get raw input") {
+  const std::string tools = R"("tools":[{"function":{"name":"f"}},{"type":"custom","custom":{"name":"patch"}}])";
+  script = calls("patch", "input");
+  const Json message = call(kChat, tools)["choices"][0]["message"];
+  CHECK(message["tool_calls"].at(0)["custom"] == Json{{"name", "patch"}, {"input", "ab"}});
+  const std::vector<Json> events = stream(kChat, tools);
+  CHECK(contains(to_text(events), R"("type":"custom","custom":{"name":"patch","input":"ab"},"index":0)"));
+  const std::string history = R"(,"messages":[{"role":"user","content":"Hi"},)" + to_text(message) + "]";
+  CHECK(contains(prompt(tools + history), "<function=patch>\n<parameter=input>\nab\n"));
+  CHECK_FALSE(
+      allows(kChat, kPlain + tools + R"(,"tool_choice":{"type":"custom","custom":{"name":"patch"}})", call_of("f")));
+}
+
 TEST_CASE("a thinking budget has many spellings, and a default") {
   RequestDefaults defaults;
   defaults.thinking_budget = 1;
