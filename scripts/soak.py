@@ -4,8 +4,10 @@
 Usage: scripts/soak.py MODEL [options] [-- flags of `tandem serve`]
 
 Each question is first put to the undisturbed server. Then clients come in waves: they stream, wait for whole replies,
-read slowly or hang up. A wave meets one fault at most, since a request that meets two may be blamed for them. Between
-waves the server must hold no request or page, no more descriptors than at first, and no process but its ranks.
+read slowly, send costly schemas or hang up. A wave meets one fault at most, since a request that meets two may be
+blamed for them. Between waves the server must hold no request or page, no more descriptors than at first, and no
+process but its ranks. At the end the weights are replaced under a second server, which must refuse to recover with
+them. That happens to links in a temporary folder, never to MODEL itself.
 
 TANDEM_LAUNCH replaces the launch command. It needs the packages requests and psutil.
 """
@@ -17,6 +19,7 @@ import itertools
 import json
 import os
 import random
+import re
 import shlex
 import signal
 import socket
@@ -45,6 +48,18 @@ QUESTIONS = 24
 NEAR_TIE = 0.2
 MEMORY_GROWTH_MIB = 16
 CHAT = "/v1/chat/completions"
+# Each with a test of a finished reply's value.
+COSTLY_SCHEMAS: list[tuple[dict[str, Any], Callable[[Any], object]]] = [
+    ({"type": "string", "pattern": r"^(.*\n?){1,100}$"}, lambda text: text.count("\n") <= 100),
+    ({"type": "string", "pattern": r"^(?:\w+\s*){1,50}$"}, lambda text: re.fullmatch(r"\w[\w\s]*", text)),
+    ({"anyOf": [{"type": "string", "maxLength": most} for most in range(400)]}, lambda text: len(text) < 400),
+    (
+        {"type": "object", "properties": {f"p{i}": {"type": "string"} for i in range(500)}, "maxProperties": 250},
+        lambda members: len(members) <= 250,
+    ),
+]
+# It takes the compiler's whole budget.
+ENDLESS_SCHEMA = {"type": "string", "pattern": "^(?!.*a.{40}$)"}
 
 
 class SoakError(Exception):
@@ -61,6 +76,10 @@ def eventually(condition: Callable[[], bool], problem: str, seconds: float = 30)
     while not condition():
         require(time.monotonic() < deadline, problem)
         time.sleep(0.05)
+
+
+def format_of(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
 
 
 def own_mib(process: psutil.Process) -> float:
@@ -192,15 +211,30 @@ class Wave:
         list(itertools.islice(self.events(CHAT, body), 1 + question.max_tokens // 20))
         return "hang-ups"
 
-    def hang_up_waiting(self, question: Question) -> str:
-        body = question.chat_body(max_tokens=400, ignore_eos=True)
+    def hang_up_waiting(self, question: Question, **fields: Any) -> str:
+        body = question.chat_body(max_tokens=400, ignore_eos=True, **fields)
         with contextlib.suppress(requests.ReadTimeout):
             requests.post(self.server.url + CHAT, json=body, timeout=(PATIENCE_SECONDS, question.max_tokens / 1000))
         return "hang-ups"
 
+    def costly_schema(self, question: Question) -> str:
+        schema, fits = COSTLY_SCHEMAS[question.max_tokens % len(COSTLY_SCHEMAS)]
+        body = question.chat_body(max_tokens=24, response_format=format_of(schema))
+        choice = self.server.post(CHAT, body).json()["choices"][0]
+        text = choice["message"]["content"]
+        require(text[:1] in ('"', "{"), f"{text!r} does not begin as its schema says")
+        require(choice["finish_reason"] == "length" or bool(fits(json.loads(text))), f"{text!r} breaks its schema")
+        return "costly schemas"
+
+    def abandon_schema(self, question: Question) -> str:
+        schemas = [ENDLESS_SCHEMA, *(schema for schema, _ in COSTLY_SCHEMAS)]
+        self.hang_up_waiting(question, response_format=format_of(schemas[question.max_tokens % len(schemas)]))
+        return "abandoned schemas"
+
     def run(self, questions: list[Question], chance: random.Random) -> list[str]:
         habits: list[Callable[[Question], str]] = [self.whole, self.stream, self.slow_stream, self.messages_stream]
-        habits = [*habits, self.stream, self.whole, self.hang_up_in_stream, self.hang_up_waiting]
+        habits += [self.stream, self.whole, self.hang_up_in_stream, self.hang_up_waiting]
+        habits += [self.costly_schema, self.abandon_schema]
         with ThreadPoolExecutor(len(questions)) as clients:
             futures = [clients.submit(chance.choice(habits), question) for question in questions]
         outcomes = [future.result() for future in futures]
@@ -278,6 +312,71 @@ class Soak:
             require(quarters[3] - quarters[1] < MEMORY_GROWTH_MIB, f"the {name} grows")
 
 
+def link_model(model: Path, folder: Path) -> tuple[Path, Path]:
+    """Fills `folder` with links to the model and what lies beside it. Returns the model there, and its weights."""
+    for path in (model if model.is_dir() else model.parent).iterdir():
+        (folder / path.name).symlink_to(path.resolve())
+    if not model.is_dir():
+        return folder / model.name, folder / model.name
+    return folder, max(folder.iterdir(), key=lambda path: path.stat().st_size)
+
+
+def replace_weights(path: Path) -> None:
+    """With a sparse file of the same size and beginning, as a download that is under way leaves."""
+    size, other = path.stat().st_size, path.with_name("other-weights")
+    with path.open("rb") as source, other.open("wb") as target:
+        target.write(source.read(min(size // 2, 64 << 20)))
+        target.truncate(size)
+    other.replace(path)
+
+
+def check_replaced_model(server: Server, weights: Path, questions: list[Question], chance: random.Random) -> None:
+    """The loaded weights serve on. After a fault, the server ends rather than let a stream go on with the others."""
+    replace_weights(weights)
+    Wave(server, None, 0).run(questions, chance)
+    workers = server.workers()
+    wave = Wave(server, lambda: os.kill(chance.choice(workers), signal.SIGKILL), 2)
+    try:
+        list(wave.events(CHAT, questions[0].chat_body(max_tokens=800, ignore_eos=True)))
+    except SoakError as error:
+        require("has changed" in str(error), f"a replaced model was not named: {error}")
+    else:
+        raise SoakError("a stream went on after its model was replaced")
+    require(server.process.wait(PATIENCE_SECONDS) == 1, "the server did not end over its replaced model")
+    require(not any(map(psutil.pid_exists, workers)), "workers outlived the server")
+    print("A replaced model was refused.")
+
+
+@contextlib.contextmanager
+def serving(arguments: list[str], log: IO[bytes]) -> Iterator[Server]:
+    server = Server(arguments, log)
+    try:
+        eventually(server.is_healthy, "the server did not start", 10 * PATIENCE_SECONDS)
+        yield server
+    finally:
+        if server.process.poll() is None:
+            server.process.kill()
+
+
+def run(options: argparse.Namespace, flags: list[str], log: IO[bytes]) -> None:
+    flags = [*FLAGS, "--step-timeout-ms", options.step_timeout_ms, *flags]
+    with serving([options.model, *flags], log) as server:
+        soak = Soak(server, options)
+        soak.run()
+        soak.report()
+        workers = server.workers()
+        server.process.terminate()
+        require(server.process.wait(PATIENCE_SECONDS) == 0, "the server did not stop cleanly")
+        require(not any(map(psutil.pid_exists, workers)), "workers outlived the server")
+    if not Path(options.model).exists():
+        print("Skipped replacing the model, since MODEL is not a file or a folder.")
+        return
+    with tempfile.TemporaryDirectory(prefix="tandem-soak-") as folder:
+        model, weights = link_model(Path(options.model), Path(folder))
+        with serving([str(model), *flags], log) as server:
+            check_replaced_model(server, weights, soak.questions[: options.clients], soak.chance)
+
+
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
@@ -298,22 +397,11 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 def main() -> int:
     options, flags = parse_arguments()
     with tempfile.NamedTemporaryFile(prefix="tandem-soak-", suffix=".log", delete=False) as log:
-        server = Server([options.model, *FLAGS, "--step-timeout-ms", options.step_timeout_ms, *flags], log)
-    try:
-        eventually(server.is_healthy, "the server did not start", 10 * PATIENCE_SECONDS)
-        soak = Soak(server, options)
-        soak.run()
-        soak.report()
-        workers = server.workers()
-        server.process.terminate()
-        require(server.process.wait(PATIENCE_SECONDS) == 0, "the server did not stop cleanly")
-        require(not any(map(psutil.pid_exists, workers)), "workers outlived the server")
-    except (SoakError, requests.RequestException) as error:
-        print(f"Failed: {error}\nThe server's log is {log.name}", file=sys.stderr)
-        return 1
-    finally:
-        if server.process.poll() is None:
-            server.process.kill()
+        try:
+            run(options, flags, log)
+        except (SoakError, requests.RequestException) as error:
+            print(f"Failed: {error}\nThe server's log is {log.name}", file=sys.stderr)
+            return 1
     Path(log.name).unlink()
     print("Passed.")
     return 0

@@ -273,3 +273,4 @@ def test_a_short_soak(model):
     assert run.returncode == 0, run.stdout + run.stderr
     assert "exact answers" in run.stdout
     assert "near tie" not in run.stdout
+    assert "replaced model was refused" in run.stdout
