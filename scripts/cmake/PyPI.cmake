@@ -12,30 +12,25 @@ else()
 endif()
 
 # Downloads the package that `pin` names with pip, which checks its hash, and unpacks it into `folder`.
-function(unpack_pypi_package pin folder pip_flags)
+function(unpack_pypi_package name pin folder)
   find_program(PYTHON_WITH_PIP python3)
   set(scratch ${folder}.partial)
   file(REMOVE_RECURSE ${scratch})
   file(WRITE ${scratch}/pin.txt "${pin}\n")
-  execute_process(COMMAND ${PYTHON_WITH_PIP} -m pip download --quiet --no-deps ${pip_flags} --dest archive -r pin.txt
+  execute_process(COMMAND ${PYTHON_WITH_PIP} -m pip download --quiet --no-deps --only-binary ${name} --dest archive
+                          -r pin.txt
                   WORKING_DIRECTORY ${scratch} RESULT_VARIABLE failed)
   if(failed)
     return()
   endif()
   file(GLOB archive ${scratch}/archive/*)
   file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${scratch}/files)
-  set(top ${scratch}/files)
-  if(NOT archive MATCHES "\\.whl$")
-    file(GLOB top ${top}/*)  # A source archive has one folder at its top.
-  endif()
-  file(RENAME ${top} ${folder})
+  file(RENAME ${scratch}/files ${folder})
   file(REMOVE_RECURSE ${scratch})
 endfunction()
 
-# require_pypi_package(VARIABLE NAME [SOURCE]): sets VARIABLE to a folder with the files of the package's wheel, or
-# of its source archive. A build without a network sets VARIABLE itself.
+# Sets `variable` to a folder with the files of the package's wheel. A build without a network sets it itself.
 function(require_pypi_package variable name)
-  cmake_parse_arguments(ARG SOURCE "" "" ${ARGN})
   if(${variable})
     return()
   endif()
@@ -43,18 +38,14 @@ function(require_pypi_package variable name)
   if(NOT pin)
     message(FATAL_ERROR "${pypi_pins} has no line that starts with ${name}==.")
   endif()
-  set(pip_flags --only-binary ${name})
-  if(ARG_SOURCE)
-    set(pip_flags --no-binary ${name})
-  endif()
-  string(SHA256 digest "${pin} ${pip_flags}")
+  string(SHA256 digest "${pin}")
   string(SUBSTRING ${digest} 0 12 digest)
   set(folder ${pypi_cache}/${name}-${digest})
 
   file(LOCK ${folder}.lock GUARD FUNCTION)
   if(NOT EXISTS ${folder})
     message(STATUS "Fetching ${name} with pip. This happens once.")
-    unpack_pypi_package("${pin}" ${folder} "${pip_flags}")
+    unpack_pypi_package(${name} "${pin}" ${folder})
   endif()
   if(NOT EXISTS ${folder})
     message(FATAL_ERROR "pip (package python3-pip) could not fetch ${pin}. Run this again, or unpack that package "
