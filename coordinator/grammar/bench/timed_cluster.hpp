@@ -23,7 +23,9 @@ class TimedCluster final : public cluster::Cluster {
   };
 
   /// A request follows the script that its seed names.
-  explicit TimedCluster(std::vector<Script> scripts) : scripts_(std::move(scripts)) {}
+  explicit TimedCluster(std::vector<Script> scripts) : scripts_(std::move(scripts)) {
+    status_.memory = {.max_context = 1024, .pages = 64, .slots = 2, .prefill_chunk = 64, .ranks = {}};
+  }
 
   [[nodiscard]] const cluster::ClusterStatus& status() const override { return status_; }
   [[nodiscard]] std::chrono::duration<double> step_timeout() const override { return std::chrono::minutes(1); }
@@ -73,8 +75,7 @@ class TimedCluster final : public cluster::Cluster {
   }
 
   std::vector<Script> scripts_;
-  cluster::ClusterStatus status_{
-      .memory = {.max_context = 1024, .pages = 64, .slots = 2, .prefill_chunk = 64, .ranks = {}}};
+  cluster::ClusterStatus status_;
   std::map<int, std::uint64_t> seeds_;  ///< By slot.
   std::optional<proto::StepResult> result_;
   Clock::time_point due_;

@@ -41,7 +41,8 @@ std::vector<std::pair<char32_t, char32_t>> find_case_pairs() {
 
 char32_t take_char(std::string_view& text) {
   utf8proc_int32_t c = 0;
-  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &c);
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                     static_cast<utf8proc_ssize_t>(text.size()), &c);
   text.remove_prefix(std::max<utf8proc_ssize_t>(size, 1));
   return static_cast<char32_t>(std::max(c, 0));
 }
