@@ -27,11 +27,14 @@ struct Measure {
   std::vector<int> draft_vocabulary{};  ///< The tokens that the drafter may draft, ascending.
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
-  int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
-  int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
-  int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
-  std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
-  float yarn_factor = 1;      ///< 1 is the RoPE that the model was trained with.
+  int synthetic_layers = 0;    ///< If not 0, make_synthetic_model() stands in for the files.
+  int quantize_bits = 0;       ///< If not 0, floating-point matrices are rounded to this many while they load.
+  int vision_cells = 0;        ///< The most that one picture has. 0 leaves the vision tower unloaded.
+  std::string mmproj_path{};   ///< A GGUF file with that tower. If empty, open_vision() looks for it.
+  float yarn_factor = 1;       ///< 1 is the RoPE that the model was trained with.
+  bool mtp_as_stored = false;  ///< If false, the MTP layer's matrices are rounded to 4 bits while they load.
+
+  [[nodiscard]] bool loads_stored_mtp() const { return drafter == DrafterKind::kMtp && mtp_as_stored; }
 };
 
 /// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.

@@ -94,7 +94,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const std::array region_bytes{drafter_->checkpoint_bytes(), shape.recurrent_bytes()};
   const int state_pages = count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers);
   const Growth growth =
-      find_growth(count_types(*file_, 0, command.drafter == proto::DrafterKind::kMtp), device_.kernels_name() == "cpu");
+      find_growth(count_types(*file_, 0, command.loads_stored_mtp()), device_.kernels_name() == "cpu");
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),

@@ -19,9 +19,9 @@ namespace {
 constexpr std::uint64_t kContextBytes = 544 * plan::kMib;
 constexpr std::uint64_t kRuntimeBytes = 64 * plan::kMib;  ///< Mailboxes, and the scratch of attention in a round.
 
+/// Without those that are rounded to 4 bits for drafting, whose size depends neither on `bits` nor on the device.
 std::uint64_t matrix_bytes_per_rank(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
-  const bool with_mtp = !options.model.draft_vocabulary.empty();
-  return loaded_bytes(count_types(file, bits, with_mtp), on_cpu) / options.placement.ranks;
+  return loaded_bytes(count_types(file, bits, options.model.loads_stored_mtp()), on_cpu) / options.placement.ranks;
 }
 
 std::optional<plan::MemoryPlan> try_plan(const ClusterOptions& options,
@@ -90,7 +90,7 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
   const int bits = options.model.quantize_bits;
   const std::uint64_t cpu_matrices = matrix_bytes_per_rank(options, file, bits, true);
   const std::uint64_t gpu_matrices = matrix_bytes_per_rank(options, file, bits, false);
-  const Growth growth = find_growth(count_types(file, bits, !options.model.draft_vocabulary.empty()), false);
+  const Growth growth = find_growth(count_types(file, bits, options.model.loads_stored_mtp()), false);
   // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
   const TensorSpec gate = TensorTable(config).at("layers.0.mlp.gate_proj.weight");  // With up, the largest product.
   const std::uint64_t expanded = 2 * sizeof(Half) * gate.indices_of_rank(0, ranks).size() * gate.columns;

@@ -103,6 +103,11 @@ def test_a_signal_while_the_workers_start_leaves_no_folder(model, tmp_path):
 
 def test_flags_without_effect_say_so(model):
     command = [PROGRAMS / "tandem", "run", model, *SMALL, "--max-context", "256", "--prompt", "a", "--max-tokens", "1"]
-    flags = ["--spec", "off", "--mtp", "absent.gguf", "--no-cuda-graph", "--update-model"]
+    flags = ["--spec", "off", "--mtp", "absent.gguf", "--mtp-as-stored", "--no-cuda-graph", "--update-model"]
     log = subprocess.run(command + flags, capture_output=True, text=True, check=True).stderr
-    assert re.findall(r"(--[a-z-]+) .*no effect", log) == ["--update-model", "--mtp", "--no-cuda-graph"]
+    assert re.findall(r"(--[a-z-]+) .*no effect", log) == [
+        "--update-model",
+        "--mtp",
+        "--mtp-as-stored",
+        "--no-cuda-graph",
+    ]

@@ -59,6 +59,22 @@ def test_ninfer_with_random_weights(random_weights, tmp_path, recipe):
     check_ninfer(random_weights, tmp_path / "我的 model.NINFER", recipe)
 
 
+def test_mtp_layer_in_4_bits_is_smaller_and_drafts_as_well(trained):
+    def run(*flags):
+        with serve(TINY_QWEN / "hf", "--no-lookup", "--no-thinking", "--draft-tokens", 4, *flags) as server:
+            messages = [{"role": "user", "content": "Count from 3 to 19."}]
+            reply = server.post("/v1/chat/completions", messages=messages, temperature=0, presence_penalty=0)
+            worker = server.get("/status")["workers"][0]["metrics_url"]
+            weights = server.metric('tandem_worker_memory_bytes{use="weights"}', worker)
+        return reply["choices"], reply["timings"]["draft_n_accepted"] / reply["timings"]["draft_n"], weights
+
+    text, acceptance, weights = run()
+    stored_text, stored_acceptance, stored_weights = run("--mtp-as-stored")
+    assert text == stored_text
+    assert acceptance > 0.9 * stored_acceptance > 0.5
+    assert weights < stored_weights
+
+
 def test_ninfer_chats_and_drafts_with_its_own_head(trained, tmp_path):
     save_ninfer(trained, tmp_path / "model.ninfer", RECIPES["v1-groupwise"])
     with serve(tmp_path / "model.ninfer", "--no-lookup", "--no-thinking", "--draft-tokens", 2) as server:

@@ -8,15 +8,20 @@
 
 namespace tandem::worker {
 
-StoredMatrix as_draft_head(StoredMatrix head) {
-  if (gpu_bytes(head.type, kQuantizeMultiple) <= gpu_bytes(BlockType::kQ4_K, kQuantizeMultiple)) return head;
-  StoredMatrix draft{.type = BlockType::kQ4_K, .rows = head.rows, .columns = head.columns, .input = head.input};
-  draft.writer = [head = std::move(head)](int row, int first, int count, std::byte* out) {
-    std::vector<float> values(head.columns);
-    head.decode_row(row, values);
+StoredMatrix in_four_bits(StoredMatrix matrix) {
+  const bool is_small = gpu_bytes(matrix.type, kQuantizeMultiple) <= gpu_bytes(BlockType::kQ4_K, kQuantizeMultiple);
+  if (is_small || matrix.columns % kQuantizeMultiple != 0) return matrix;
+  StoredMatrix rounded{.type = BlockType::kQ4_K,
+                       .rows = matrix.rows,
+                       .columns = matrix.columns,
+                       .column_heads = matrix.column_heads,
+                       .input = matrix.input};
+  rounded.writer = [matrix = std::move(matrix)](int row, int first, int count, std::byte* out) {
+    std::vector<float> values(matrix.columns);
+    matrix.decode_row(row, values);
     quantize_blocks(BlockType::kQ4_K, std::span(values).subspan(first, count), out);
   };
-  return draft;
+  return rounded;
 }
 
 Head load_draft_head(ShardLoader& loader, std::span<const int> vocabulary) {
@@ -30,7 +35,7 @@ Head load_draft_head(ShardLoader& loader, std::span<const int> vocabulary) {
   const char* name = model.has_draft_head    ? "mtp.draft_head.weight"
                      : model.tied_embeddings ? "embed_tokens.weight"
                                              : "lm_head.weight";
-  StoredMatrix head = as_draft_head(loader.file().matrix(name, model.vocab_rows, model.hidden_size));
+  StoredMatrix head = in_four_bits(loader.file().matrix(name, model.vocab_rows, model.hidden_size));
   return {loader.matrix({kernels::WeightRole::kTable, {{std::move(head), ids}}, {{0, model.hidden_size}}}),
           {.count = static_cast<int>(ids.size()), .ids = loader.upload(ids)}};
 }

@@ -1,5 +1,5 @@
-// The head that drafts are drawn with: some rows of the real one, at 4 bits. It is read once for every draft, and its
-// errors cost only acceptance, so this is the one place where weights are requantized.
+// The head that drafts are drawn with: some rows of the real one, at 4 bits. A drafter's weights are read once for
+// every draft, and their errors cost only acceptance, so they are the only quantized weights that are rounded again.
 #pragma once
 
 #include <span>
@@ -9,8 +9,8 @@
 
 namespace tandem::worker {
 
-/// `head` as Q4_K, whose rows are made when they are asked for, or as it is if it has no more than about 4 bits.
-StoredMatrix as_draft_head(StoredMatrix head);
+/// `matrix` as Q4_K, whose rows are made when they are asked for, or as it is if it has no more than about 4 bits.
+StoredMatrix in_four_bits(StoredMatrix matrix);
 
 /// This rank's part of the head for `vocabulary`, which is ascending token ids.
 Head load_draft_head(ShardLoader& loader, std::span<const int> vocabulary);

@@ -43,7 +43,7 @@ RowRequest as_draft(RowRequest request) {
 
 class MtpDrafter final : public Drafter {
  public:
-  explicit MtpDrafter(std::vector<int> vocabulary) : vocabulary_(std::move(vocabulary)) {}
+  MtpDrafter(std::vector<int> vocabulary, bool as_stored) : vocabulary_(std::move(vocabulary)), as_stored_(as_stored) {}
 
   [[nodiscard]] int max_drafts() const override { return kMaxDrafts; }
   [[nodiscard]] int kv_layers() const override { return 1; }
@@ -55,6 +55,7 @@ class MtpDrafter final : public Drafter {
     first_column_ = shape.rank * columns;
     embedding_norm_ = loader.own_values("mtp.pre_fc_norm_embedding.weight");
     hidden_norm_ = loader.own_values("mtp.pre_fc_norm_hidden.weight");
+    if (!as_stored_) loader.convert(in_four_bits);
     combine_ = loader.own_columns("mtp.fc.weight");
     decoder_ = {{loader.layer("mtp.layers.0.", LayerKind::kAttention)}, loader.own_values("mtp.norm.weight")};
     head_ = load_draft_head(loader, vocabulary_);
@@ -176,6 +177,7 @@ class MtpDrafter final : public Drafter {
   }
 
   std::vector<int> vocabulary_;
+  bool as_stored_;
   int width_ = 0;         ///< Of the hidden state.
   int first_column_ = 0;  ///< Of `input_`, among those that this rank multiplies.
   int slot_rows_ = 0;
@@ -195,8 +197,8 @@ class MtpDrafter final : public Drafter {
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_mtp_drafter(std::vector<int> vocabulary) {
-  return std::make_unique<MtpDrafter>(std::move(vocabulary));
+std::unique_ptr<Drafter> make_mtp_drafter(std::vector<int> vocabulary, bool as_stored) {
+  return std::make_unique<MtpDrafter>(std::move(vocabulary), as_stored);
 }
 
 }  // namespace tandem::worker

@@ -16,7 +16,7 @@
 
 namespace tandem::worker {
 
-/// `vocabulary` has the tokens that it may draft, ascending.
-std::unique_ptr<Drafter> make_mtp_drafter(std::vector<int> vocabulary);
+/// `vocabulary` has the tokens that it may draft, ascending. Unless `as_stored`, the layer is rounded to 4 bits.
+std::unique_ptr<Drafter> make_mtp_drafter(std::vector<int> vocabulary, bool as_stored);
 
 }  // namespace tandem::worker

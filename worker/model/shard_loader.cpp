@@ -97,7 +97,7 @@ const kernels::Weights* ShardLoader::gdn_output(const std::string& name, std::ve
 
 StoredMatrix ShardLoader::read_matrix(const std::string& name) const {
   const TensorSpec& tensor = table_.at(name);
-  return file_->matrix(name, tensor.rows, tensor.columns);
+  return converter_(file_->matrix(name, tensor.rows, tensor.columns));
 }
 
 std::vector<int> ShardLoader::own_indices(const std::string& name) const {

@@ -39,6 +39,8 @@ class ShardLoader {
 
   /// Shows `watcher` each matrix from here on.
   void watch(std::function<void(const MatrixShare&)> watcher) { watcher_ = std::move(watcher); }
+  /// From here on, each matrix that is read by its name passes through `converter`.
+  void convert(std::function<StoredMatrix(StoredMatrix)> converter) { converter_ = std::move(converter); }
 
   Shard model();
   /// An attention layer takes the next layer of the KV pages.
@@ -76,6 +78,7 @@ class ShardLoader {
   OnLoaded on_loaded_;
   TensorTable table_{shape_.model};
   std::function<void(const MatrixShare&)> watcher_;
+  std::function<StoredMatrix(StoredMatrix)> converter_ = std::identity();
   int hidden_ = shape_.model.hidden_size;
   WeightStore store_;
   WeightBytes bytes_;

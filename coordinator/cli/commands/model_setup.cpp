@@ -69,9 +69,12 @@ void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, con
   cluster.model.draft_vocabulary = speculation.draft_vocabulary;
   cluster.model.speculative = speculation.any();
   cluster.model_name = file.name();
+  if (cluster.model.mtp_as_stored && speculation.drafter != proto::DrafterKind::kMtp) {
+    spdlog::warn("--mtp-as-stored has no effect: no MTP layer is in use");
+  }
   if (const int bits = cluster.model.quantize_bits;
-      bits != 0 && std::ranges::none_of(count_types(file, bits, speculation.drafter == proto::DrafterKind::kMtp),
-                                        &TypeUse::is_requantized)) {
+      bits != 0 &&
+      std::ranges::none_of(count_types(file, bits, cluster.model.loads_stored_mtp()), &TypeUse::is_requantized)) {
     spdlog::warn("--quantize has no effect: the model's matrices are quantized already");
   }
   if (cluster.placement.on_cpu()) {

@@ -32,6 +32,7 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
   flags.choice("--spec", options.speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
   flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxDrafts, "MTP drafts a round, up to 7 [4]");
   flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer").needs("MODEL");
+  flags.toggle("--mtp-as-stored", options.cluster.model.mtp_as_stored, "Do not round the MTP layer to 4 bits");
   add_hardware_flags(flags, options);
   add_memory_flags(flags, options);
   add_download_flags(flags, options);

@@ -124,6 +124,7 @@ void add_speculation_flags(Flags& flags, ModelOptions& options) {
   flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxDrafts, "MTP drafts a round, up to 7 [auto]");
   flags.toggle("--no-lookup", [&speculation] { speculation.lookup = false; }, "Copy no drafts from the context");
   flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer");
+  flags.toggle("--mtp-as-stored", options.cluster.model.mtp_as_stored, "Do not round the MTP layer to 4 bits");
 }
 
 }  // namespace tandem::cli

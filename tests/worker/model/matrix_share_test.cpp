@@ -84,11 +84,11 @@ TEST_CASE("the ranks' shares of the columns add up to the whole product") {
   }
 }
 
-TEST_CASE("a draft head is a close 4-bit copy, or the head itself if that is as small") {
+TEST_CASE("a drafter's matrix is a close 4-bit copy, or the matrix itself if that is as small") {
   RandomMatrix matrix(BlockType::kQ8_0);
   matrix.stored.row_scales.assign(kRows, 3);
   matrix.stored.input.hadamard_size = 256;
-  const StoredMatrix draft = as_draft_head(matrix.stored);
+  const StoredMatrix draft = in_four_bits(matrix.stored);
   CHECK(draft.type == BlockType::kQ4_K);
   const std::vector<float> exact = logical_row(matrix.stored, 5);
   const std::vector<float> rounded = logical_row(draft, 5);
@@ -97,7 +97,7 @@ TEST_CASE("a draft head is a close 4-bit copy, or the head itself if that is as 
   CHECK(std::sqrt(error) < 0.1 * 3 * 0.02);
 
   const RandomMatrix ternary(BlockType::kPQ2_0);
-  CHECK(as_draft_head(ternary.stored).data == ternary.stored.data);
+  CHECK(in_four_bits(ternary.stored).data == ternary.stored.data);
 }
 
 }  // namespace
