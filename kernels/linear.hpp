@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/limits.hpp"
@@ -81,6 +82,10 @@ struct Linear {
   int rows = 0;
   float* scratch = nullptr;       ///< product_floats(); for a table, `rows` strides are enough.
   const Weights* next = nullptr;  ///< A hint: the weights of the product that comes next.
+  /// Hints for rows that come in parts, which pass through two matrices in turn. The GPU expands a matrix for many
+  /// rows, and need not do so again if the other one has a place of its own.
+  std::span<std::byte> spare{};  ///< Memory that only products with this matrix use, until its last part.
+  bool repeats = false;          ///< This is not the first part, and no graph has run since that.
 };
 
 /// out = silu(x gate^T) * (x up^T).

@@ -1,5 +1,6 @@
 // tandem-bench-ops: times the CUDA backend's ops at the shapes of the 27B model. It needs no model file.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -20,6 +21,7 @@ const std::map<std::string, MatrixShape (Geometry::*)() const> kProductShapes{
 struct Flags {
   int device = 0;
   std::string kernels = "auto";
+  std::vector<std::string> avoided;
   int ranks = 1;
   std::string op;
   std::vector<std::string> types;
@@ -110,6 +112,15 @@ Rows point_rows(Rows rows, const Workload& workload) {
   return rows;
 }
 
+void avoid_routes(Backend& backend, const std::vector<std::string>& names) {
+  const std::vector<std::string> routes = backend.optional_routes();
+  for (const std::string& name : names) {
+    if (std::ranges::find(routes, name) != routes.end()) continue;
+    throw Error(fmt::format("this card has no route \"{}\"; --avoid takes: {}", name, fmt::join(routes, ", ")));
+  }
+  backend.avoid_routes(names);
+}
+
 int run(int argc, char** argv) {
   Flags flags;
   CLI::App app("Times the GPU's ops at the shapes of the 27B model, with cold caches.");
@@ -117,6 +128,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(1)->fallthrough();
   app.add_option("--device", flags.device, "The GPU's index");
   app.add_option("--kernels", flags.kernels, "The GPU's kernels")->check(CLI::IsMember({"auto", "volta"}));
+  app.add_option("--avoid", flags.avoided, "Routes to replace by their stand-ins, such as \"GEMM attention\"")
+      ->delimiter(',');
   app.add_option("--tp", flags.ranks, "Time one rank's part of this many")->check(CLI::IsMember({1, 2, 4}));
 
   CLI::App* point = app.add_subcommand("point", "One op at one size");
@@ -132,6 +145,7 @@ int run(int argc, char** argv) {
   if (!*suite) refuse_unused_flags(*point ? *point : *sweep, flags.op);
 
   Card card(flags.device, flags.kernels == "volta");
+  avoid_routes(card.backend(), flags.avoided);
   fmt::print("{}\n", card.describe());
   if (*suite) {
     print_suite(card, Geometry{flags.ranks}, flags.filter);

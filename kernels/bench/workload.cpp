@@ -179,7 +179,8 @@ class AttentionWorkload final : public AfterProduct {
                  .pages = {type_, kv, arena.upload(first_integers(pages)), sequence_pages},
                  .batch = make_batch(arena, rows),
                  .scratch = arena.zeros<std::byte>(scratch_bytes),
-                 .out = arena.random_rows(rows.count(), model.query_heads * kHeadDim)};
+                 .out = arena.random_rows(rows.count(), model.query_heads * kHeadDim),
+                 .prefill_position = rows.prefill ? rows.depth : -1};
     const auto call = [&](int copy) {
       op.pages.data = kv + copy * kv_bytes;
       card.backend().attention(op);

@@ -8,8 +8,7 @@
 // depends on the rows around it.
 #include <algorithm>
 
-#include "kernels/cuda/kv_page.cuh"
-#include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/attention.cuh"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -22,16 +21,13 @@ constexpr int kSlabs = 2;  // In a head's dimensions, and in a span's keys.
 constexpr int kMaxSplits = 64;
 static_assert(kHeadDim == kSpanKeys && kSpanKeys == kSlabs * kSlabColumns && kThreads == kSpanKeys);
 
-constexpr float kScoreToLog2 = 1.44269504F / 16;
-constexpr float kLowestMax = -1e30F;    // Finite, so that a split with every key masked yields zeros and not NaN.
-constexpr float kProbabilityLog2 = 12;  // The largest probability is 2^12, which keeps small ones normal in FP16.
+/// Tensor cores truncate their sums, which over 262,144 keys would lose about 0.5%. So after a *leg* of this many spans
+/// a block adds its sums to the scratch, with rounding, and starts them again from zero.
+constexpr int kLegSpans = 32;
+/// For each vector of a prefill, so that gemm_attention() has room for its scores.
+constexpr std::size_t kScoreBytes = 2048;
 
-struct Scratch {
-  Half* queries;  ///< [row][query head][kHeadDim].
-  float* sums;    ///< [row][query head][split][kHeadDim], not yet divided by the weight.
-  float2* stats;  ///< [row][query head][split]: the largest score as a power of 2, and the sum of probabilities.
-  int splits;
-};
+using Scratch = AttentionScratch;
 
 template <int kRows>
 struct Shared {
@@ -43,8 +39,33 @@ struct Shared {
   int parts[kRows];                  ///< Where each row's results go in the Scratch; negative for padding.
   std::uint32_t ordered_max[kRows];  ///< The largest score so far, as a power of 2,
   float earlier_max[2][kRows];       ///< and before the current span, which reads one of these and writes the other.
+  float saved_max[2][kRows];         ///< The same for the sums in the Scratch, and the current leg.
   float warp_weights[kWarps][kRows];
 };
+
+/// A word that depends on others, so that to use it is to wait for them. It takes them in the order given: the compiler
+/// would regroup a plain a | b.
+struct Fence {
+  std::uint32_t word = 0;
+
+  __device__ __forceinline__ Fence& add(std::uint32_t other) {
+    asm volatile("or.b32 %0, %0, %1;" : "+r"(word) : "r"(other));
+    return *this;
+  }
+
+  template <typename Word, int kCount>
+  __device__ __forceinline__ Fence& add(const Word (&words)[kCount]) {
+#pragma unroll
+    for (const Word other : words) add(other);
+    return *this;
+  }
+};
+
+/// What is added to this is not awaited before the product ends.
+template <int kTiles>
+__device__ __forceinline__ Fence after(const Tile (&product)[kTiles]) {
+  return {__float_as_uint(product[kTiles - 1].of[1][3])};
+}
 
 /// A slab of keys or values in a lane's registers.
 template <typename Mma, typename Page>
@@ -54,7 +75,7 @@ struct KvSlab {
   static_assert(sizeof(typename Values::Piece) <= sizeof(typename Keys::Piece));
 
   uint4 vectors[kLaneUnits][kUnitPieces * sizeof(typename Keys::Piece) / 16];
-  half key_scales[kLaneUnits];
+  std::uint32_t key_scales[kLaneUnits];  ///< FP16. As halves they would be packed in pairs, which waits for them.
 
   /// The warp's 32 keys, from `page`, in the dimensions of `slab`.
   __device__ __forceinline__ void load_keys(Page& page, int slab) {
@@ -63,7 +84,8 @@ struct KvSlab {
     for (int unit = 0; unit < kLaneUnits; ++unit) {
       const int dim = slab * kSlabColumns + Mma::unit_column(unit);
       if constexpr (Page::kQuantized) {
-        key_scales[unit] = __ldg(&page.key_scales[dim / kKvGroup][half_page * kSlabRows + Mma::unit_row(unit)]);
+        const half* scale = &page.key_scales[dim / kKvGroup][half_page * kSlabRows + Mma::unit_row(unit)];
+        asm("ld.global.nc.u16 %0, [%1];" : "=r"(key_scales[unit]) : "l"(scale));
       }
       load_unit(unit, page.keys[half_page].at(Mma::unit_row(unit), dim));
     }
@@ -79,9 +101,15 @@ struct KvSlab {
     }
   }
 
+  [[nodiscard]] __device__ __forceinline__ Fence with_keys(Fence fence) const {
+    if constexpr (Page::kQuantized) fence.add(key_scales);
+    return with_vectors<Keys>(fence);
+  }
+  [[nodiscard]] __device__ __forceinline__ Fence with_values(Fence fence) const { return with_vectors<Values>(fence); }
+
   __device__ __forceinline__ uint4 decode_key(int unit, int piece) const {
     if constexpr (Page::kQuantized)
-      return Keys::decode(piece_of<Keys>(vectors[unit], piece), repeat(key_scales[unit]));
+      return Keys::decode(piece_of<Keys>(vectors[unit], piece), repeat(__ushort_as_half(key_scales[unit])));
     else
       return vectors[unit][piece];
   }
@@ -91,6 +119,14 @@ struct KvSlab {
   }
 
  private:
+  template <typename Codes>
+  __device__ __forceinline__ Fence with_vectors(Fence fence) const {
+    constexpr int kUnitVectors = kUnitPieces * sizeof(typename Codes::Piece) / 16;
+#pragma unroll
+    for (int i = 0; i < kLaneUnits * kUnitVectors; ++i) fence.add(vectors[i / kUnitVectors][i % kUnitVectors].x);
+    return fence;
+  }
+
   template <typename Piece>
   __device__ __forceinline__ void load_unit(int unit, const Piece& first) {
 #pragma unroll
@@ -104,31 +140,11 @@ struct QueryRows {
   int first;
   int count;
   int group;
-  int first_vector;  ///< Of the sequence's row 0, among all [row][query head].
-  int query_heads;
-  int position;  ///< Of the sequence's first token.
+  int first_vector;  ///< Of the sequence's row 0.
+  int position;      ///< Of the sequence's first token.
 
   [[nodiscard]] __device__ int position_of(int row) const { return position + (first + row) / group; }
-  [[nodiscard]] __device__ int vector_of(int row) const {
-    return first_vector + (first + row) / group * query_heads + (first + row) % group;
-  }
-};
-
-/// The page numbers of a span. Past the last key they repeat its page, so that every load has a valid address.
-struct SpanPages {
-  int numbers[kSpanPages];
-
-  template <typename Page>
-  __device__ __forceinline__ SpanPages(const HeadPages<Page>& pages, int first_key, int last_key) {
-#pragma unroll
-    for (int i = 0; i < kSpanPages; ++i) numbers[i] = pages.number_of(min(first_key + i * kPageTokens, last_key));
-  }
-
-  /// The page of the keys that `warp` scores, which is also that of key `threadIdx.x`.
-  [[nodiscard]] __device__ __forceinline__ int of_warp() const {
-    const int index = warp_id() / 2;
-    return index == 0 ? numbers[0] : index == 1 ? numbers[1] : index == 2 ? numbers[2] : numbers[3];
-  }
+  [[nodiscard]] __device__ int vector_of(int row) const { return first_vector + first + row; }
 };
 
 /// The running softmax and weighted sum of values, in a lane's registers.
@@ -196,27 +212,33 @@ struct Softmax {
     }
   }
 
-  __device__ __forceinline__ void write(const Scratch& scratch, Block& shared) {
+  /// Ends a leg. `max` is what the sums are relative to.
+  __device__ __forceinline__ void save_sums(const Scratch& scratch, Block& shared, const float* max, int leg) {
+    if (threadIdx.x < kTiles * kTileRows) shared.saved_max[(leg + 1) % 2][threadIdx.x] = max[threadIdx.x];
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      Floats<4>& mine = sums[i / 2].of[i % 2];
+      if (const std::ptrdiff_t part = shared.parts[row(i)]; part >= 0) {
+        float* saved = scratch.sums + part * kHeadDim + first_key();
+        if (leg > 0) mine += Floats<4>::load(saved) *= power_of_two(shared.saved_max[leg % 2][row(i)] - max[row(i)]);
+        mine.store(saved);
+      }
+      mine = {};
+    }
+  }
+
+  __device__ __forceinline__ void write_stats(const Scratch& scratch, Block& shared) {
 #pragma unroll
     for (float& mine : weight) mine = reduce_slab_rows<Mma>(mine, Sum{});
 #pragma unroll
     for (int i = 0; i < kLaneRows; ++i) {
       if (Mma::first_row() == 0) shared.warp_weights[warp_id()][row(i)] = weight[i];
-      const std::ptrdiff_t part = shared.parts[row(i)];
-      if (part >= 0) sums[i / 2].of[i % 2].store(scratch.sums + part * kHeadDim + first_key());
     }
     __syncthreads();
     if (threadIdx.x >= kTiles * kTileRows || shared.parts[threadIdx.x] < 0) return;
     float total = 0;
     for (const auto& of_warp : shared.warp_weights) total += of_warp[threadIdx.x];
     scratch.stats[shared.parts[threadIdx.x]] = {from_ordered(shared.ordered_max[threadIdx.x]), total};
-  }
-
- private:
-  __device__ __forceinline__ static float power_of_two(float exponent) {
-    float result;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-    return result;
   }
 };
 
@@ -231,59 +253,70 @@ __device__ __forceinline__ void load_queries(const QueryRows& rows, const Scratc
   }
   if (const int row = threadIdx.x; row < kRows) {
     shared.positions[row] = rows.position_of(min(row, rows.count - 1));
-    shared.parts[row] = row < rows.count ? rows.vector_of(row) * scratch.splits + static_cast<int>(blockIdx.y) : -1;
+    shared.parts[row] = row < rows.count ? rows.vector_of(row) * scratch.splits + static_cast<int>(blockIdx.z) : -1;
     shared.ordered_max[row] = to_ordered(kLowestMax);
     shared.earlier_max[0][row] = kLowestMax;
   }
   __syncthreads();
 }
 
-/// Blocks: x is the KV head and the group of narrow rows, y the split, z the sequence.
+/// Blocks: x is the KV head and the group of narrow rows, y the sequence, z the split. Splits that have no keys thus
+/// come last, and do not hold up the others.
 template <typename Mma, typename Page, int kTiles>
 __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_constant__ Attention op, Scratch scratch) {
   if constexpr (kCompiles<Mma>) {
     constexpr int kRows = kTiles * kTileRows;
-    constexpr int kValueGroup = Page::Values::kGroup;
     extern __shared__ uint4 shared_memory[];
     auto& shared = *reinterpret_cast<Shared<kRows>*>(shared_memory);
 
-    const SequenceRows sequence = op.batch.sequences[blockIdx.z];
+    const SequenceRows sequence = op.batch.sequences[blockIdx.y];
     const int kv_head = blockIdx.x % op.kv_heads;
     const int group = op.query_heads / op.kv_heads;
     const int first = (gridDim.x - 1 - blockIdx.x) / op.kv_heads * kRows;  // The longest rows start first.
-    const int first_vector = blockIdx.z * op.batch.width * op.query_heads + kv_head * group;
-    const QueryRows rows{
-        first, min(kRows, sequence.rows * group - first), group, first_vector, op.query_heads, sequence.position};
-    int span_key = blockIdx.y * kSpanKeys;
+    const int first_vector = (kv_head * op.batch.count + blockIdx.y) * op.batch.width * group;
+    const QueryRows rows{first, min(kRows, sequence.rows * group - first), group, first_vector, sequence.position};
+    int span_key = blockIdx.z * kSpanKeys;
     if (rows.count <= 0 || span_key > rows.position_of(rows.count - 1)) return;
     const int last_key = rows.position_of(rows.count - 1);
     const int last_common_key = rows.position_of(0);
 
     const HeadPages<Page> pages(op, sequence.slot, kv_head);
-    SpanPages span(pages, span_key, last_key);
+    // Past the last key, pages repeat its own, so that every load has a valid address.
+    const auto page_at = [&](int key) { return pages.number_of(min(key, last_key)); };
+    int key_page = page_at(span_key + threadIdx.x);  // Of the keys that this warp scores.
     KvSlab<Mma, Page> slabs[kSlabs];
 #pragma unroll
-    for (int s = 0; s < kSlabs; ++s) slabs[s].load_keys(pages[span.of_warp()], s);
+    for (int s = 0; s < kSlabs; ++s) slabs[s].load_keys(pages[key_page], s);
     load_queries(rows, scratch, shared);
 
+    // A slab is refilled as soon as it is used up, and has the other slab's product in which to arrive. A wait for one
+    // load is a wait for all that are in flight, so the other slab must have arrived first. The test is always true,
+    // but the compiler cannot know that. Its branch also keeps the loads from being moved down to their first use.
+    const auto arrived = [&](Fence fence) { return (fence.word | scratch.splits) != 0; };
     Softmax<Mma, kTiles> softmax;
-    for (int parity = 0; span_key <= last_key; parity ^= 1) {
-      const int next_key = span_key + gridDim.y * kSpanKeys;
-      const SpanPages next(pages, next_key, last_key);
-      typename Page::ValueScales factors[kKvGroups];
-#pragma unroll
-      for (int g = 0; g < kKvGroups; ++g) {
-        factors[g] = 0xFFFF;
-        if constexpr (Page::kQuantized)
-          factors[g] = __ldg(&pages[span.of_warp()].value_scales[g][threadIdx.x % kPageTokens]);
-      }
-
-      // As soon as a slab is used up, its registers are refilled for the other product.
+    for (int count = 0; span_key <= last_key; ++count) {
+      const int parity = count & 1;
+      const int next_key = span_key + gridDim.z * kSpanKeys;
+      int value_pages[kSpanPages] = {};
+      ValueFactors<Page> factors;
       Tile scores[kTiles] = {};
-#pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
+      const auto score = [&](int s) {
         Mma::multiply(scores, shared.queries, s, [&](int unit, int piece) { return slabs[s].decode_key(unit, piece); });
-        slabs[s].load_values(pages, span.numbers[2 * s], span.numbers[2 * s + 1]);
+      };
+      if (arrived(slabs[0].with_keys({}))) {
+        if (count > 0) slabs[1].load_keys(pages[key_page], 1);
+#pragma unroll
+        for (int i = 0; i < kSpanPages; ++i) value_pages[i] = page_at(span_key + i * kPageTokens);
+      }
+      score(0);
+      if (arrived(slabs[1].with_keys(after(scores)).add(value_pages))) {
+        slabs[0].load_values(pages, value_pages[0], value_pages[1]);
+        factors.load(pages[key_page], threadIdx.x % kPageTokens);
+      }
+      score(1);
+      if (arrived(slabs[0].with_values(after(scores)).add(factors.parts))) {
+        slabs[1].load_values(pages, value_pages[2], value_pages[3]);
+        key_page = page_at(next_key + threadIdx.x);
       }
       if (span_key + kSpanKeys - 1 > last_common_key || span_key < op.first_key) {
         softmax.mask(scores, shared, span_key, op.first_key);
@@ -293,26 +326,28 @@ __global__ void __launch_bounds__(kThreads, 1) attention_kernel(const __grid_con
 
       softmax.absorb(scores, shared, parity);
       const int key = span_key + threadIdx.x;
-#pragma unroll
-      for (int dim = 0; dim < kHeadDim; dim += kValueGroup) {
-        reinterpret_cast<std::uint16_t*>(shared.value_factors[dim / kValueGroup])[threadIdx.x] =
-            key >= op.first_key && key <= last_key ? factors[dim / kKvGroup] >> (dim % kKvGroup / kValueGroup * 16) : 0;
-      }
+      factors.store(shared.value_factors, threadIdx.x, key >= op.first_key && key <= last_key);
       __syncthreads();
 
-#pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
+      const auto sum = [&](int s) {
         const uint4* slab_factors =
-            shared.value_factors[warp_id() * kSlabRows / kValueGroup] + s * kSlabColumns / kPieceColumns;
+            shared.value_factors[warp_id() * kSlabRows / Page::Values::kGroup] + s * kSlabColumns / kPieceColumns;
         Mma::multiply(softmax.sums, shared.probabilities, s, [&](int unit, int piece) {
           return slabs[s].decode_value(unit, piece, slab_factors[Mma::unit_column(unit) / kPieceColumns + piece]);
         });
-        if (next_key <= last_key) slabs[s].load_keys(pages[next.of_warp()], s);
+      };
+      sum(0);
+      if (arrived(slabs[1].with_values(after(softmax.sums)).add(key_page)) & (next_key <= last_key)) {
+        slabs[0].load_keys(pages[key_page], 0);
+        __syncwarp();  // Keeps the branch, which with few loads the compiler would turn into predicates.
       }
-      span = next;
+      sum(1);
+      if (next_key > last_key || count % kLegSpans == kLegSpans - 1) {
+        softmax.save_sums(scratch, shared, shared.earlier_max[parity ^ 1], count / kLegSpans);
+      }
       span_key = next_key;
     }
-    softmax.write(scratch, shared);
+    softmax.write_stats(scratch, shared);
   }
 }
 
@@ -325,7 +360,7 @@ __global__ void __launch_bounds__(kMaxSplits)
   const SequenceRows sequence = op.batch.sequences[row / op.batch.width];
   if (row % op.batch.width >= sequence.rows) return;
   const int splits = min(scratch.splits, (sequence.position + row % op.batch.width) / kSpanKeys + 1);
-  const std::size_t first_part = (std::size_t{1} * row * op.query_heads + blockIdx.x) * scratch.splits;
+  const std::size_t first_part = std::size_t{1} * vector_index(op, row, blockIdx.x) * scratch.splits;
   const int dim = threadIdx.x * 4;
   const auto gate = Floats<4>::load(op.projected, row, (2 * blockIdx.x + 1) * kHeadDim + dim);
 
@@ -362,7 +397,7 @@ void launch_attention(const Context& context, const Attention& op, const Scratch
   constexpr int kRows = kTiles * kTileRows;
   const int row_groups = ceil_div(op.batch.width * (op.query_heads / op.kv_heads), kRows);
   launch(context, attention_kernel<Mma, Page, kTiles>,
-         {dim3(op.kv_heads * row_groups, scratch.splits, op.batch.count), kThreads, sizeof(Shared<kRows>)}, op,
+         {dim3(op.kv_heads * row_groups, op.batch.count, scratch.splits), kThreads, sizeof(Shared<kRows>)}, op,
          scratch);
 }
 
@@ -370,18 +405,14 @@ void launch_attention(const Context& context, const Attention& op, const Scratch
 
 std::size_t attention_scratch_bytes(const Context& context, int query_heads, int kv_heads, int rows) {
   const std::size_t parts = rows + round_splits(context, kv_heads) * kMaxRoundRows;
-  return query_heads * (sizeof(Half) * kHeadDim * rows + (sizeof(float) * kHeadDim + sizeof(float2)) * parts);
+  return query_heads *
+         ((sizeof(Half) * kHeadDim + kScoreBytes) * rows + (sizeof(float) * kHeadDim + sizeof(float2)) * parts);
 }
 
 void attention(const Context& context, const Attention& op) {
   // A long chunk has enough rows to fill the GPU with fewer splits, and so fits the scratch of a round.
   const int most_splits = round_splits(context, op.kv_heads);
-  const std::size_t vectors = std::size_t{1} * op.batch.rows() * op.query_heads;
-  Scratch scratch{};
-  scratch.splits = std::clamp(most_splits * kMaxRoundRows / op.batch.rows(), 1, most_splits);
-  scratch.queries = reinterpret_cast<Half*>(op.scratch);
-  scratch.sums = reinterpret_cast<float*>(scratch.queries + vectors * kHeadDim);
-  scratch.stats = reinterpret_cast<float2*>(scratch.sums + vectors * scratch.splits * kHeadDim);
+  const Scratch scratch(op, std::clamp(most_splits * kMaxRoundRows / op.batch.rows(), 1, most_splits));
 
   prepare_attention(context, op, scratch.queries);
   if (op.store_only) return;
@@ -395,6 +426,10 @@ void attention(const Context& context, const Attention& op) {
       variant(context, op, scratch);
     });
   });
+  merge_attention(context, op, scratch);
+}
+
+void merge_attention(const Context& context, const Attention& op, const Scratch& scratch) {
   launch(context, merge_kernel, {dim3(op.query_heads, op.batch.rows()), kMaxSplits}, op, scratch, context.saturations);
 }
 

@@ -1,6 +1,5 @@
 // Norm, RoPE, rotation and storage. A warp takes one query, key or value vector.
-#include "kernels/cuda/kv_page.cuh"
-#include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/attention.cuh"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -70,7 +69,7 @@ __global__ void prepare_kernel(const __grid_constant__ Attention op, Half* queri
     if constexpr (Page::kQuantized) apply_hadamard(x);
   }
   if (is_query) {
-    Half* out = queries + (std::size_t{1} * row * op.query_heads + vector) * kHeadDim + first_dim();
+    Half* out = queries + std::ptrdiff_t{vector_index(op, row, vector)} * kHeadDim + first_dim();
     *reinterpret_cast<uint4*>(out) = narrow(x, saturations);
     return;
   }

@@ -15,9 +15,10 @@ namespace tandem::kernels::cuda {
 namespace {
 
 /// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
-constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{2, 4}, {2, 2}, {2, 0}, {2, 10}, {3, 4}}};
+constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{90, 4}, {90, 2}, {90, 0}, {90, 10}, {60, 4}}};
 
 constexpr const char* kCublasRoute = "cuBLAS";
+constexpr const char* kGemmAttentionRoute = "GEMM attention";
 constexpr const char* kNativeRoute = "native tensor-core instruction";
 
 void queue_copy(const StridedCopy& op, cudaStream_t stream) {
@@ -112,7 +113,8 @@ class CudaBackend final : public Backend {
     std::vector<std::string> names;
     names.reserve(kConfigurations.size());
     for (const LaunchConfiguration& option : kConfigurations) {
-      names.push_back(fmt::format("{} blocks per SM, {} MiB prefetch", option.blocks_per_sm, option.prefetch_mib));
+      names.push_back(
+          fmt::format("even shares below {}% use, {} MiB prefetch", option.least_busy_percent, option.prefetch_mib));
     }
     return names;
   }
@@ -120,14 +122,17 @@ class CudaBackend final : public Backend {
   void use_launch_configuration(int index) override { context_.configuration = kConfigurations.at(index); }
 
   [[nodiscard]] std::vector<std::string> optional_routes() const override {
-    std::vector<std::string> names{kCublasRoute};
+    std::vector<std::string> names{kCublasRoute, kGemmAttentionRoute};
     if (first_primitive_ != Primitive::kVolta) names.emplace_back(kNativeRoute);
     return names;
   }
 
+  [[nodiscard]] std::vector<std::string> rival_routes() const override { return {kGemmAttentionRoute}; }
+
   void avoid_routes(const std::vector<std::string>& names) override {
     const auto uses = [&](const char* route) { return std::ranges::find(names, route) == names.end(); };
     uses_cublas_ = uses(kCublasRoute);
+    uses_gemm_attention_ = uses_cublas_ && uses(kGemmAttentionRoute);
     context_.primitive = uses(kNativeRoute) ? first_primitive_ : Primitive::kVolta;
   }
 
@@ -150,10 +155,15 @@ class CudaBackend final : public Backend {
   void add_norm(const AddNorm& op) override { cuda::add_norm(context_, op); }
   void norm(const Norm& op) override { cuda::norm(context_, op); }
   void copy_rows(const CopyRows& op) override { cuda::copy_rows(context_, op); }
-  void attention(const Attention& op) override { cuda::attention(context_, op); }
+  void attention(const Attention& op) override {
+    if (uses_gemm_attention_ && suits_gemm_attention(op)) return gemm_attention(context_, cublas_, op);
+    cuda::attention(context_, op);
+  }
   void mean_keys(const MeanKeys& op) override { cuda::mean_keys(context_, op); }
   void sum_queries(const SumQueries& op) override { cuda::sum_queries(context_, op); }
-  void gdn(const Gdn& op) override { (op.batch.prefill ? gdn_prefill : gdn_round)(context_, op); }
+  void gdn(const Gdn& op) override {
+    op.batch.prefill ? gdn_prefill(context_, op) : gdn_round(context_, op, gdn_round_memory_.get());
+  }
   void count_tokens(const CountTokens& op) override { cuda::count_tokens(context_, op); }
   void find_cutoffs(const FindCutoffs& op) override { cuda::find_cutoffs(context_, op); }
   void summarize(const Summarize& op) override { cuda::summarize(context_, op); }
@@ -175,9 +185,11 @@ class CudaBackend final : public Backend {
   Primitive first_primitive_ = context_.primitive;
   int most_streamed_rows_ = most_streamed_rows(compiled_architecture());
   bool uses_cublas_ = true;
+  bool uses_gemm_attention_ = true;
   int device_ = 0;
   cudaStream_t copy_stream_ = nullptr;
   Memory saturations_ = device_memory(sizeof(std::uint64_t));
+  Memory gdn_round_memory_ = device_memory(gdn_round_bytes(context_));
   Memory results_ = pinned_memory(kMaxResultBytes + sizeof(std::uint64_t));  ///< A result, then the saturations.
   std::size_t result_bytes_ = 0;
   Event downloaded_;

@@ -56,6 +56,7 @@ class StateRows {
   __device__ static int row() { return static_cast<int>(threadIdx.x) / kLanes * 2; }
   __device__ static bool leads() { return threadIdx.x % kLanes == 0; }
 
+  StateRows() = default;
   /// `matrix` is the block's first row.
   __device__ __forceinline__ explicit StateRows(const float* matrix) {
 #pragma unroll

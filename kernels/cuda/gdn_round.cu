@@ -1,5 +1,11 @@
 // Gated DeltaNet for a round, in one kernel: a block takes one value head of one sequence and keeps its state in
 // registers. Its tokens are the replayed ones, then the new ones; outside the recurrence a warp takes a token.
+//
+// The rows of the state do not interact. If the heads are too few to fill the GPU, several blocks take each head, and
+// each runs the recurrence for its part of the rows. The block that ends last finishes the head, with the same bits.
+#include <algorithm>
+#include <bit>
+
 #include "kernels/cuda/gdn.cuh"
 #include "kernels/cuda/ops.hpp"
 
@@ -8,30 +14,72 @@ namespace {
 
 constexpr int kWarps = kGdnHeadDim / StateRows::kRowsPerWarp;
 constexpr int kHistory = kConvTaps - 1;
-constexpr int kWarpTokens = 2;
 static_assert(kWarps == kMaxSequenceRows);
 
-__device__ float* lane_part(float* channels, int part) { return channels + part * kGdnHeadDim + gdn_lane_dim(); }
+/// Where the blocks of one head leave their parts of o.
+struct alignas(16) Meeting {
+  float outputs[kMaxSequenceRows][kGdnHeadDim];
+  unsigned arrivals;  ///< 0 between launches.
+};
 
-__device__ void copy_channels(float* from, float* to) {
-#pragma unroll
-  for (int part = 0; part < kGdnParts; ++part) GdnLane::load(lane_part(from, part)).store(lane_part(to, part));
+/// Whether all other blocks of this head have been here, so that their writes can be read.
+__device__ bool arrives_last(Meeting& meeting) {
+  __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(&meeting.arrivals, gridDim.z - 1) == gridDim.z - 1;
+    __threadfence();
+  }
+  return __syncthreads_or(last) != 0;
 }
+
+/// With more heads than SMs, the one whose block will follow this one on some SM: its index in Gdn::states, or -1.
+__device__ int following_head(const Gdn& op, int multiprocessors) {
+  const int block = blockIdx.y * gridDim.x + blockIdx.x + multiprocessors;
+  if (block >= gridDim.x * gridDim.y) return -1;
+  return op.batch.sequences[block / gridDim.x].slot * op.slot_stride + block % gridDim.x;
+}
+
+/// Asks L2 for a head's state and log. Memory is otherwise idle during the recurrence.
+__device__ void prefetch_head(const Gdn& op, std::size_t index) {
+  constexpr int kFetchBytes = 64;
+  const auto prefetch = [](const void* data, int bytes) {
+#pragma unroll 1
+    for (int offset = threadIdx.x * kFetchBytes; offset < bytes; offset += kWarps * kWarpSize * kFetchBytes) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(data) + offset));
+    }
+  };
+  prefetch(op.logs + index * op.log_rows, op.batch.width * sizeof(GdnLogRow));
+  prefetch(op.states + index, sizeof(GdnHeadState));
+}
+
+__device__ float* lane_part(float* channels, int part) { return channels + part * kGdnHeadDim + gdn_lane_dim(); }
 
 /// One token's inputs in a warp's registers.
 struct Token {
   GdnLane parts[kGdnParts];
   float2 gates;  ///< a and b when raw, then alpha and beta.
 
-  __device__ __forceinline__ void load(GdnLogRow& row) {
+  __device__ __forceinline__ void load_channels(float* channels) {
 #pragma unroll
-    for (int part = 0; part < kGdnParts; ++part) parts[part] = GdnLane::load(lane_part(row.channels, part));
+    for (int part = 0; part < kGdnParts; ++part) parts[part] = GdnLane::load(lane_part(channels, part));
+  }
+
+  __device__ __forceinline__ void store_channels(float* channels) const {
+#pragma unroll
+    for (int part = 0; part < kGdnParts; ++part) parts[part].store(lane_part(channels, part));
+  }
+
+  __device__ __forceinline__ void load(GdnLogRow& row) {
+    load_channels(row.channels);
     gates = {row.a, row.b};
   }
 
-  /// All the loads of a plane are in flight together.
-  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
+  /// Returns z. All the loads of a plane are in flight together.
+  __device__ __forceinline__ GdnLane load(const Gdn& op, int row, int head) {
     *this = {};
+    GdnLane z{};
 #pragma unroll 2
     for (int plane = 0; plane < op.projected.planes; ++plane) {
       const float* columns = op.projected.row(row) + plane * op.projected.plane_stride;
@@ -40,24 +88,28 @@ struct Token {
         parts[part] += GdnLane::load(columns + op.column(head, part * kGdnHeadDim) + gdn_lane_dim());
       }
       gates = {gates.x + columns[op.a_column() + head], gates.y + columns[op.b_column() + head]};
+      z += GdnLane::load(columns + op.z_column() + head * kGdnHeadDim + gdn_lane_dim());
     }
+    return z;
   }
 
   __device__ __forceinline__ void store(GdnLogRow& row) const {
-#pragma unroll
-    for (int part = 0; part < kGdnParts; ++part) parts[part].store(lane_part(row.channels, part));
+    store_channels(row.channels);
     if (lane_id() == 0) row.a = gates.x, row.b = gates.y;
   }
 };
 
+/// Blocks: x is the value head, y the sequence, z the part of the state's rows.
 __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
-    gdn_round_kernel(const __grid_constant__ Gdn op, unsigned long long* saturations) {
+    gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, int multiprocessors,
+                     unsigned long long* saturations) {
   extern __shared__ GdnLogRow window[];  // The history, then the tokens: first raw, then activated.
   __shared__ GdnTaps taps[kGdnParts][kWarpSize];
   GdnLogRow* tokens = window + kHistory;
 
   const int head = blockIdx.x;
   const SequenceRows sequence = op.batch.sequences[blockIdx.y];
+  const int following = following_head(op, multiprocessors);
   const int count = sequence.replay + sequence.rows;
   if (count == 0) return;
   const std::size_t index = std::size_t{1} * sequence.slot * op.slot_stride + head;
@@ -74,7 +126,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
   Token fresh;
   GdnLane z;
   if (warp < sequence.rows) {
-    fresh.load(op, row, head);
+    z = fresh.load(op, row, head);
     fresh.store(tokens[sequence.replay + warp]);
   }
   if (const int t = (warp + kWarps / 2) % kWarps; t < sequence.replay) {
@@ -82,67 +134,89 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     logged.load(log[t]);
     logged.store(tokens[t]);
   }
-  if (const int i = kWarps - 1 - warp; i < kHistory) copy_channels(stored.history[i], window[i].channels);
+  const int past = kWarps - 1 - warp;  // The row of the history that this warp moves, if below kHistory.
+  Token history;
+  if (past < kHistory) {
+    history.load_channels(stored.history[past]);
+    history.store_channels(window[past].channels);
+  }
   if (const int part = kWarps / 2 - 1 - warp; part >= 0 && part < kGdnParts) {
     taps[part][lane_id()] =
         GdnTaps::load(op.weights.conv + (op.column(head, part * kGdnHeadDim) + gdn_lane_dim()) * kConvTaps);
   }
-  StateRows state(stored.matrix[0]);
+  const bool has_state = warp * gridDim.z / kWarps == blockIdx.z;
+  StateRows state;
+  if (has_state) state = StateRows(stored.matrix[0]);
   __syncthreads();
 
-  if (warp < sequence.rows) {
-    fresh.store(log[warp]);
-    z = GdnLane::load(op.projected, row, op.z_column() + head * kGdnHeadDim + gdn_lane_dim());
-  }
-  if (const int i = kWarps - 1 - warp; i < kHistory)
-    copy_channels(window[sequence.replay + i].channels, stored.history[i]);
-  Token activated[kWarpTokens];
+  if (past < kHistory) history.load_channels(window[sequence.replay + past].channels);
+  // A token is activated in place from the raw ones before it, so the later ones go first.
+  for (int first = (count - 1) / kWarps * kWarps; first >= 0; first -= kWarps) {
+    const int t = first + warp;
+    Token activated;
+    if (t < count) {
 #pragma unroll
-  for (int i = 0; i < kWarpTokens; ++i) {
-    const int t = warp + i * kWarps;
-    if (t >= count) break;
+      for (int part = 0; part < kGdnParts; ++part) {
+        GdnLane inputs[kConvTaps];
 #pragma unroll
-    for (int part = 0; part < kGdnParts; ++part) {
-      GdnLane inputs[kConvTaps];
-#pragma unroll
-      for (int tap = 0; tap < kConvTaps; ++tap) inputs[tap] = GdnLane::load(lane_part(window[t + tap].channels, part));
-      activated[i].parts[part] = activate(inputs, taps[part][lane_id()], part);
+        for (int tap = 0; tap < kConvTaps; ++tap)
+          inputs[tap] = GdnLane::load(lane_part(window[t + tap].channels, part));
+        activated.parts[part] = activate(inputs, taps[part][lane_id()], part);
+      }
+      activated.gates = gdn_gates(tokens[t].a, tokens[t].b, a_log, dt_bias);
     }
-    activated[i].gates = gdn_gates(tokens[t].a, tokens[t].b, a_log, dt_bias);
-  }
-  __syncthreads();
-#pragma unroll
-  for (int i = 0; i < kWarpTokens; ++i) {
-    if (warp + i * kWarps < count) activated[i].store(tokens[warp + i * kWarps]);
+    __syncthreads();
+    if (t < count) activated.store(tokens[t]);
   }
   __syncthreads();
 
+  if (following >= 0) prefetch_head(op, following);
   const auto advance = [&](GdnLogRow& token) {
     state.advance(token.channels + kGdnKey * kGdnHeadDim, token.channels + kGdnValue * kGdnHeadDim, {token.a, token.b});
   };
-  for (int t = 0; t < sequence.replay; ++t) advance(tokens[t]);
-  if (sequence.replay > 0) state.store(stored.matrix[0]);
-  for (int t = sequence.replay; t < count; ++t) {
-    advance(tokens[t]);
-    const float2 o = state.read(tokens[t].channels);
-    __syncwarp();  // o takes the place of v, which only this warp reads.
-    if (StateRows::leads())
-      *reinterpret_cast<float2*>(tokens[t].channels + kGdnValue * kGdnHeadDim + StateRows::row()) = o;
+  const bool alone = gridDim.z == 1;
+  Meeting& meeting = meetings[alone ? 0 : blockIdx.y * gridDim.x + head];
+  // In shared memory o takes the place of v, of which only this warp reads these rows.
+  const auto output = [&](int t) {
+    return alone ? tokens[sequence.replay + t].channels + kGdnValue * kGdnHeadDim : meeting.outputs[t];
+  };
+  if (has_state) {
+    for (int t = 0; t < sequence.replay; ++t) advance(tokens[t]);
+    if (sequence.replay > 0) state.store(stored.matrix[0]);
+    for (int t = 0; t < sequence.rows; ++t) {
+      advance(tokens[sequence.replay + t]);
+      const float2 o = state.read(tokens[sequence.replay + t].channels);
+      __syncwarp();
+      if (StateRows::leads()) *reinterpret_cast<float2*>(output(t) + StateRows::row()) = o;
+    }
   }
-  __syncthreads();
+  if (alone) {
+    __syncthreads();
+  } else if (!arrives_last(meeting)) {
+    return;
+  }
 
+  // By now no block of this head reads the history or the log.
+  if (past < kHistory) history.store_channels(stored.history[past]);
   if (warp < sequence.rows) {
-    write_gated(GdnLane::load(lane_part(tokens[sequence.replay + warp].channels, kGdnValue)), z, norm, op.epsilon,
+    fresh.store(log[warp]);
+    write_gated(GdnLane::load(output(warp) + gdn_lane_dim()), z, norm, op.epsilon,
                 op.out.row(row) + out_head * kGdnHeadDim, saturations);
   }
 }
 
 }  // namespace
 
-void gdn_round(const Context& context, const Gdn& op) {
+std::size_t gdn_round_bytes(const Context& context) { return sizeof(Meeting) * context.multiprocessors / 2; }
+
+void gdn_round(const Context& context, const Gdn& op, std::byte* memory) {
+  constexpr int kMostParts = 4;   // A warp for each scheduler.
+  constexpr int kFewestRows = 3;  // With fewer, meeting takes longer than the recurrence.
+  const unsigned fitting = std::clamp(context.multiprocessors / (op.value_heads * op.batch.count), 1, kMostParts);
+  const unsigned parts = op.batch.width < kFewestRows ? 1 : std::bit_floor(fitting);
   const int shared_bytes = (kHistory + 2 * op.log_rows) * static_cast<int>(sizeof(GdnLogRow));
-  launch(context, gdn_round_kernel, {dim3(op.value_heads, op.batch.count), kWarps * kWarpSize, shared_bytes}, op,
-         context.saturations);
+  launch(context, gdn_round_kernel, {dim3(op.value_heads, op.batch.count, parts), kWarps * kWarpSize, shared_bytes}, op,
+         reinterpret_cast<Meeting*>(memory), context.multiprocessors, context.saturations);
 }
 
 }  // namespace tandem::kernels::cuda

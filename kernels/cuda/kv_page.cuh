@@ -38,6 +38,9 @@ struct PageCodes {
 
 struct HalfPage : PageCodes<Halves, Halves> {
   static constexpr bool kQuantized = false;
+
+  /// The 8 dimensions of a token's key from `dim` on, as FP16.
+  __device__ uint4 key_piece(int token, int dim) { return keys[token / kSlabRows].at(token % kSlabRows, dim); }
 };
 
 template <typename KeyCodes, typename ValueCodes>
@@ -45,6 +48,11 @@ struct ScaledPage : PageCodes<KeyCodes, ValueCodes> {
   static constexpr bool kQuantized = true;
   half key_scales[kKvGroups][kPageTokens];
   typename PageCodes<KeyCodes, ValueCodes>::ValueScales value_scales[kKvGroups][kPageTokens];
+
+  __device__ uint4 key_piece(int token, int dim) {
+    return KeyCodes::decode(this->keys[token / kSlabRows].at(token % kSlabRows, dim),
+                            repeat(key_scales[dim / kKvGroup][token]));
+  }
 };
 
 using Int8Page = ScaledPage<Bytes, Bytes>;

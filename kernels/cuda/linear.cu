@@ -4,9 +4,8 @@
 
 namespace tandem::kernels::cuda {
 
-void launch_product(const Context& context, const Product& product, int planes) {
-  with_encoding(product.weights.type,
-                [&]<typename Encoding>(Encoding) { launch_encoded<Encoding>(context, product, planes); });
+void launch_product(const Context& context, const Product& product) {
+  with_encoding(product.weights.type, [&]<typename Encoding>(Encoding) { launch_encoded<Encoding>(context, product); });
 }
 
 }  // namespace tandem::kernels::cuda

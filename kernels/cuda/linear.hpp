@@ -5,21 +5,59 @@
 
 namespace tandem::kernels::cuda {
 
-inline constexpr int kBlockOutputs = 128;
 inline constexpr int kWarpOutputs = 32;
+inline constexpr int kBandWarps = 8;
+inline constexpr int kBandOutputs = kBandWarps * kWarpOutputs;
 
-/// Where each warp of a product starts to read.
-struct Streams {
+/// How a matrix is dealt to the SMs. Its rows form *bands* of kBandOutputs, and a *step* is one record for each warp of
+/// a band. The steps, band after band, are cut into equal *shares*, and eight warps on one SM work through each.
+struct Cut {
+  int bands;
+  int row_records;  ///< The steps of a band.
+  int shares;
+  /// With `bands * planes` shares, each writes a plane of its band. With any other number there is one plane: a share
+  /// that stops inside a band hands its sums to the share that finishes the band.
+  int planes;
+
+  /// The records from `begin` to `end` of one band.
+  struct Run {
+    int band;
+    int begin;
+    int end;
+  };
+
+  [[nodiscard]] TANDEM_HOST_DEVICE bool hands_over() const { return shares != bands * planes; }
+  [[nodiscard]] TANDEM_HOST_DEVICE int first_step(int share) const {
+    return static_cast<int>(static_cast<unsigned>(bands * row_records * share) / shares);
+  }
+
+  /// The part of the steps from `first` to `end` that lies in the last of their bands.
+  [[nodiscard]] TANDEM_HOST_DEVICE Run last_run(int first, int end) const {
+    const int band = (end - 1) / row_records;
+    const int start = band * row_records;
+    return {band, first > start ? first - start : 0, end - start};
+  }
+};
+
+/// The unfinished sums of one warp of a share.
+struct Handover {
+  alignas(128) float sums[kMaxRoundRows * kWarpOutputs];
+  int ready;  ///< Set by the writer and cleared by the reader, so 0 between launches.
+};
+
+/// The product that comes next.
+struct Upcoming {
   const std::byte* records;
   int record_bytes;
-  int row_records;
-  int planes;
-  int count;       ///< Slab rows times planes.
-  int head_bytes;  ///< Of each, to prefetch.
+  int rows;
+  Cut cut;         ///< Of no shares if none is known.
+  int head_bytes;  ///< To prefetch for each warp.
 };
 
 struct Product {
   Segment weights;
+  Cut cut;
+  Handover* handovers;  ///< [share][warp].
   HalfRows x;
   int tokens;
   float* planes;  ///< [plane][token][stride].
@@ -27,14 +65,13 @@ struct Product {
   int plane_stride;
   HalfRows gated_out;  ///< If not null, the rows are interleaved, and SwiGLU goes here instead.
   unsigned long long* saturations;
-
-  Streams next;
+  Upcoming next;
 };
 
-void launch_product(const Context& context, const Product& product, int planes);
+void launch_product(const Context& context, const Product& product);
 
 /// The same, if the weights have this encoding.
 template <typename Encoding>
-void launch_encoded(const Context& context, const Product& product, int planes);
+void launch_encoded(const Context& context, const Product& product);
 
 }  // namespace tandem::kernels::cuda

@@ -3,7 +3,7 @@
 
 namespace tandem::kernels::cuda {
 
-template void launch_encoded<Fp4Encoding>(const Context&, const Product&, int);
-template void launch_encoded<Fp8Encoding>(const Context&, const Product&, int);
+template void launch_encoded<Fp4Encoding>(const Context&, const Product&);
+template void launch_encoded<Fp8Encoding>(const Context&, const Product&);
 
 }  // namespace tandem::kernels::cuda

@@ -2,9 +2,9 @@
 // the registers of the lane that decodes it. A warp owns 32 outputs and walks along K one record at a time; the warps
 // of a block share the tokens' columns for that record through shared memory.
 //
-// Matrices with too few outputs to fill the GPU are also cut along K, into the planes of a Partials. Up to 64 tokens,
-// the cut depends on the matrix and the card alone, and a warp sums in the order of K, so no token's result depends on
-// the token count. More tokens take several passes and may get fewer planes, and then other bits.
+// The matrix is dealt to the SMs by a Cut (linear.hpp). Up to 64 tokens, that depends on the matrix and the card alone,
+// and a warp sums in the order of K, so no token's result depends on the token count. More tokens take several passes
+// and may get fewer planes, and then other bits.
 //
 // Each variant takes seconds to compile, so the linear_*.cu files share them out by encoding.
 #pragma once
@@ -17,61 +17,117 @@
 namespace tandem::kernels::cuda {
 
 static_assert(kWarpOutputs == kSlabRows);
-inline constexpr int kWarps = kBlockOutputs / kWarpOutputs;
-inline constexpr int kThreads = kWarps * kWarpSize;
 
-/// Asks L2 for the first bytes of every stream, and does not wait. They arrive while this kernel ends and the small
-/// ones after it run, when memory would be idle.
-__device__ __forceinline__ void prefetch_heads(const Streams& streams) {
+// A band that several shares have parts of is finished by the last of them, which adds the others' sums from the
+// nearest to the farthest. That order is fixed, so the bits are too. Blocks start in the order of their indices, and
+// each waits only for earlier ones, so a launch ends however few of its blocks fit the card at once.
+
+#ifdef __CUDA_ARCH__
+inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kArchitecture = 70;
+#endif
+
+/// The shape of the kernel for `kTiles` tiles of tokens. An SM holds one share, so a thread may have 255 registers.
+template <typename Encoding, int kTiles>
+struct Variant {
+  using Shared = NarrowRows<kTiles * kTileRows, kRecordColumns<Encoding>>;
+
+  /// With few tokens, two blocks split a share and wait for memory apart. With many, one block loads their columns
+  /// once.
+  static constexpr int kWarps = kTiles < 3 ? kBandWarps / 2 : kBandWarps;
+  static constexpr int kThreads = kWarps * kWarpSize;
+  static constexpr int kShareBlocks = kBandWarps / kWarps;
+
+  static constexpr int kTokensPerPass = kThreads / Shared::kPieces;
+  static constexpr int kPasses = ceil_div(kTiles * kTileRows, kTokensPerPass);
+
+  /// A warp loads the next record while it works, if both fit beside the sums, the tokens' columns and the operands.
+  static constexpr int kRecordsInFlight = 2 * sizeof(Encoding) / 4 + 8 * kTiles + 4 * kPasses <= 208 ? 2 : 1;
+
+  /// A second copy of the tokens' columns saves a barrier. Turing has 64 KiB of shared memory.
+  static constexpr int stages(int architecture) { return architecture == 75 && sizeof(Shared) > 32 << 10 ? 1 : 2; }
+};
+
+/// Asks L2 for the first bytes that each warp of the next product reads, and does not wait. They arrive while this
+/// kernel ends and the small ones after it run, when memory would be idle.
+template <int kWarps>
+__device__ __forceinline__ void prefetch_heads(const Upcoming& next) {
   constexpr int kFetchBytes = 64;
-  const int warps = gridDim.x * gridDim.y * kWarps;
-  for (int i = (blockIdx.y * gridDim.x + blockIdx.x) * kWarps + warp_id(); i < streams.count; i += warps) {
-    const std::size_t record = streams.row_records * i / streams.planes;
-    const std::byte* head = streams.records + record * streams.record_bytes;
-    for (int offset = lane_id() * kFetchBytes; offset < streams.head_bytes; offset += kWarpSize * kFetchBytes) {
+  const Cut& cut = next.cut;
+  for (int i = blockIdx.x * kWarps + warp_id(); i < cut.shares * kBandWarps; i += gridDim.x * kWarps) {
+    const Cut::Run run = cut.last_run(cut.first_step(i / kBandWarps), cut.first_step(i / kBandWarps + 1));
+    const int slab_row = run.band * kBandWarps + i % kBandWarps;
+    if (slab_row * kSlabRows >= next.rows) continue;
+    const std::byte* head = next.records + std::ptrdiff_t{slab_row * cut.row_records + run.begin} * next.record_bytes;
+    const int bytes = min(next.head_bytes, (run.end - run.begin) * next.record_bytes);
+#pragma unroll 1
+    for (int offset = lane_id() * kFetchBytes; offset < bytes; offset += kWarpSize * kFetchBytes) {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(head + offset));
     }
   }
 }
 
-/// How a variant spends its registers: 168 a thread leave room for three blocks on an SM.
-template <typename Encoding, int kTiles>
-struct Budget {
-  static constexpr int kRecordRegisters = sizeof(Encoding) / 4;
-  static constexpr int kTokenRegisters = 16 * kTiles;  // Sums, and columns on their way to shared memory.
-  static constexpr bool kReadsAlphabet = requires { Encoding::kExtensionBytes; };
-  /// With few tokens a warp loads the next record while it works. With many, the other warps' work covers its wait.
-  static constexpr int kRecordsInFlight = 2 * kRecordRegisters + kTokenRegisters <= 132 ? 2 : 1;
-  static constexpr int kBlocksPerSm = kRecordRegisters + kTokenRegisters + (kReadsAlphabet ? 16 : 0) <= 140 ? 3 : 2;
-};
-
-/// A thread's share of the tokens' columns for one record, between global and shared memory.
-template <typename Shared, int kTiles>
+/// A thread's part of the tokens' columns for one record, between global and shared memory.
+template <typename Variant>
 struct TokenColumns {
-  static constexpr int kTokensPerPass = kThreads / Shared::kPieces;
-  static constexpr int kPasses = kTiles * kTileRows / kTokensPerPass;
-  uint4 pieces[kPasses];
+  using Shared = typename Variant::Shared;
+  uint4 pieces[Variant::kPasses];
 
-  __device__ static int token(int pass) { return pass * kTokensPerPass + threadIdx.x / Shared::kPieces; }
+  __device__ static int token(int pass) { return pass * Variant::kTokensPerPass + threadIdx.x / Shared::kPieces; }
   __device__ static int place() { return threadIdx.x % Shared::kPieces; }
 
   /// Rows past the last token are zeros.
   __device__ __forceinline__ void load(const Product& product, int first_column) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const Half* from = product.x.row(token(pass)) + first_column + Shared::column_at(place());
+    for (int pass = 0; pass < Variant::kPasses; ++pass) {
+      const Half* from = product.x.data + (token(pass) * product.x.stride + first_column + Shared::column_at(place()));
       pieces[pass] = token(pass) < product.tokens ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
     }
   }
 
   __device__ __forceinline__ void store(Shared& shared) const {
+    constexpr int kRows = std::extent_v<decltype(shared.pieces)>;
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) shared.pieces[token(pass)][place()] = pieces[pass];
+    for (int pass = 0; pass < Variant::kPasses; ++pass) {
+      const bool all_fit = (pass + 1) * Variant::kTokensPerPass <= kRows;
+      if (all_fit || token(pass) < kRows) shared.pieces[token(pass)][place()] = pieces[pass];
+    }
   }
 };
 
+__device__ __forceinline__ float4* lane_sums(Handover& handover, int index) {
+  return reinterpret_cast<float4*>(handover.sums) + index * kWarpSize + lane_id();
+}
+
+template <int kTiles>
+__device__ __forceinline__ void hand_over(const Tile (&tiles)[kTiles], Handover& to) {
+#pragma unroll
+  for (int i = 0; i < 2 * kTiles; ++i) tiles[i / 2].of[i % 2].store(&lane_sums(to, i)->x);
+  __threadfence();
+  __syncwarp();
+  if (lane_id() == 0) *static_cast<volatile int*>(&to.ready) = 1;
+}
+
+/// The writer is an earlier block, and hands over before it waits for anything, so this wait ends.
+template <int kTiles>
+__device__ __forceinline__ void take_over(Tile (&tiles)[kTiles], Handover& from) {
+  volatile int& ready = from.ready;
+  while (ready == 0) {
+  }
+  __threadfence();
+  __syncwarp();
+  if (lane_id() == 0) ready = 0;
+#pragma unroll
+  for (int i = 0; i < 2 * kTiles; ++i) {
+    const float4 sums = __ldcg(lane_sums(from, i));
+    tiles[i / 2].of[i % 2] += {sums.x, sums.y, sums.z, sums.w};
+  }
+}
+
 /// Writes four consecutive outputs of one token.
-__device__ __forceinline__ void write_outputs(const Product& product, int token, int row, const Floats<4>& sums) {
+__device__ __forceinline__ void write_outputs(const Product& product, int plane, int token, int row,
+                                              const Floats<4>& sums) {
   const int rows_left = product.weights.rows - row;
   if (token >= product.tokens || rows_left <= 0) return;
   if (product.gated_out.data != nullptr) {
@@ -80,11 +136,74 @@ __device__ __forceinline__ void write_outputs(const Product& product, int token,
     return;
   }
   const int column = product.weights.first_row + row;
-  float* out = product.planes + blockIdx.y * product.plane_stride + token * product.stride + column;
+  float* out = product.planes + plane * product.plane_stride + token * product.stride + column;
   if (rows_left >= 4 && column % 4 == 0) return sums.store(out);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (i < rows_left) out[i] = sums[i];
+  }
+}
+
+template <typename Mma, int kTiles>
+__device__ __forceinline__ void write_tiles(const Product& product, int plane, int first_row, Tile (&tiles)[kTiles]) {
+  const int row = first_row + Mma::first_row();
+  Floats<4> scales;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) scales[i] = row_scale(product.weights, row + i);
+#pragma unroll
+  for (int i = 0; i < 2 * kTiles; ++i) {
+    Floats<4>& sums = tiles[i / 2].of[i % 2];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) sums[j] = __fmul_rn(sums[j], scales[j]);
+    write_outputs(product, plane, i / 2 * kTileRows + Mma::narrow_row(i % 2), row, sums);
+  }
+}
+
+/// Adds the products of a run's records, for the 32 outputs from `first_row` on. `stage` is the copy of the tokens'
+/// columns that the block used last.
+template <typename Mma, typename Encoding, int kTiles>
+__device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Product& product, const Cut::Run& run,
+                                             int first_row, int& stage) {
+  using Shape = Variant<Encoding, kTiles>;
+  constexpr int kDepth = Shape::kRecordsInFlight;
+  extern __shared__ uint4 shared_memory[];
+  // A warp past the last row still helps with the tokens. It repeats the last records and writes nothing.
+  const int first_record = min(first_row, product.weights.rows - 1) / kSlabRows * product.cut.row_records;
+  const Alphabet& alphabet = product.weights.alphabet;
+
+  TokenColumns<Shape> columns;
+  Encoding weights[kDepth];
+  const auto load = [&](int record, Encoding& into) {
+    if (record >= run.end) return;
+    columns.load(product, record * kRecordColumns<Encoding>);
+    into.template load<Mma>(
+        record_at<Encoding>(product.weights.records, first_record + record, product.weights.record_bytes), alphabet);
+  };
+
+  // A wait for one load is a wait for all that are in flight, so new ones are issued just after that wait.
+  __builtin_assume(run.begin < run.end);
+  load(run.begin, weights[0]);
+  for (int first = run.begin; first < run.end; first += kDepth) {
+#pragma unroll
+    for (int i = 0; i < kDepth; ++i) {
+      if (first + i >= run.end) break;
+      if constexpr (Shape::stages(kArchitecture) == 2) {
+        stage ^= 1;
+      } else {
+        __syncthreads();
+      }
+      auto& shared = reinterpret_cast<typename Shape::Shared*>(shared_memory)[stage];
+      columns.store(shared);
+      if (kDepth == 2) load(first + i + 1, weights[(i + 1) % kDepth]);
+      __syncthreads();
+#pragma unroll
+      for (int slab = 0; slab < Encoding::kSlabs; ++slab) {
+        Mma::multiply(tiles, shared, slab, [&](int unit, int piece) {
+          return weights[i].decode(slab * kLaneUnits + unit, piece, alphabet);
+        });
+      }
+      if (kDepth == 1) load(first + 1, weights[0]);
+    }
   }
 }
 
@@ -99,89 +218,56 @@ constexpr bool has_variant(int tiles, int architecture) {
   return tiles % 2 == 1 || std::is_same_v<Encoding, AffineEncoding<5>> || std::is_same_v<Encoding, SixBitEncoding>;
 }
 
-#ifdef __CUDA_ARCH__
-inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
-#else
-inline constexpr int kArchitecture = 70;
-#endif
-
+/// A share's runs are taken last to first, so that the sums it hands over are ready early.
 template <typename Mma, typename Encoding, int kTiles>
-__global__ void __launch_bounds__(kThreads, Budget<Encoding, kTiles>::kBlocksPerSm) linear_kernel(Product product) {
+__global__ void __launch_bounds__(Variant<Encoding, kTiles>::kThreads, Variant<Encoding, kTiles>::kShareBlocks)
+    linear_kernel(const __grid_constant__ Product product) {
   if constexpr (kCompiles<Mma> && has_variant<Mma, Encoding>(kTiles, kArchitecture)) {
-    constexpr int kColumns = kRecordColumns<Encoding>;
-    constexpr int kDepth = Budget<Encoding, kTiles>::kRecordsInFlight;
-    using Shared = NarrowRows<kTiles * kTileRows, kColumns>;
-    __shared__ Shared shared;
+    using Shape = Variant<Encoding, kTiles>;
+    const Cut& cut = product.cut;
+    const int share = blockIdx.x / Shape::kShareBlocks;
+    const int warp = blockIdx.x % Shape::kShareBlocks * Shape::kWarps + warp_id();
+    const auto handover_of = [&](int writer) -> Handover& { return product.handovers[writer * kBandWarps + warp]; };
+    const int first_step = cut.first_step(share);
+    int stage = 0;
+    for (int end_step = cut.first_step(share + 1); end_step > first_step;) {
+      const Cut::Run run = cut.last_run(first_step, end_step);
+      end_step = run.band * cut.row_records;
+      const int first_row = run.band * kBandOutputs + warp * kWarpOutputs;
+      Tile tiles[kTiles] = {};
+      multiply_run<Mma, Encoding>(tiles, product, run, first_row, stage);
+      if (end_step <= first_step) prefetch_heads<Shape::kWarps>(product.next);
 
-    const int row_records = product.weights.columns / kColumns;
-    const int begin = row_records * blockIdx.y / gridDim.y;
-    const int end = row_records * (blockIdx.y + 1) / gridDim.y;
-    const int first_row = (blockIdx.x * kWarps + warp_id()) * kSlabRows;
-    // A warp past the last row still helps with the tokens. It repeats the last records and writes nothing.
-    const int first_record = min(first_row, product.weights.rows - 1) / kSlabRows * row_records;
-    const Alphabet& alphabet = product.weights.alphabet;
-
-    TokenColumns<Shared, kTiles> columns;
-    Encoding weights[kDepth];
-    const auto load = [&](int record, Encoding& into) {
-      if (record >= end) return;
-      columns.load(product, record * kColumns);
-      into.template load<Mma>(
-          record_at<Encoding>(product.weights.records, first_record + record, product.weights.record_bytes), alphabet);
-    };
-
-    // A wait for one load is a wait for all that are in flight, so new ones are issued just after that wait.
-    Tile tiles[kTiles] = {};
-    load(begin, weights[0]);
-    for (int first = begin; first < end; first += kDepth) {
-#pragma unroll
-      for (int i = 0; i < kDepth; ++i) {
-        if (first + i >= end) break;
-        __syncthreads();
-        columns.store(shared);
-        if (kDepth == 2) load(first + i + 1, weights[(i + 1) % kDepth]);
-        __syncthreads();
-#pragma unroll
-        for (int slab = 0; slab < Encoding::kSlabs; ++slab) {
-          Mma::multiply(tiles, shared, slab, [&](int unit, int piece) {
-            return weights[i].decode(slab * kLaneUnits + unit, piece, alphabet);
-          });
+      if (cut.hands_over()) {
+        if (run.end < cut.row_records) {
+          hand_over(tiles, handover_of(share));
+          continue;
         }
-        if (kDepth == 1) load(first + 1, weights[0]);
+        for (int writer = share; cut.first_step(writer) > end_step;) take_over(tiles, handover_of(--writer));
       }
-    }
-    prefetch_heads(product.next);
-
-    const int row = first_row + Mma::first_row();
-    Floats<4> scales;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) scales[i] = row_scale(product.weights, row + i);
-#pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      Floats<4>& sums = tiles[i / 2].of[i % 2];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) sums[j] = __fmul_rn(sums[j], scales[j]);
-      write_outputs(product, i / 2 * kTileRows + Mma::narrow_row(i % 2), row, sums);
+      write_tiles<Mma>(product, share % cut.planes, first_row, tiles);
     }
   }
 }
 
 /// Launches the first variant from `kTiles` on that holds the tokens.
 template <typename Mma, typename Encoding, int kTiles = 1>
-void launch_variant(const Context& context, const Product& product, const Grid& grid) {
+void launch_variant(const Context& context, const Product& product) {
   static const int architecture = compiled_architecture();
   if constexpr (has_variant<Mma, Encoding>(kTiles, 70)) {
     if (product.tokens <= kTiles * kTileRows && has_variant<Mma, Encoding>(kTiles, architecture)) {
-      return launch(context, linear_kernel<Mma, Encoding, kTiles>, grid, product);
+      using Shape = Variant<Encoding, kTiles>;
+      const int shared_bytes = Shape::stages(architecture) * sizeof(typename Shape::Shared);
+      return launch(context, linear_kernel<Mma, Encoding, kTiles>,
+                    {dim3(product.cut.shares * Shape::kShareBlocks), Shape::kThreads, shared_bytes}, product);
     }
   }
-  if constexpr (kTiles < 8) launch_variant<Mma, Encoding, (kTiles < 5 ? kTiles + 1 : 8)>(context, product, grid);
+  if constexpr (kTiles < 8) launch_variant<Mma, Encoding, (kTiles < 6 ? kTiles + 1 : 8)>(context, product);
 }
 
 template <typename Encoding>
-void launch_encoded(const Context& context, const Product& product, int planes) {
-  const Grid grid{dim3(ceil_div(product.weights.rows, kBlockOutputs), planes), kThreads};
-  with_primitive(context.primitive, [&]<typename Mma>(Mma) { launch_variant<Mma, Encoding>(context, product, grid); });
+void launch_encoded(const Context& context, const Product& product) {
+  with_primitive(context.primitive, [&]<typename Mma>(Mma) { launch_variant<Mma, Encoding>(context, product); });
 }
 
 }  // namespace tandem::kernels::cuda

@@ -3,6 +3,6 @@
 
 namespace tandem::kernels::cuda {
 
-template void launch_encoded<TableEncoding>(const Context&, const Product&, int);
+template void launch_encoded<TableEncoding>(const Context&, const Product&);
 
 }  // namespace tandem::kernels::cuda

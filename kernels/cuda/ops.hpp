@@ -11,6 +11,8 @@
 
 namespace tandem::kernels::cuda {
 
+class Cublas;
+
 /// Finishes a gated product from its gate and up columns.
 void swiglu(const Context& context, const GatedLinear& op, const Partials& product);
 
@@ -19,15 +21,18 @@ void norm(const Context& context, const Norm& op);
 void copy_rows(const Context& context, const CopyRows& op);
 
 std::size_t attention_scratch_bytes(const Context& context, int query_heads, int kv_heads, int rows);
-/// Stores the batch's keys and values, and writes its finished queries as [row][query head][kHeadDim].
-void prepare_attention(const Context& context, const Attention& op, Half* queries);
 void attention(const Context& context, const Attention& op);
+/// Whether the op has the rows and the depth for which gemm_attention() is the faster route.
+bool suits_gemm_attention(const Attention& op);
+void gemm_attention(const Context& context, Cublas& cublas, const Attention& op);
 
 void mean_keys(const Context& context, const MeanKeys& op);
 void sum_queries(const Context& context, const SumQueries& op);
 
 void gdn_prefill(const Context& context, const Gdn& op);
-void gdn_round(const Context& context, const Gdn& op);
+/// Of the zeroed memory that all calls of gdn_round() share.
+std::size_t gdn_round_bytes(const Context& context);
+void gdn_round(const Context& context, const Gdn& op, std::byte* memory);
 
 void count_tokens(const Context& context, const CountTokens& op);
 void find_cutoffs(const Context& context, const FindCutoffs& op);

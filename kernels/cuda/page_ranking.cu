@@ -13,14 +13,7 @@ __global__ void mean_keys_kernel(MeanKeys op) {
   Page& page = reinterpret_cast<Page*>(op.layer.data)[std::ptrdiff_t{op.pages[blockIdx.x]} * op.kv_heads + blockIdx.y];
   Dims sum{};
 #pragma unroll 4
-  for (int token = 0; token < kPageTokens; ++token) {
-    const auto piece = page.keys[token / kSlabRows].at(token % kSlabRows, first_dim());
-    if constexpr (Page::kQuantized) {
-      sum += widen(Page::Keys::decode(piece, repeat(page.key_scales[first_dim() / kKvGroup][token])));
-    } else {
-      sum += widen(piece);
-    }
-  }
+  for (int token = 0; token < kPageTokens; ++token) sum += widen(page.key_piece(token, first_dim()));
   if constexpr (Page::kQuantized) apply_hadamard(sum);
   const bool is_content = first_dim() >= kRotaryDim;
   const float squares = warp_reduce(is_content ? sum.sum_of_squares() : 0, Sum{});

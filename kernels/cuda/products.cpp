@@ -1,6 +1,7 @@
 #include "kernels/cuda/products.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cuda/linear.hpp"
 
@@ -10,22 +11,64 @@ namespace {
 /// An input is mapped this many rows at a time, so that the scratch does not depend on the prefill's size.
 constexpr int kMappedRows = 1024;
 
-int planes_for(const Context& context, const Weights& weights, int rows) {
-  if (weights.role == WeightRole::kTable || static_cast<const PackedWeights&>(weights).interleaved) return 1;
-  const int blocks = context.configuration.blocks_per_sm * context.multiprocessors;
-  const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), weights.columns / kColumnMultiple);
-  return std::clamp(blocks / ceil_div(weights.rows, kBlockOutputs), 1, std::max(most, 1));
-}
+constexpr int kMostSharesOfBand = 4;  ///< When sums are handed over: the last share adds them one by one.
+constexpr int kFewestShareColumns = 1024;
+
+int bands_of(const Segment& segment) { return ceil_div(segment.rows, kBandOutputs); }
+
+/// Deals a matrix to the SMs. Its segments run side by side, so they share the SMs by their rows.
+class Deal {
+ public:
+  Deal(const Context& context, const Weights& matrix, int rows)
+      : segments_(static_cast<const PackedWeights&>(matrix).segments) {
+    for (const Segment& segment : segments_) bands_ += bands_of(segment);
+    const int sms = context.multiprocessors;
+    if (matrix.role != WeightRole::kTable && !static_cast<const PackedWeights&>(matrix).interleaved) {
+      const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), matrix.columns / kColumnMultiple);
+      planes_ = std::clamp(sms / bands_, 1, std::max(most, 1));
+    }
+    shares_ = bands_ * planes_;
+
+    // Planes cost the product nothing, but leave SMs idle unless their count comes out even. Times are in bands.
+    const int even_shares =
+        std::min(sms, bands_ * std::clamp(matrix.columns / kFewestShareColumns, 1, kMostSharesOfBand));
+    const double even_time = static_cast<double>(bands_) / even_shares;
+    const double planes_time = static_cast<double>(ceil_div(shares_, sms)) / planes_;
+    if (segments_.size() <= Products::kStreams &&
+        100 * even_time < context.configuration.least_busy_percent * planes_time) {
+      planes_ = 1;
+      shares_ = even_shares;
+    }
+  }
+
+  [[nodiscard]] int planes() const { return planes_; }
+
+  [[nodiscard]] Cut cut(std::size_t segment) const {
+    const int shares = std::max(1, shares_before(segment + 1) - shares_before(segment));
+    return {bands_of(segments_[segment]), segments_[segment].row_records, shares, planes_};
+  }
+
+  /// With a single share a segment hands nothing over, so no two segments use the same Handover.
+  [[nodiscard]] int shares_before(std::size_t segment) const {
+    int bands = 0;
+    for (const Segment& earlier : segments_.first(segment)) bands += bands_of(earlier);
+    return shares_ * bands / bands_;
+  }
+
+ private:
+  std::span<const Segment> segments_;
+  int bands_ = 0;
+  int planes_ = 1;
+  int shares_ = 0;
+};
 
 /// Of the first segment of `op.next`.
-Streams next_streams(const Context& context, const Linear& op) {
+Upcoming upcoming(const Context& context, const Linear& op) {
   if (op.next == nullptr) return {};
   const Segment& segment = static_cast<const PackedWeights*>(op.next)->segments.front();
-  const int planes = planes_for(context, *op.next, op.rows);
-  const int count = ceil_div(segment.rows, kWarpOutputs) * planes;
-  const int head_bytes =
-      std::min((context.configuration.prefetch_mib << 20) / count, segment.row_records / planes * segment.record_bytes);
-  return {segment.records, segment.record_bytes, segment.row_records, planes, count, head_bytes};
+  const Cut cut = Deal(context, *op.next, op.rows).cut(0);
+  const int head_bytes = (context.configuration.prefetch_mib << 20) / (cut.shares * kBandWarps);
+  return {segment.records, segment.record_bytes, segment.rows, cut, head_bytes};
 }
 
 }  // namespace
@@ -37,7 +80,10 @@ std::size_t product_scratch_halves(const WeightSource& source) {
   return std::max(expanded_rows + mapped_rows, source.inputs.size() * kMaxRoundRows) * source.columns();
 }
 
-Products::Products(const Context& context, Cublas& cublas) : context_(context), cublas_(cublas) {
+Products::Products(const Context& context, Cublas& cublas)
+    : context_(context),
+      cublas_(cublas),
+      handovers_(device_memory(sizeof(Handover) * kBandWarps * context.multiprocessors)) {
   for (SideStream& side : sides_) check(cudaStreamCreateWithFlags(&side.stream, cudaStreamNonBlocking));
 }
 
@@ -48,7 +94,9 @@ Products::~Products() {
 Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out) {
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
   const int stride = product_stride(weights.rows);
-  const Partials result{op.scratch, stride, planes_for(context_, weights, op.rows), op.rows * stride};
+  const Deal deal(context_, weights, op.rows);
+  in_scratch_ = nullptr;
+  const Partials result{op.scratch, stride, deal.planes(), op.rows * stride};
   const std::span sides(sides_.data(), std::min(sides_.size(), weights.segments.size() - 1));
   const auto mapped = [&](int input) { return HalfRows{scratch, weights.columns}.from_row(input * kMaxRoundRows); };
 
@@ -64,12 +112,20 @@ Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out)
       Context context = context_;
       if (const std::size_t turn = i % (sides.size() + 1); turn > 0) context.stream = sides[turn - 1].stream;
       const bool prefetches = i == 0 && first + rows == op.rows;
-      launch_product(
-          context,
-          {segment, segment.input < 0 ? x : mapped(segment.input), rows, op.scratch + std::ptrdiff_t{first} * stride,
-           stride, result.plane_stride, gated_out.from_row(first), context.saturations,
-           prefetches ? next_streams(context, op) : Streams{}},
-          result.planes);
+      auto* handovers = reinterpret_cast<Handover*>(handovers_.get());
+      const Cut cut = deal.cut(i);
+      if (cut.hands_over()) handovers += std::ptrdiff_t{kBandWarps} * deal.shares_before(i);
+      launch_product(context, {.weights = segment,
+                               .cut = cut,
+                               .handovers = handovers,
+                               .x = segment.input < 0 ? x : mapped(segment.input),
+                               .tokens = rows,
+                               .planes = op.scratch + std::ptrdiff_t{first} * stride,
+                               .stride = stride,
+                               .plane_stride = result.plane_stride,
+                               .gated_out = gated_out.from_row(first),
+                               .saturations = context.saturations,
+                               .next = prefetches ? upcoming(context, op) : Upcoming{}});
     }
     for (SideStream& side : sides) {
       side.done.record(side.stream);
@@ -81,9 +137,12 @@ Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out)
 
 Partials Products::expanded(const Linear& op, Half* scratch) {
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
-  expand(context_, weights, scratch);
   const int stride = product_stride(weights.rows);
-  const HalfRows matrix{scratch, weights.columns};
+  const std::size_t needed_rows = stride + (weights.inputs.empty() ? 0 : kMappedRows);
+  const bool fits_spare = sizeof(Half) * needed_rows * weights.columns <= op.spare.size();
+  const HalfRows matrix{fits_spare ? reinterpret_cast<Half*>(op.spare.data()) : scratch, weights.columns};
+  const Weights* held = std::exchange(fits_spare ? in_spare_ : in_scratch_, op.weights);
+  if (!op.repeats || held != op.weights) expand(context_, weights, matrix.data);
   const HalfRows mapped = matrix.from_row(stride);
 
   // One product for each run of segments that share their input.

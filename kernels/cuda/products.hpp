@@ -17,6 +17,8 @@ std::size_t product_scratch_halves(const WeightSource& source);
 
 class Products {
  public:
+  static constexpr std::size_t kStreams = 4;  ///< Segments that run side by side.
+
   Products(const Context& context, Cublas& cublas);
   Products(const Products&) = delete;
   Products& operator=(const Products&) = delete;
@@ -25,7 +27,7 @@ class Products {
   /// Streams the packed weights into the tensor cores, once for each kMaxRoundRows rows. With a `gated_out`, the
   /// weights must be interleaved, and SwiGLU goes there instead of the result.
   Partials streamed(const Linear& op, Half* scratch, HalfRows gated_out = {});
-  /// For many rows: expands the weights into `scratch`, for cuBLAS.
+  /// For many rows: expands the weights into the op's spare memory or else `scratch`, for cuBLAS.
   Partials expanded(const Linear& op, Half* scratch);
 
  private:
@@ -37,8 +39,12 @@ class Products {
 
   const Context& context_;
   Cublas& cublas_;
+  Memory handovers_;
+  /// What `scratch` and the last Linear::spare hold, expanded.
+  const Weights* in_scratch_ = nullptr;
+  const Weights* in_spare_ = nullptr;
   Event forked_;
-  std::array<SideStream, 3> sides_;
+  std::array<SideStream, kStreams - 1> sides_;
 };
 
 }  // namespace tandem::kernels::cuda

@@ -39,8 +39,9 @@ class Event {
 
 /// How the linear kernel keeps the memory busy.
 struct LaunchConfiguration {
-  int blocks_per_sm = 0;  ///< A matrix with few outputs is cut along K until there are about this many.
-  int prefetch_mib = 0;   ///< Of the next product's weights, asked of L2 so that memory works through the gap.
+  /// A matrix is cut into planes if that keeps the SMs this busy, and otherwise into even shares (linear.hpp).
+  int least_busy_percent = 0;
+  int prefetch_mib = 0;  ///< Of the next product's weights, asked of L2 so that memory works through the gap.
 };
 
 struct Context {

@@ -416,6 +416,32 @@ TEST_SUITE("large") {
     }
   }
 
+  TEST_CASE("attention: prefills after a long prefix, by GEMMs" * doctest::skip(!on_gpu())) {
+    Cases cases;
+    for (const Setup& setup :
+         {Setup{.query_heads = 12, .kv_heads = 2, .type = KvType::kInt8, .capacity = 12'000},
+          {.query_heads = 6, .kv_heads = 1, .type = KvType::kF16, .capacity = 12'000, .first_key = 1},
+          {.query_heads = 4, .kv_heads = 2, .type = KvType::kRk8V4, .capacity = 12'000, .gain = 6}}) {
+      Layer layer(setup);
+      layer.fill(0, 2500);
+      int position = 2500;
+      for (const int rows : {257, 4096, 1339, 2049, 513}) {
+        layer.check(cases, prefill(0, position, rows));
+        position += rows;
+      }
+    }
+  }
+
+  TEST_CASE("attention: sums that are saved on the way through a long prefix" * doctest::skip(!on_gpu())) {
+    const AvoidRoute avoid("GEMM attention");
+    Cases cases;
+    for (const KvType type : {KvType::kInt8, KvType::kF16}) {
+      Layer layer({.query_heads = 12, .kv_heads = 2, .type = type, .capacity = 17'300});
+      layer.fill(0, 15'000);
+      layer.check(cases, prefill(0, 15'000, 2100));  // So many rows get one split.
+    }
+  }
+
   TEST_CASE("attention: a row's bits with the 27B's heads" * doctest::skip(!on_gpu())) {
     Cases cases;
     for (const KvType type : kKvTypes) {

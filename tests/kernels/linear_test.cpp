@@ -31,13 +31,13 @@ class Product {
  public:
   explicit Product(const WeightShape& shape) : weights_(backend().load(random_weights(shape))) {}
 
-  [[nodiscard]] Matrix<float> run(const Matrix<float>& x) const {
+  [[nodiscard]] Matrix<float> run(const Matrix<float>& x, std::span<std::byte> spare = {}, bool repeats = false) const {
     const int outputs = weights_->rows;
     const bool is_table = weights_->role == kTable;
     const HalfBuffer input(x);
     const Buffer<float> scratch(is_table ? std::size_t(x.rows) * product_stride(outputs)
                                          : product_floats(outputs, x.rows));
-    const Linear op{weights_.get(), input.view(), x.rows, scratch.data()};
+    const Linear op{weights_.get(), input.view(), x.rows, scratch.data(), nullptr, spare, repeats};
     Matrix<float> y = weights_->role == kGated ? run_gated(op) : run_plain(op);
     scratch.check_guards("scratch");
     return y;
@@ -138,6 +138,7 @@ void compare(const Matrix<float>& y, const std::vector<Expected>& expected, Tole
 }
 
 void check_product(Cases& cases, const WeightShape& shape, std::vector<int> row_counts = kEdgeRows) {
+  if (on_gpu() && row_counts == kEdgeRows) row_counts.back() = 520;  // Every card gives that many to cuBLAS.
   if (shape.role == kTable) std::erase_if(row_counts, [](int rows) { return rows > kMaxRoundRows; });
   const Matrix<float> x = random_activations(row_counts.back(), input_width(shape));
   const std::vector<Expected> expected = Oracle(shape, x).sample();
@@ -260,6 +261,46 @@ TEST_CASE("gated_linear: ragged sizes") {
   check_product(cases, {{{kQ5_K, 36}, {kQ8_0, 36}}, {{0, 768}}, kGated});
 }
 
+TEST_CASE("linear and gated_linear: sums that one SM hands to another" * doctest::skip(!on_gpu())) {
+  Cases cases;
+  for (const WeightShape& shape : {WeightShape{{{kQ4_K, 1004}, {kQ4_K, 1004}}, {{0, 4352}}, kGated},
+                                   {{{kQ8_0, 17500}, {kQ8_0, 17500}}, {{0, 1280}}, kGated},
+                                   {{{kQ6_K, 3001}}, {{0, 3328}}, kTable},
+                                   {{{kQ5_K, 9000}, {kF32, 24}, {kQ4_K, 3000}}, {{0, 3328}}}}) {
+    check_product(cases, shape, {1, 17, 40, 64, 130});
+    check_same_bits(cases, shape);
+  }
+}
+
+TEST_CASE("linear and gated_linear: any number of rows without cuBLAS" * doctest::skip(!on_gpu())) {
+  const AvoidRoute avoid("cuBLAS");
+  Cases cases;
+  check_product(cases, {{{kQ4_K, 300}, {kQ6_K, 40}}, {{0, 1024}}}, {513, 1100});
+  check_product(cases, {{{kQ4_K, 152}, {kQ4_K, 152}}, {{0, 1024}}, kGated}, {513, 1100});
+}
+
+TEST_CASE("linear: rows that come in parts have the same bits, whether or not the spare memory is enough" *
+          doctest::skip(!on_gpu())) {
+  Cases cases;
+  const Product first({{{kQ4_K, 200}, {kQ6_K, 56}}, {{0, 512}}});
+  const Product second({{{kQ5_K, 128}}, {{0, 512}}});
+  const Matrix<float> x = random_activations(600, 512);
+  const Matrix<float> first_alone = first.run(x);
+  const Matrix<float> second_alone = second.run(x);
+  constexpr std::size_t kNeeded = sizeof(Half) * 128 * 512;
+  for (const std::size_t bytes : {kNeeded, kNeeded - 256}) {
+    cases.run(text(bytes, " spare bytes"), [&] {
+      const Buffer<std::byte> spare(bytes);
+      for (const bool repeats : {false, true, true}) {
+        expect_same_bits<float>("first", first.run(x, {}, repeats).values, first_alone.values);
+        expect_same_bits<float>("second", second.run(x, {spare.data(), bytes}, repeats).values, second_alone.values);
+      }
+      if (is_poison(spare.read("spare").data(), bytes) != (bytes < kNeeded))
+        report("the spare memory is used only if it fits");
+    });
+  }
+}
+
 TEST_CASE("linear and gated_linear: sums beyond FP16") {
   Cases cases;
   for (const int rows : {3, 70}) {
@@ -347,6 +388,7 @@ TEST_SUITE("large") {
     Cases cases;
     const std::vector<int> rows = {1, 17, 64, 130};
     check_product(cases, {{{kQ4_K, 17408}, {kQ5_K, 17408}}, {{0, 5120}}, kGated}, rows);
+    check_product(cases, {{{kQ4_K, 17408}, {kQ4_K, 17408}}, {{0, 5120}}, kGated}, rows);
     check_product(cases, {{{kQ4_K, 5120}}, {{0, 17408}}}, rows);
     check_product(cases, {{{kQ5_K, 10240}, {kQ4_K, 6144}, {kQ8_0, 96}}, {{0, 5120}}}, rows);
     check_product(cases, {{{kQ4_K, 13312}, {kQ6_K, 1024}}, {{0, 5120}}}, rows);

@@ -16,17 +16,20 @@ Model::Model(kernels::Backend& backend, Collective& collective, const ShardShape
 HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& pass) {
   const Parts parts = cut(pass);
   if (pass.first_layer == 0) start_residual(parts, update, decoder.layers.front().input_norm);
+  // The parts take turns with two matrices at a time. The second one's expansion lies in memory that they leave free.
+  const std::span<std::byte> spare = buffers_.spare_product(parts.begin()->rows());
   for (const Layer& layer : decoder.layers | std::views::drop(pass.first_layer) | std::views::take(pass.most_layers)) {
     const Layer* next = &layer == &decoder.layers.back() ? nullptr : &layer + 1;
     for (const Part& part : parts) {
-      const Partials projected = linear(layer.mixer_in, await(part), part.rows(), layer.mixer_out);
+      const Partials projected = backend_.linear(product(part, layer.mixer_in, await(part), layer.mixer_out));
       std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, part.pass); }, layer.mixer);
-      update = linear(layer.mixer_out, buffers_.inner, part.rows(), layer.gate_up);
+      update = backend_.linear(product(part, layer.mixer_out, buffers_.inner, layer.gate_up, spare));
       collective_.begin_add_norm(add_norm(part, update, layer.mlp_norm), part.lane);
     }
     for (const Part& part : parts) {
-      backend_.gated_linear({{layer.gate_up, await(part), part.rows(), buffers_.product, layer.down}, buffers_.inner});
-      update = linear(layer.down, buffers_.inner, part.rows(), next != nullptr ? next->mixer_in : nullptr);
+      backend_.gated_linear({product(part, layer.gate_up, await(part), layer.down), buffers_.inner});
+      update =
+          backend_.linear(product(part, layer.down, buffers_.inner, next != nullptr ? next->mixer_in : nullptr, spare));
       kernels::AddNorm sum = add_norm(part, update, next != nullptr ? next->input_norm : decoder.final_norm);
       if (next == nullptr) sum.checksum = &buffers_.step->rows.checksum;
       collective_.begin_add_norm(sum, part.lane);
@@ -41,7 +44,7 @@ void Model::store_keys(const Layer& layer, const Partials& update, Pass pass) {
   const Parts parts = cut(pass);
   start_residual(parts, update, layer.input_norm);
   for (const Part& part : parts) {
-    const Partials projected = linear(layer.mixer_in, await(part), part.rows());
+    const Partials projected = backend_.linear(product(part, layer.mixer_in, await(part), nullptr));
     mix(std::get<AttentionMixer>(layer.mixer), layer.state_index, projected, part.pass);
   }
 }
@@ -85,6 +88,11 @@ kernels::AddNorm Model::add_norm(const Part& part, const Partials& update, const
           .norm = norm(weight),
           .rows = part.rows(),
           .out = buffers_.normed.from_row(part.first_row)};
+}
+
+kernels::Linear Model::product(const Part& part, const kernels::Weights* weights, HalfRows x,
+                               const kernels::Weights* next, std::span<std::byte> spare) const {
+  return {weights, x, part.rows(), buffers_.product, next, spare, /*repeats=*/part.lane > 0};
 }
 
 HalfRows Model::await(const Part& part) {
@@ -166,8 +174,8 @@ void Model::embed_and_norm(const int* tokens, int rows, const float* norm_weight
   collective_.add_norm({embed(tokens, rows), buffers_.residual, false, norm(norm_weight), rows, out});
 }
 
-Partials Model::linear(const kernels::Weights* weights, HalfRows x, int rows, const kernels::Weights* next) {
-  return backend_.linear({weights, x, rows, buffers_.product, next});
+Partials Model::linear(const kernels::Weights* weights, HalfRows x, int rows) {
+  return backend_.linear({weights, x, rows, buffers_.product});
 }
 
 kernels::NormWeights Model::norm(const float* weight) const {

@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 #include <optional>
+#include <span>
 
 #include "worker/device/device.hpp"
 #include "worker/model/buffers.hpp"
@@ -51,8 +52,7 @@ class Model {
   void commit(const kernels::Batch& batch);
   void sample(const Head& head, const Draw& draw);
 
-  kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows,
-                           const kernels::Weights* next = nullptr);
+  kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows);
   [[nodiscard]] kernels::NormWeights norm(const float* weight) const;
 
  private:
@@ -78,6 +78,8 @@ class Model {
   void start_residual(const Parts& parts, const kernels::Partials& update, const float* norm_weight);
   /// The op that adds all ranks' `update` to the part's residual, and norms that into Buffers::normed.
   [[nodiscard]] kernels::AddNorm add_norm(const Part& part, const kernels::Partials& update, const float* weight) const;
+  [[nodiscard]] kernels::Linear product(const Part& part, const kernels::Weights* weights, kernels::HalfRows x,
+                                        const kernels::Weights* next, std::span<std::byte> spare = {}) const;
   /// Waits for the part's exchange, and returns its normed rows.
   kernels::HalfRows await(const Part& part);
   void mix(const AttentionMixer& mixer, int layer, const kernels::Partials& projected, const Pass& pass);

@@ -15,7 +15,7 @@
 namespace tandem::kernels::test {
 
 /// Row counts on both sides of each tile size. Products change their route after kMaxRoundRows.
-inline const std::vector<int> kEdgeRows = {1, 7, 8, 9, 16, 17, 24, 25, 40, 41, 64, 65, 200};
+inline const std::vector<int> kEdgeRows = {1, 7, 8, 9, 16, 17, 24, 25, 40, 41, 49, 64, 65, 200};
 
 struct RoundShape {
   int count;

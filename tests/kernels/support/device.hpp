@@ -2,10 +2,12 @@
 // ones, which is NaN in FP16 and FP32, and -1 as an integer.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -29,6 +31,17 @@ class CpuThreads {
 
  private:
   std::unique_ptr<Backend> previous_;
+};
+
+/// Makes the backend use a route's stand-in, for as long as it lives.
+class AvoidRoute {
+ public:
+  explicit AvoidRoute(const std::string& name) {
+    const std::vector<std::string> routes = backend().optional_routes();
+    if (std::ranges::find(routes, name) == routes.end()) throw std::invalid_argument("there is no route " + name);
+    backend().avoid_routes({name});
+  }
+  ~AvoidRoute() { backend().avoid_routes({}); }
 };
 
 /// Reports on destruction unless the backend has counted this many saturations since construction.
