@@ -11,10 +11,12 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
-# One SM of a V100.
+# A V100, and one of its SMs.
+SMS = 80
 SCHEDULERS = 4
 REGISTERS_PER_SCHEDULER = 16_384
 REGISTER_GRAIN = 256  # Of a warp's registers.
@@ -23,6 +25,7 @@ SHARED_GRAIN = 256
 MOST_WARPS = 64
 MOST_BLOCKS = 32
 WARP_THREADS = 32
+INSTRUCTION_BYTES = 16
 
 # An mma.m8n8k4 is four HMMA, and multiplies 32 x 4 weights with one tile of tokens.
 WEIGHTS_PER_HMMA = 32
@@ -30,6 +33,11 @@ WEIGHTS_PER_HMMA = 32
 SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200}
 
 TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attention"}
+# The warps of a launch on one of two V100s, for the 27B. The other kernels have enough blocks to fill every SM.
+GRID_WARPS = {"linear": 8 * SMS, "attention": 8 * SMS, "gdn_round": 16 * 48, "recurrence": 4 * 96}
+# These kernels' streamed loads must be issued half a slab's product ahead, which is this many HMMA for each tile.
+RUN_AHEAD_KERNELS = {"linear", "attention"}
+LEAST_LEAD_HMMA = 64
 COLD_KERNELS = {"probe", "pack", "copy_rows", "count_tokens", "cutoffs"}
 
 LEGEND = """\
@@ -38,6 +46,9 @@ Counted from sm_70 machine code.
   shared  Static bytes. What a launch adds is not in the machine code.
   blocks  On one SM of a V100, by registers and static shared memory, at the threads of the kernel's launch bounds.
   slots   Instructions per 1,024 weights in a linear kernel's main loop.
+  flight  KiB of global loads in flight on one of 80 SMs, averaged over the instructions of each hot loop that loads.
+          The memory needs about 6 to stay busy.
+  lead    The fewest HMMA between a streamed load of the main loop and the wait for it.
   loads   From global memory, as count x bits.
 """
 
@@ -49,6 +60,8 @@ class Instruction:
     modifiers: list[str]
     conditional: bool
     target: int | None
+    sets: int  # The scoreboards that are held until its result arrives, as a mask,
+    awaits: int  # and those that it waits for.
 
     @property
     def falls_through(self) -> bool:
@@ -59,6 +72,15 @@ class Instruction:
         return self.opcode in {"LDL", "STL"}
 
     @property
+    def loads(self) -> bool:
+        return self.opcode in {"LDG", "LD"}
+
+    @property
+    def streams(self) -> bool:
+        """Weights, keys and values are loaded without allocating in L1."""
+        return self.loads and "NA" in self.modifiers
+
+    @property
     def bits(self) -> int:
         sizes = (modifier.lstrip("US") for modifier in self.modifiers)
         return next((int(size) for size in sizes if size.isdigit()), 32)
@@ -66,12 +88,17 @@ class Instruction:
 
 def parse_instructions(listing: str) -> list[Instruction]:
     instructions = []
-    for address, guard, name, operands in re.findall(r"/\*([0-9a-f]{4,})\*/ +(@\S+ )?([\w.]+)(.*?);", listing):
+    pattern = r"/\*([0-9a-f]{4,})\*/ +(@\S+ )?([\w.]+)(.*?);\s+/\* \w+ \*/\s+/\* (\w+) \*/"
+    for address, guard, name, operands, high_word in re.findall(pattern, listing):
         opcode, *modifiers = name.split(".")
         target = re.search(r"0x[0-9a-f]+", operands) if opcode in {"BRA", "CALL"} else None
         conditional = bool(guard) or "DIV" in modifiers or "CONV" in modifiers or "," in operands
+        # Bits 110 to 112 of an instruction name the scoreboard of its result, 7 for none, and 116 to 121 its waits.
+        sets, awaits = 1 << (int(high_word, 16) >> 46 & 7) & 63, int(high_word, 16) >> 52 & 63
         instructions.append(
-            Instruction(int(address, 16), opcode, modifiers, conditional, int(target[0], 16) if target else None)
+            Instruction(
+                int(address, 16), opcode, modifiers, conditional, int(target[0], 16) if target else None, sets, awaits
+            )
         )
     return instructions
 
@@ -145,6 +172,48 @@ def find_hot_loops(code: list[Instruction]) -> list[list[Instruction]]:
     return hot
 
 
+class Lead(NamedTuple):
+    """What a warp issues between a load and its first wait for it."""
+
+    hmma: int
+    instructions: int
+
+
+def find_leads(loop: list[Instruction]) -> list[tuple[Instruction, Lead]]:
+    """For each load of a loop, along the longest way round it, since the short ways are the rare ones.
+
+    A wait names a scoreboard and not a register, so it may come well before the load's own result is used.
+    """
+    blocks = split_blocks(loop)
+
+    known: dict[tuple[int, int], Lead] = {}
+
+    def lead_of_block(start: int, scoreboard: int) -> Lead:
+        if (start, scoreboard) not in known:
+            known[start, scoreboard] = Lead(0, 0)  # A way that comes back here without a wait ends here.
+            known[start, scoreboard] = lead_from(start, 0, scoreboard)
+        return known[start, scoreboard]
+
+    def lead_from(start: int, index: int, scoreboard: int) -> Lead:
+        block = blocks[start][index:]
+        passed = list(takewhile(lambda instruction: not instruction.awaits & scoreboard, block))
+        rest = Lead(0, 0)
+        if len(passed) == len(block):
+            last = blocks[start][-1]
+            ways = {last.target, last.address + INSTRUCTION_BYTES if last.falls_through else None}
+            rest = max(
+                (lead_of_block(way, scoreboard) for way in ways if way is not None and way in blocks), default=rest
+            )
+        return Lead(count_hmma(passed) + rest.hmma, len(passed) + rest.instructions)
+
+    return [
+        (instruction, lead_from(start, index + 1, instruction.sets))
+        for start, block in blocks.items()
+        for index, instruction in enumerate(block)
+        if instruction.loads
+    ]
+
+
 def short_name(symbol: str) -> str:
     """Demangles as much as tells kernels apart, such as "linear<VoltaMma,AffineEncoding<4>,1>"."""
     token_pattern = re.compile(r"L[a-z](?P<number>\d+)E|S[0-9A-Z]*_|(?P<length>\d+)|.")
@@ -199,14 +268,37 @@ class Kernel:
         shared_bytes = max(1, ceil_div(self.shared_bytes, SHARED_GRAIN)) * SHARED_GRAIN
         return min(MOST_BLOCKS, warps // ceil_div(self.threads, WARP_THREADS), SHARED_BYTES // shared_bytes)
 
+    @cached_property
+    def main_loop(self) -> list[Instruction]:
+        """The shortest of the loops with the most HMMA."""
+        return max(self.hot_loops, key=lambda loop: (count_hmma(loop), -len(loop)), default=[])
+
+    @property
+    def tiles(self) -> int:
+        """The last template argument of a linear or attention kernel is its tiles of 8 rows."""
+        return int(self.name.rstrip(">").rpartition(",")[2])
+
     @property
     def slots_per_1024_weights(self) -> float | None:
-        """A linear kernel's last template argument is its tiles of tokens."""
-        tiles = re.fullmatch(r"linear<.*,(\d+)>", self.name)
-        loop = max(self.hot_loops, key=count_hmma, default=[])
-        if tiles is None or count_hmma(loop) == 0:
+        if self.family != "linear" or count_hmma(self.main_loop) == 0:
             return None
-        return 1024 * len(loop) * int(tiles[1]) / (count_hmma(loop) * WEIGHTS_PER_HMMA)
+        return 1024 * len(self.main_loop) * self.tiles / (count_hmma(self.main_loop) * WEIGHTS_PER_HMMA)
+
+    @property
+    def warps_per_sm(self) -> float | None:
+        if self.threads is None or self.blocks_per_sm is None:
+            return None
+        resident = self.blocks_per_sm * ceil_div(self.threads, WARP_THREADS)
+        return min(resident, GRID_WARPS.get(self.family, resident * SMS) / SMS)
+
+    def bytes_in_flight(self, loop: list[Instruction]) -> float:
+        """On an SM, averaged over the loop's instructions."""
+        lane_bytes = sum(load.bits / 8 * lead.instructions for load, lead in find_leads(loop)) / len(loop)
+        return lane_bytes * WARP_THREADS * (self.warps_per_sm or 0)
+
+    @cached_property
+    def least_lead(self) -> int | None:
+        return min((lead.hmma for load, lead in find_leads(self.main_loop) if load.streams), default=None)
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -245,6 +337,11 @@ def find_problems(kernels: list[Kernel]) -> list[str]:
             problems.append(f"{kernel.name} has {kernel.hot_spills} loads and stores of local memory in a hot loop.")
         if kernel.family in TENSOR_CORE_KERNELS and count_hmma(kernel.code) == 0:
             problems.append(f"{kernel.name} has no HMMA, so it does not use the tensor cores.")
+        if kernel.family in RUN_AHEAD_KERNELS and (kernel.least_lead or 0) < LEAST_LEAD_HMMA * kernel.tiles:
+            problems.append(
+                f"{kernel.name} waits for a streamed load in the step that issues it, after "
+                f"{kernel.least_lead or 0} HMMA. It should run {LEAST_LEAD_HMMA * kernel.tiles} or more ahead."
+            )
     for name, budget in SLOT_BUDGETS.items():
         slots = next((kernel.slots_per_1024_weights for kernel in kernels if kernel.name == name), None)
         if slots is None:
@@ -254,13 +351,33 @@ def find_problems(kernels: list[Kernel]) -> list[str]:
     return problems
 
 
+def format_flights(flights: list[float]) -> str:
+    """Each distinct figure once, since unrolling repeats loops."""
+    return "/".join(str(kib) for kib in sorted({round(flight / 1024) for flight in flights})) or "-"
+
+
 def format_table(kernels: list[Kernel]) -> str:
     rows: list[list[object]] = [
-        ["kernel", "registers", "spills", "hot", "shared", "threads", "blocks", "HMMA", "slots", "loads"]
+        [
+            "kernel",
+            "registers",
+            "spills",
+            "hot",
+            "shared",
+            "threads",
+            "blocks",
+            "HMMA",
+            "slots",
+            "flight",
+            "lead",
+            "loads",
+        ]
     ]
     for kernel in kernels:
-        loads = Counter(instruction.bits for instruction in kernel.code if instruction.opcode in {"LDG", "LD"})
+        loads = Counter(instruction.bits for instruction in kernel.code if instruction.loads)
         slots = kernel.slots_per_1024_weights
+        loops = [kernel.main_loop] if count_hmma(kernel.main_loop) else kernel.hot_loops
+        flights = [kernel.bytes_in_flight(loop) for loop in loops if any(step.loads for step in loop)]
         rows.append(
             [
                 kernel.name,
@@ -272,6 +389,8 @@ def format_table(kernels: list[Kernel]) -> str:
                 kernel.blocks_per_sm or "-",
                 count_hmma(kernel.code),
                 "-" if slots is None else round(slots),
+                format_flights(flights) if kernel.warps_per_sm else "-",
+                "-" if kernel.least_lead is None else kernel.least_lead,
                 " ".join(f"{count}x{bits}" for bits, count in sorted(loads.items(), reverse=True)),
             ]
         )
@@ -283,14 +402,27 @@ def format_table(kernels: list[Kernel]) -> str:
     return "\n".join(lines)
 
 
-def disassemble(binary: Path) -> str:
-    command = ["cuobjdump", "-arch", "sm_70", "--dump-sass", "--dump-resource-usage", "--dump-elf", str(binary)]
+def cuobjdump(binary: Path, *flags: str) -> str:
+    command = ["cuobjdump", "-arch", "sm_70", *flags, str(binary)]
     try:
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
     except FileNotFoundError:
         sys.exit("cuobjdump is missing. Put the bin folder of the CUDA 12 toolkit on PATH.")
-    except subprocess.CalledProcessError:
-        sys.exit(f"cuobjdump could not read {binary}. Name a program or library that was built with CUDA.")
+    except subprocess.CalledProcessError as error:
+        sys.exit(
+            f"{error.stderr}cuobjdump could not read {binary}. Name a program or library that was built with CUDA."
+        )
+
+
+def disassemble(binary: Path) -> str:
+    return cuobjdump(binary, "--dump-sass", "--dump-resource-usage", "--dump-elf")
+
+
+def disassemble_some(binary: Path, prefixes: tuple[str, ...]) -> str:
+    """Much quicker, for the kernels whose short names start so."""
+    usage = cuobjdump(binary, "--dump-resource-usage", "--dump-elf")
+    symbols = [symbol for symbol in re.findall(r"Function (\w+):", usage) if short_name(symbol).startswith(prefixes)]
+    return usage + (cuobjdump(binary, "--dump-sass", "--function", ",".join(symbols)) if symbols else "")
 
 
 def main() -> int:

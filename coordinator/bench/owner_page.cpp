@@ -16,7 +16,7 @@ struct Range {
   double most;
 };
 
-/// Arithmetic for a 4-bit 27B with four drafts on two V100s, as docs/performance.md derives it.
+/// Arithmetic for a 4-bit 27B with four drafts on two V100s, copied from scripts/project_v100.py.
 struct Projection {
   const char* figure;
   int depth;
@@ -28,11 +28,11 @@ struct Projection {
 constexpr auto kPrefill = &Measurement::prefill_tokens_per_second;
 constexpr auto kRound = &Measurement::round_ms;
 constexpr std::array<Projection, 5> kProjections{{
-    {"Prefill of 4,096 tokens, tok/s", 4096, 1, kPrefill, {{{2150, 2480}, {1550, 1970}, {1250, 1580}}}},
-    {"Prefill of 85,000 tokens, tok/s", 85000, 1, kPrefill, {{{1560, 1800}, {1180, 1510}, {1000, 1280}}}},
-    {"Round at 4,096 tokens, ms", 4096, 1, kRound, {{{15.9, 18.3}, {16.5, 21}, {19, 24}}}},
-    {"Round at 85,000 tokens, ms", 85000, 1, kRound, {{{18.8, 21.6}, {19.4, 24.5}, {22, 28}}}},
-    {"Round of 8 streams at 4,096 tokens, ms", 4096, 8, kRound, {{{27, 31}, {31, 39}, {40, 51}}}},
+    {"Prefill of 4,096 tokens, tok/s", 4096, 1, kPrefill, {{{2470, 2930}, {2320, 2890}, {2160, 2850}}}},
+    {"Prefill of 85,000 tokens, tok/s", 85000, 1, kPrefill, {{{1760, 2240}, {1680, 2210}, {1590, 2190}}}},
+    {"Round at 4,096 tokens, ms", 4096, 1, kRound, {{{13.9, 17.2}, {14.7, 18.4}, {16.1, 20.8}}}},
+    {"Round at 85,000 tokens, ms", 85000, 1, kRound, {{{16, 19.7}, {16.8, 20.8}, {18.2, 23.3}}}},
+    {"Round of 8 streams at 4,096 tokens, ms", 4096, 8, kRound, {{{18.9, 25}, {23, 30}, {28, 37}}}},
 }};
 
 std::string or_unknown(const std::string& text) { return text.empty() ? "unknown" : text; }

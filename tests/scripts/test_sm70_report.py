@@ -13,11 +13,19 @@ ATTENTION = f"{NAMESPACE}16attention_kernelINS1_8VoltaMmaENS1_8Int8PageELi6EEEvN
 NORM = f"{NAMESPACE}11norm_kernelENS0_4NormEPy"
 HMMA = "HMMA.884.F32.F32.STEP0 R4, R8.ROW, R10.COL, R4"
 SPILL = "STL [R1+0x4], R2"
+LOAD = "LDG.E.NA.128.CONSTANT.SYS R4, [R2]"
+WAIT = "HADD2 R0, R4, R1"
+
+
+def encoded(address, text):
+    """A LOAD holds scoreboard 2 until it arrives, and a WAIT waits for that."""
+    control = (2 if text == LOAD else 7) << 46 | (4 if text == WAIT else 0) << 52
+    return f"        /*{address:04x}*/    {text} ;    /* 0x0 */\n            /* {control:#018x} */\n"
 
 
 def listing(symbol, code):
     """Instruction i is at address 16 * i."""
-    instructions = "".join(f"        /*{16 * i:04x}*/    {text} ;    /* 0x0 */\n" for i, text in enumerate(code))
+    instructions = "".join(encoded(16 * i, text) for i, text in enumerate(code))
     return (
         f" Function {symbol}:\n  REG:133 STACK:0 SHARED:4224 LOCAL:0\n\n"
         f".nv.info.{symbol}\n\tAttribute:\tEIATTR_MAX_THREADS\n\tFormat:\tEIFMT_SVAL\n\tValue:\t0x80 0x1 0x1 \n\n"
@@ -25,9 +33,10 @@ def listing(symbol, code):
     )
 
 
-def q4_k_loop(slots):
-    """32 HMMA stand for 1,024 weights."""
-    body = ["LDG.E.128.SYS R4, [R2]", *[HMMA] * 32, *["HADD2 R0, R0, R1"] * (slots - 34), "@P0 BRA 0x10"]
+def q4_k_loop(slots, hmma_before_wait=64):
+    """64 HMMA stand for 2,048 weights."""
+    body = [LOAD, *[HMMA] * 64, *["NOP"] * (2 * slots - 67), "@P0 BRA 0x10"]
+    body.insert(1 + hmma_before_wait if hmma_before_wait < 64 else 0, WAIT)
     return listing(Q4_K, ["LDG.E.U16.SYS R0, [R2]", *body, SPILL, "EXIT"])
 
 
@@ -50,17 +59,19 @@ def test_counts_a_kernel_and_leaves_out_those_for_later_cards(report):
     assert result.returncode == 0, result.stderr
     assert "attention" not in result.stdout
     row = " ".join(result.stdout.splitlines()[-1].split())
-    assert row == "linear<AffineEncoding<4>,1> 133 1 0 4224 128 3 32 200 1x128 1x16"
+    # Each of an SM's 8 warps has 512 bytes in flight, for all of the loop but its first two instructions.
+    assert row == "linear<AffineEncoding<4>,1> 133 1 0 4224 128 3 64 200 4 64 1x128 1x16"
 
 
 @pytest.mark.parametrize(
     ("dump", "problem"),
     [
         (q4_k_loop(201), "needs 201 issue slots"),
+        (q4_k_loop(100, hmma_before_wait=63), "waits for a streamed load in the step that issues it, after 63 HMMA"),
         ("", "no sm_70 code"),
         (q4_k_loop(100) + listing(ATTENTION, ["EXIT"]), "attention<Int8Page,6> has no HMMA"),
     ],
-    ids=["too many slots", "no code", "no HMMA"],
+    ids=["too many slots", "sunk load", "no code", "no HMMA"],
 )
 def test_fails_and_says_why(report, dump, problem):
     result = report(dump)
