@@ -53,7 +53,7 @@ class StateRows {
   static constexpr int kRowsPerWarp = 2 * kWarpSize / kLanes;
 
   /// The first of this thread's rows, among those of its block.
-  __device__ static int row() { return static_cast<int>(threadIdx.x) / kLanes * 2; }
+  __device__ static int row() { return static_cast<int>(threadIdx.x / kLanes) * 2; }
   __device__ static bool leads() { return threadIdx.x % kLanes == 0; }
 
   StateRows() = default;
@@ -95,7 +95,7 @@ class StateRows {
     Floats<4> runs[kRuns];
   };
 
-  __device__ static int column(int run) { return (run * kLanes + static_cast<int>(threadIdx.x) % kLanes) * 4; }
+  __device__ static int column(int run) { return (run * kLanes + static_cast<int>(threadIdx.x % kLanes)) * 4; }
 
   __device__ __forceinline__ static Row load(const float* vector) {
     Row result;

@@ -3,6 +3,7 @@
 //
 // The rows of the state do not interact. If the heads are too few to fill the GPU, several blocks take each head, and
 // each runs the recurrence for its part of the rows. The block that ends last finishes the head, with the same bits.
+// If the heads are more than the SMs, an SM holds two *lean* blocks, so that one computes while the other waits.
 #include <algorithm>
 #include <bit>
 
@@ -13,6 +14,7 @@ namespace tandem::kernels::cuda {
 namespace {
 
 constexpr int kWarps = kGdnHeadDim / StateRows::kRowsPerWarp;
+constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kHistory = kConvTaps - 1;
 static_assert(kWarps == kMaxSequenceRows);
 
@@ -34,24 +36,14 @@ __device__ bool arrives_last(Meeting& meeting) {
   return __syncthreads_or(last) != 0;
 }
 
-/// With more heads than SMs, the one whose block will follow this one on some SM: its index in Gdn::states, or -1.
-__device__ int following_head(const Gdn& op, int multiprocessors) {
-  const int block = blockIdx.y * gridDim.x + blockIdx.x + multiprocessors;
-  if (block >= gridDim.x * gridDim.y) return -1;
-  return op.batch.sequences[block / gridDim.x].slot * op.slot_stride + block % gridDim.x;
-}
-
-/// Asks L2 for a head's state and log. Memory is otherwise idle during the recurrence.
-__device__ void prefetch_head(const Gdn& op, std::size_t index) {
+/// Asks L2 for the matrix, and does not wait.
+__device__ void prefetch_matrix(const GdnHeadState& state) {
   constexpr int kFetchBytes = 64;
-  const auto prefetch = [](const void* data, int bytes) {
-#pragma unroll 1
-    for (int offset = threadIdx.x * kFetchBytes; offset < bytes; offset += kWarps * kWarpSize * kFetchBytes) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(data) + offset));
-    }
-  };
-  prefetch(op.logs + index * op.log_rows, op.batch.width * sizeof(GdnLogRow));
-  prefetch(op.states + index, sizeof(GdnHeadState));
+#pragma unroll
+  for (int first = 0; first < sizeof(state.matrix); first += kThreads * kFetchBytes) {
+    const std::byte* line = reinterpret_cast<const std::byte*>(state.matrix) + first + threadIdx.x * kFetchBytes;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+  }
 }
 
 __device__ float* lane_part(float* channels, int part) { return channels + part * kGdnHeadDim + gdn_lane_dim(); }
@@ -76,10 +68,9 @@ struct Token {
     gates = {row.a, row.b};
   }
 
-  /// Returns z. All the loads of a plane are in flight together.
-  __device__ __forceinline__ GdnLane load(const Gdn& op, int row, int head) {
+  /// All the loads of a plane are in flight together.
+  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
     *this = {};
-    GdnLane z{};
 #pragma unroll 2
     for (int plane = 0; plane < op.projected.planes; ++plane) {
       const float* columns = op.projected.row(row) + plane * op.projected.plane_stride;
@@ -88,9 +79,7 @@ struct Token {
         parts[part] += GdnLane::load(columns + op.column(head, part * kGdnHeadDim) + gdn_lane_dim());
       }
       gates = {gates.x + columns[op.a_column() + head], gates.y + columns[op.b_column() + head]};
-      z += GdnLane::load(columns + op.z_column() + head * kGdnHeadDim + gdn_lane_dim());
     }
-    return z;
   }
 
   __device__ __forceinline__ void store(GdnLogRow& row) const {
@@ -99,17 +88,34 @@ struct Token {
   }
 };
 
+__device__ __forceinline__ void advance(StateRows& state, const GdnLogRow& token) {
+  state.advance(token.channels + kGdnKey * kGdnHeadDim, token.channels + kGdnValue * kGdnHeadDim, {token.a, token.b});
+}
+
+/// What a token's o is finished with.
+struct Gate {
+  GdnLane z;
+  GdnLane norm;
+  int out_head;
+
+  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
+    out_head = op.weights.out_heads[head];
+    norm = GdnLane::load(op.weights.norm + gdn_lane_dim());
+    z = GdnLane::load(op.projected, row, op.z_column() + head * kGdnHeadDim + gdn_lane_dim());
+  }
+};
+
 /// Blocks: x is the value head, y the sequence, z the part of the state's rows.
-__global__ void __launch_bounds__(kWarps* kWarpSize, 1)
-    gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, int multiprocessors,
-                     unsigned long long* saturations) {
+/// A lean block has half the registers, so it loads the state only when the tokens are ready.
+template <bool kLean>
+__global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
+    gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, unsigned long long* saturations) {
   extern __shared__ GdnLogRow window[];  // The history, then the tokens: first raw, then activated.
   __shared__ GdnTaps taps[kGdnParts][kWarpSize];
   GdnLogRow* tokens = window + kHistory;
 
   const int head = blockIdx.x;
   const SequenceRows sequence = op.batch.sequences[blockIdx.y];
-  const int following = following_head(op, multiprocessors);
   const int count = sequence.replay + sequence.rows;
   if (count == 0) return;
   const std::size_t index = std::size_t{1} * sequence.slot * op.slot_stride + head;
@@ -119,14 +125,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
   const int row = blockIdx.y * op.batch.width + warp;
   const float a_log = op.weights.a_log[head];
   const float dt_bias = op.weights.dt_bias[head];
-  const int out_head = op.weights.out_heads[head];
-  const auto norm = GdnLane::load(op.weights.norm + gdn_lane_dim());
+  const bool alone = kLean || gridDim.z == 1;
+  if (kLean) prefetch_matrix(stored);
 
   // Each kind of input starts from different warps, so that their loads overlap when tokens are few.
   Token fresh;
-  GdnLane z;
   if (warp < sequence.rows) {
-    z = fresh.load(op, row, head);
+    fresh.load(op, row, head);
     fresh.store(tokens[sequence.replay + warp]);
   }
   if (const int t = (warp + kWarps / 2) % kWarps; t < sequence.replay) {
@@ -144,12 +149,20 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
     taps[part][lane_id()] =
         GdnTaps::load(op.weights.conv + (op.column(head, part * kGdnHeadDim) + gdn_lane_dim()) * kConvTaps);
   }
-  const bool has_state = warp * gridDim.z / kWarps == blockIdx.z;
+  const bool has_state = kLean || warp * gridDim.z / kWarps == blockIdx.z;
   StateRows state;
-  if (has_state) state = StateRows(stored.matrix[0]);
+  if (has_state && !kLean) state = StateRows(stored.matrix[0]);
   __syncthreads();
 
+  Gate gate;
+  if (!kLean && warp < sequence.rows) gate.load(op, row, head);
   if (past < kHistory) history.load_channels(window[sequence.replay + past].channels);
+  // Only once no block of this head reads the history or the log.
+  const auto save_inputs = [&] {
+    if (past < kHistory) history.store_channels(stored.history[past]);
+    if (warp < sequence.rows) fresh.store(log[warp]);
+  };
+  if (kLean) save_inputs();
   // A token is activated in place from the raw ones before it, so the later ones go first.
   for (int first = (count - 1) / kWarps * kWarps; first >= 0; first -= kWarps) {
     const int t = first + warp;
@@ -170,24 +183,24 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
   }
   __syncthreads();
 
-  if (following >= 0) prefetch_head(op, following);
-  const auto advance = [&](GdnLogRow& token) {
-    state.advance(token.channels + kGdnKey * kGdnHeadDim, token.channels + kGdnValue * kGdnHeadDim, {token.a, token.b});
-  };
-  const bool alone = gridDim.z == 1;
+  if (kLean) state = StateRows(stored.matrix[0]);
   Meeting& meeting = meetings[alone ? 0 : blockIdx.y * gridDim.x + head];
+  GdnLogRow* new_tokens = tokens + sequence.replay;
   // In shared memory o takes the place of v, of which only this warp reads these rows.
-  const auto output = [&](int t) {
-    return alone ? tokens[sequence.replay + t].channels + kGdnValue * kGdnHeadDim : meeting.outputs[t];
+  const auto output = [&](GdnLogRow* token) {
+    return alone ? token->channels + kGdnValue * kGdnHeadDim : meeting.outputs[token - new_tokens];
   };
   if (has_state) {
-    for (int t = 0; t < sequence.replay; ++t) advance(tokens[t]);
-    if (sequence.replay > 0) state.store(stored.matrix[0]);
-    for (int t = 0; t < sequence.rows; ++t) {
-      advance(tokens[sequence.replay + t]);
-      const float2 o = state.read(tokens[sequence.replay + t].channels);
+    GdnLogRow* token = tokens;
+#pragma unroll 1
+    for (; token < new_tokens; ++token) advance(state, *token);
+    if (token > tokens) state.store(stored.matrix[0]);
+#pragma unroll 1
+    for (; token < tokens + count; ++token) {
+      advance(state, *token);
+      const float2 o = state.read(token->channels);
       __syncwarp();
-      if (StateRows::leads()) *reinterpret_cast<float2*>(output(t) + StateRows::row()) = o;
+      if (StateRows::leads()) *reinterpret_cast<float2*>(output(token) + StateRows::row()) = o;
     }
   }
   if (alone) {
@@ -195,13 +208,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, 1)
   } else if (!arrives_last(meeting)) {
     return;
   }
-
-  // By now no block of this head reads the history or the log.
-  if (past < kHistory) history.store_channels(stored.history[past]);
-  if (warp < sequence.rows) {
-    fresh.store(log[warp]);
-    write_gated(GdnLane::load(output(warp) + gdn_lane_dim()), z, norm, op.epsilon,
-                op.out.row(row) + out_head * kGdnHeadDim, saturations);
+  if (!kLean) save_inputs();
+  if (new_tokens + warp < tokens + count) {
+    if (kLean) gate.load(op, row, head);
+    write_gated(GdnLane::load(output(new_tokens + warp) + gdn_lane_dim()), gate.z, gate.norm, op.epsilon,
+                op.out.row(row) + gate.out_head * kGdnHeadDim, saturations);
   }
 }
 
@@ -212,11 +223,13 @@ std::size_t gdn_round_bytes(const Context& context) { return sizeof(Meeting) * c
 void gdn_round(const Context& context, const Gdn& op, std::byte* memory) {
   constexpr int kMostParts = 4;   // A warp for each scheduler.
   constexpr int kFewestRows = 3;  // With fewer, meeting takes longer than the recurrence.
-  const unsigned fitting = std::clamp(context.multiprocessors / (op.value_heads * op.batch.count), 1, kMostParts);
+  const int heads = op.value_heads * op.batch.count;
+  const unsigned fitting = std::clamp(context.multiprocessors / heads, 1, kMostParts);
   const unsigned parts = op.batch.width < kFewestRows ? 1 : std::bit_floor(fitting);
-  const int shared_bytes = (kHistory + 2 * op.log_rows) * static_cast<int>(sizeof(GdnLogRow));
-  launch(context, gdn_round_kernel, {dim3(op.value_heads, op.batch.count, parts), kWarps * kWarpSize, shared_bytes}, op,
-         reinterpret_cast<Meeting*>(memory), context.multiprocessors, context.saturations);
+  const int shared_bytes = (kHistory + op.log_rows + op.batch.width) * static_cast<int>(sizeof(GdnLogRow));
+  launch(context, heads > context.multiprocessors ? gdn_round_kernel<true> : gdn_round_kernel<false>,
+         {dim3(op.value_heads, op.batch.count, parts), kThreads, shared_bytes}, op, reinterpret_cast<Meeting*>(memory),
+         context.saturations);
 }
 
 }  // namespace tandem::kernels::cuda
