@@ -158,7 +158,8 @@ Answer transfer(const Transfer& request) {
   Answer answer{.status = static_cast<int>(info<long>(curl, CURLINFO_RESPONSE_CODE)),
                 .body = std::move(receiver.body),
                 .retry_after = std::chrono::seconds(info<curl_off_t>(curl, CURLINFO_RETRY_AFTER))};
-  if (const char* next = info<char*>(curl, CURLINFO_REDIRECT_URL)) answer.redirect = next;
+  const char* next = info<char*>(curl, CURLINFO_REDIRECT_URL);  // libcurl gives any answer's Location.
+  if (next != nullptr && answer.status / 100 == 3) answer.redirect = next;
   for (curl_header* header = nullptr; (header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header)) != nullptr;) {
     answer.headers.emplace(to_lower(header->name), header->value);
   }

@@ -185,7 +185,8 @@ def test_the_monitor_follows_a_running_request(page):
 def test_the_monitor_lists_finished_requests(page, server):
     def ask(question):
         messages = [{"role": "system", "content": "Be brief. " * 20}, {"role": "user", "content": question}]
-        return server.post("/v1/chat/completions", messages=messages, max_tokens=1)["usage"]
+        url, body = server.url + "/v1/chat/completions", {"messages": messages, "max_tokens": 1}
+        return requests.post(url, json=body, headers={"x-api-key": KEY}, timeout=60).json()["usage"]
 
     ask("Hello")
     usage = ask("Good day. " * 20)
