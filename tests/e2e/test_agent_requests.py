@@ -6,6 +6,7 @@ import io
 import json
 import os
 import resource
+import shutil
 import string
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -134,6 +135,7 @@ def pdf_request(text):
     return json.dumps({"messages": [{"role": "user", "content": [part]}]})
 
 
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="pdftotext is not installed")
 def test_pdfs(server):
     assert (
         "user\nThe code is 4821.<|im_end|>"
