@@ -14,8 +14,14 @@
 namespace tandem::kernels::cuda {
 namespace {
 
-/// The first is the fastest on an H100, and its prefetch fits a V100's 6 MB of L2.
-constexpr std::array<LaunchConfiguration, 5> kConfigurations{{{90, 4}, {90, 2}, {90, 0}, {90, 10}, {60, 4}}};
+struct Option {
+  LaunchConfiguration launch;
+  /// A product that needs every SM takes twice as long when something else holds one, such as a rank on the same card.
+  int free_sms = 0;
+};
+
+/// The first is the default, and its prefetch fits a V100's 6 MB of L2.
+constexpr std::array<Option, 6> kOptions{{{{90, 4}}, {{90, 2}}, {{90, 0}}, {{90, 10}}, {{60, 4}}, {{90, 4}, 6}}};
 
 constexpr const char* kCublasRoute = "cuBLAS";
 constexpr const char* kGemmAttentionRoute = "GEMM attention";
@@ -111,15 +117,19 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::vector<std::string> launch_configurations() const override {
     std::vector<std::string> names;
-    names.reserve(kConfigurations.size());
-    for (const LaunchConfiguration& option : kConfigurations) {
+    names.reserve(kOptions.size());
+    for (const auto& [launch, free_sms] : kOptions) {
       names.push_back(
-          fmt::format("even shares below {}% use, {} MiB prefetch", option.least_busy_percent, option.prefetch_mib));
+          fmt::format("even shares below {}% use, {} MiB prefetch", launch.least_busy_percent, launch.prefetch_mib));
+      if (free_sms > 0) names.back() += fmt::format(", {} SMs left free", free_sms);
     }
     return names;
   }
 
-  void use_launch_configuration(int index) override { context_.configuration = kConfigurations.at(index); }
+  void use_launch_configuration(int index) override {
+    context_.configuration = kOptions.at(index).launch;
+    products_.leave_free(kOptions.at(index).free_sms);
+  }
 
   [[nodiscard]] std::vector<std::string> optional_routes() const override {
     std::vector<std::string> names{kCublasRoute, kGemmAttentionRoute};
@@ -209,7 +219,7 @@ std::unique_ptr<Backend> make_backend(int device, bool force_volta) {
   Context context;
   context.primitive = force_volta || compiled_architecture() < 75 ? Primitive::kVolta : Primitive::kTuring;
   context.multiprocessors = properties.multiProcessorCount;
-  context.configuration = kConfigurations.front();
+  context.configuration = kOptions.front().launch;
   check(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking));
   return std::make_unique<CudaBackend>(properties.name, context);
 }

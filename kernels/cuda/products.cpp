@@ -19,10 +19,10 @@ int bands_of(const Segment& segment) { return ceil_div(segment.rows, kBandOutput
 /// Deals a matrix to the SMs. Its segments run side by side, so they share the SMs by their rows.
 class Deal {
  public:
-  Deal(const Context& context, const Weights& matrix, int rows)
+  Deal(const Context& context, int free_sms, const Weights& matrix, int rows)
       : segments_(static_cast<const PackedWeights&>(matrix).segments) {
     for (const Segment& segment : segments_) bands_ += bands_of(segment);
-    const int sms = context.multiprocessors;
+    const int sms = std::max(context.multiprocessors - free_sms, 1);
     if (matrix.role != WeightRole::kTable && !static_cast<const PackedWeights&>(matrix).interleaved) {
       const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), matrix.columns / kColumnMultiple);
       planes_ = std::clamp(sms / bands_, 1, std::max(most, 1));
@@ -63,10 +63,10 @@ class Deal {
 };
 
 /// Of the first segment of `op.next`.
-Upcoming upcoming(const Context& context, const Linear& op) {
+Upcoming upcoming(const Context& context, int free_sms, const Linear& op) {
   if (op.next == nullptr) return {};
   const Segment& segment = static_cast<const PackedWeights*>(op.next)->segments.front();
-  const Cut cut = Deal(context, *op.next, op.rows).cut(0);
+  const Cut cut = Deal(context, free_sms, *op.next, op.rows).cut(0);
   const int head_bytes = (context.configuration.prefetch_mib << 20) / (cut.shares * kBandWarps);
   return {segment.records, segment.record_bytes, segment.rows, cut, head_bytes};
 }
@@ -94,7 +94,7 @@ Products::~Products() {
 Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out) {
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
   const int stride = product_stride(weights.rows);
-  const Deal deal(context_, weights, op.rows);
+  const Deal deal(context_, free_sms_, weights, op.rows);
   in_scratch_ = nullptr;
   const Partials result{op.scratch, stride, deal.planes(), op.rows * stride};
   const std::span sides(sides_.data(), std::min(sides_.size(), weights.segments.size() - 1));
@@ -125,7 +125,7 @@ Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out)
                                .plane_stride = result.plane_stride,
                                .gated_out = gated_out.from_row(first),
                                .saturations = context.saturations,
-                               .next = prefetches ? upcoming(context, op) : Upcoming{}});
+                               .next = prefetches ? upcoming(context, free_sms_, op) : Upcoming{}});
     }
     for (SideStream& side : sides) {
       side.done.record(side.stream);

@@ -24,6 +24,9 @@ class Products {
   Products& operator=(const Products&) = delete;
   ~Products();
 
+  /// Streamed products leave this many SMs free. That changes how they are cut, and so their bits.
+  void leave_free(int multiprocessors) { free_sms_ = multiprocessors; }
+
   /// Streams the packed weights into the tensor cores, once for each kMaxRoundRows rows. With a `gated_out`, the
   /// weights must be interleaved, and SwiGLU goes there instead of the result.
   Partials streamed(const Linear& op, Half* scratch, HalfRows gated_out = {});
@@ -39,6 +42,7 @@ class Products {
 
   const Context& context_;
   Cublas& cublas_;
+  int free_sms_ = 0;
   Memory handovers_;
   /// What `scratch` and the last Linear::spare hold, expanded.
   const Weights* in_scratch_ = nullptr;

@@ -51,8 +51,9 @@ def test_table_has_each_range_beside_the_peer():
 
 def test_owner_page_has_the_ranges_of_this_build(monkeypatch):
     compiler = re.search(r"^CMAKE_CUDA_COMPILER:\w+=(.+)", (PROGRAMS.parent / "CMakeCache.txt").read_text(), re.M)
-    if not compiler or not (PROGRAMS / "tandem-bench-ops").exists():
+    if not (PROGRAMS / "tandem-bench-ops").exists():
         pytest.skip("this build has no GPU code")
+    assert compiler
     monkeypatch.setenv("PATH", str(Path(compiler[1]).parent), prepend=os.pathsep)
     counts = read_counts(PROGRAMS / "tandem-worker")
     source = OWNER_PAGE.read_text()
