@@ -24,4 +24,6 @@ enum class KvType : std::uint8_t {
 /// As --kv-dtype has them, in the order of KvType.
 inline constexpr std::array<std::string_view, 4> kKvTypeNames{"f16", "int8", "rk8v4", "rk4v4"};
 
+inline std::string_view name_of(KvType type) { return kKvTypeNames.at(static_cast<int>(type)); }
+
 }  // namespace tandem

@@ -1,10 +1,13 @@
 // Start-up: Hello; Measure and Footprint; any number of Check and Checked; Load, any number of Progress, and Ready.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "common/kv_type.hpp"
 #include "proto/pages.hpp"
 
 namespace tandem::proto {
@@ -16,13 +19,20 @@ struct Hello {
 
 enum class DrafterKind : std::uint8_t { kNone, kMtp };
 
+/// How GPU ranks exchange sums.
+enum class Route : std::uint8_t { kAuto, kMailbox, kNccl, kHost };
+/// As --collective has them.
+inline constexpr std::array<std::string_view, 4> kRouteNames{"auto", "mailbox", "nccl", "host"};
+
+inline std::string_view name_of(Route route) { return kRouteNames.at(static_cast<int>(route)); }
+
 /// Asks what a model would cost. Nothing is loaded yet.
 struct Measure {
   std::string model_path;
-  std::string mtp_path;    ///< A separate file with the MTP layer, or empty.
-  std::string kv_dtype;    ///< "f16", "int8", "rk8v4" or "rk4v4".
-  std::string collective;  ///< "auto", "mailbox", "nccl" or "host".
-  int vocab_size = 0;      ///< Ids from here on are padding and are never sampled.
+  std::string mtp_path;  ///< A separate file with the MTP layer, or empty.
+  KvType kv_type = KvType::kInt8;
+  Route route = Route::kAuto;
+  int vocab_size = 0;  ///< Ids from here on are padding and are never sampled.
   DrafterKind drafter = DrafterKind::kNone;
   std::vector<int> draft_vocabulary{};  ///< The tokens that the drafter may draft, ascending.
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.

@@ -29,14 +29,11 @@ namespace {
 constexpr int kMostVisionCells = 1 << 16;  ///< Beyond what the coordinator asks for, and short of any overflow.
 
 Capacity capacity_for(const proto::Measure& settings, int chunk, int slots, int pages) {
-  const auto* kv_name = std::ranges::find(kernels::kKvTypeNames, settings.kv_dtype);
-  require(kv_name != kernels::kKvTypeNames.end(), "the KV type must be known");
-  return {static_cast<kernels::KvType>(kv_name - kernels::kKvTypeNames.begin()),
-          settings.speculative ? kMaxSequenceRows : 1, chunk, slots, pages};
+  return {settings.kv_type, settings.speculative ? kMaxSequenceRows : 1, chunk, slots, pages};
 }
 
 CollectiveOptions collective_for(const proto::Measure& settings, const ShardShape& shape, int chunk) {
-  return {settings.collective, std::max(chunk, kMaxRoundRows), shape.model.hidden_size};
+  return {settings.route, std::max(chunk, kMaxRoundRows), shape.model.hidden_size};
 }
 
 /// A CPU rank gains nothing by keeping blocks elsewhere.
@@ -61,7 +58,7 @@ Worker::~Worker() = default;
 proto::Footprint Worker::measure(const proto::Measure& command) {
   require(runner_ == nullptr, "a model is measured before it is loaded");
   require(command.yarn_factor >= 1 && command.yarn_factor <= kMaxYarnFactor && command.vision_cells >= 0 &&
-              command.vision_cells <= kMostVisionCells && command.vocab_size >= 1,
+              command.vision_cells <= kMostVisionCells && command.vocab_size >= 1 && command.kv_type <= KvType::kRk4V4,
           "a model's settings must be in range");
   kernels::Backend& backend = device_.backend();
   settings_ = command;
@@ -112,8 +109,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
 
 proto::Checked Worker::check(const proto::Check& command) {
   require(samples_ != nullptr, "a model is checked after it is measured, and before it is loaded");
-  const kernels::KvType kv_type = capacity_for(settings_, 0, 0, 0).kv_type;
-  return self_check::run(device_.backend(), self_check::all_cases(*shape_, kv_type, *samples_), command.avoided_routes);
+  return self_check::run(device_.backend(), self_check::all_cases(*shape_, settings_.kv_type, *samples_),
+                         command.avoided_routes);
 }
 
 proto::Ready Worker::load(const proto::Load& command, const std::function<void(double)>& on_progress) {
@@ -169,7 +166,7 @@ std::vector<proto::DiskEntry> Worker::start_mover(const proto::Load& command) {
   std::vector<proto::DiskEntry> entries;
   if (!command.cache_dir.empty()) {
     std::string layout =
-        fmt::format("{} {} {} {}", device_.kernels_name(), settings_.kv_dtype, ranks_, pool.page_bytes());
+        fmt::format("{} {} {} {}", device_.kernels_name(), name_of(settings_.kv_type), ranks_, pool.page_bytes());
     if (settings_.yarn_factor != 1) layout += fmt::format(" yarn {}", settings_.yarn_factor);
     if (tower_ != nullptr) layout += fmt::format(" {:x}", tower_->fingerprint());
     entries = disk.emplace(command.cache_dir, file_->fingerprint(layout), rank_, pool.page_bytes()).scan();

@@ -149,7 +149,7 @@ class ProcessCluster final : public Cluster {
 
   std::vector<proto::Footprint> measure(bool through_host = false) {
     proto::Measure command = options_.model;
-    if (through_host) command.collective = "host";
+    if (through_host) command.route = proto::Route::kHost;
     return workers_->ask<proto::Footprint>(command, on_wake_);
   }
 
@@ -241,7 +241,7 @@ class ProcessCluster final : public Cluster {
   /// A link that lost one write will lose more, and host memory gives the same bits. Returns advice to append.
   std::string distrust_link() {
     if (!uses_gpu_link()) return {};
-    if (options_.model.collective != "auto") return "; if it happens again, give --collective host";
+    if (options_.model.route != proto::Route::kAuto) return "; if it happens again, give --collective host";
     avoids_link_ = true;
     return "; the GPUs will exchange through host memory, as with --collective host";
   }

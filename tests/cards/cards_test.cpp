@@ -29,8 +29,6 @@ ClusterOptions two_ranks(int layers) {
     std::exit(77);
   }
   cards.resize(options.placement.ranks = 2, plan::Device(cards.front()));
-  options.model.kv_dtype = "int8";
-  options.model.collective = "auto";
   options.model.synthetic_layers = layers;
   options.model.vocab_size = make_synthetic_model(layers)->config().vocab_rows;
   options.model.drafter = proto::DrafterKind::kMtp;

@@ -94,7 +94,7 @@ class AttentionRun {
 };
 
 std::string name_of(const char* step, kernels::KvType type, int depth) {
-  return fmt::format("{} attention over {} KV at depth {}", step, kernels::kKvTypeNames[static_cast<int>(type)], depth);
+  return fmt::format("{} attention over {} KV at depth {}", step, name_of(type), depth);
 }
 
 /// A row does not depend on those after it, so the widest round holds the results of the others.

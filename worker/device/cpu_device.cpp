@@ -84,8 +84,9 @@ class SharedMemoryCollective final : public Collective {
 };
 
 void require_automatic(const CollectiveOptions& options) {
-  if (options.kind == "auto") return;
-  throw Error("--collective " + options.kind + " is for GPUs, but the ranks run on the CPU; drop that flag");
+  if (options.route == proto::Route::kAuto) return;
+  throw Error("--collective " + std::string(name_of(options.route)) +
+              " is for GPUs, but the ranks run on the CPU; drop that flag");
 }
 
 class CpuDevice final : public Device {

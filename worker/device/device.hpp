@@ -54,7 +54,7 @@ struct ProbeTimes {
 };
 
 struct CollectiveOptions {
-  std::string kind;  ///< "auto", "mailbox", "nccl" or "host".
+  proto::Route route = proto::Route::kAuto;
   int max_rows = 0;  ///< Of a prefill chunk, or of a round if that has more.
   int width = 0;
 };

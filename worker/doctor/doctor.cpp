@@ -87,7 +87,8 @@ Survey survey(const std::vector<int>& /*wanted*/) {
 #endif
 
 /// Runs the server's own start-up probe, in a process for each rank.
-Route try_route(const std::string& name, const std::vector<Card>& cards) {
+Route try_route(proto::Route kind, const std::vector<Card>& cards) {
+  const std::string name(name_of(kind));
   const int ranks = static_cast<int>(cards.size());
   const int meeting_place = memfd_create("tandem-doctor", 0);
   Route route{.name = name};
@@ -95,7 +96,7 @@ Route try_route(const std::string& name, const std::vector<Card>& cards) {
     const auto times = isolated<ProbeTimes>(ranks, kPatience, [&](int rank) {
       // Neither is torn down, since a peer may still be using its memory.
       static const auto device = open_device({rank, ranks, "cuda", cards[rank].index, "auto", meeting_place});
-      static const Connection connection = device->connect({name, kRows, kWidth});
+      static const Connection connection = device->connect({kind, kRows, kWidth});
       return connection.times;
     });
     route.latency_us = times.small_us;
@@ -111,8 +112,6 @@ Route try_route(const std::string& name, const std::vector<Card>& cards) {
 SelfCheck try_kernels(int card, int ranks) {
   constexpr int kDraftTokens = 1024;
   proto::Measure model;
-  model.kv_dtype = "int8";
-  model.collective = "auto";
   model.synthetic_layers = kFewestSyntheticLayers;
   model.vocab_size = make_synthetic_model(model.synthetic_layers)->config().vocab_rows;
   model.drafter = proto::DrafterKind::kMtp;
@@ -175,7 +174,8 @@ class Examination {
 
   void check_routes() {
     if (ranks_.size() < 2) return;
-    const std::array routes{try_route("mailbox", ranks_), try_route("host", ranks_), try_route("nccl", ranks_)};
+    using enum proto::Route;
+    const std::array routes{try_route(kMailbox, ranks_), try_route(kHost, ranks_), try_route(kNccl, ranks_)};
     for (const Finding& finding : judge_routes(routes, ranks_)) note(finding);
   }
 

@@ -54,7 +54,7 @@ bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
   bench::Report report{.version = TANDEM_VERSION,
                        .model = file.name(),
                        .synthetic = synthetic,
-                       .kv_dtype = cluster.model.kv_dtype,
+                       .kv_dtype = std::string(name_of(cluster.model.kv_type)),
                        .plan = plan,
                        .cluster = ranks->status(),
                        .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};

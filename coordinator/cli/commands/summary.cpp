@@ -25,8 +25,8 @@ void log_summary(const ServeOptions& options, const std::string& model, const cl
   spdlog::info("Model    {}", model);
   spdlog::info("Ranks    {}", describe_ranks(plan.ranks));
   spdlog::info("Link     {}", plan.ranks.size() > 1 ? cluster.collective : "none");
-  spdlog::info("Context  {} tokens, {} KV, {} {} at once", plan.max_context, options.cluster.model.kv_dtype, plan.slots,
-               plan.slots == 1 ? "request" : "requests");
+  spdlog::info("Context  {} tokens, {} KV, {} {} at once", plan.max_context, name_of(options.cluster.model.kv_type),
+               plan.slots, plan.slots == 1 ? "request" : "requests");
   spdlog::info("Panel    {}/", url);
   spdlog::info("Ready at {}/v1, with {} API key", url, options.api_key.empty() ? "no" : "an");
 }

@@ -85,11 +85,18 @@ Flag& Flags::text(std::string name, std::string value_name, std::string& target,
 }
 
 Flag& Flags::choice(std::string name, std::string& target, std::vector<std::string> values, std::string help) {
+  return choice(std::move(name), values, std::move(help),
+                [&target, values](std::size_t index) { target = values[index]; });
+}
+
+Flag& Flags::choice(std::string name, std::vector<std::string> values, std::string help,
+                    std::function<void(std::size_t)> choose) {
   std::string names;
   for (const std::string& value : values) names += (names.empty() ? "" : "|") + value;
-  const auto store = [&target, values = std::move(values), names](const std::string& value) {
-    if (std::ranges::count(values, value) == 0) throw BadFlag('"' + value + "\" is not one of " + names);
-    target = value;
+  const auto store = [choose = std::move(choose), values = std::move(values), names](const std::string& value) {
+    const auto found = std::ranges::find(values, value);
+    if (found == values.end()) throw BadFlag('"' + value + "\" is not one of " + names);
+    choose(found - values.begin());
   };
   return custom(std::move(name), names, store, std::move(help));
 }

@@ -8,6 +8,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -75,6 +76,14 @@ class Flags {
   /// Anything but the empty string.
   Flag& text(std::string name, std::string value_name, std::string& target, std::string help);
   Flag& choice(std::string name, std::string& target, std::vector<std::string> values, std::string help);
+  /// `names` are those of the enum's values, in order.
+  template <typename Enum>
+  Flag& choice(std::string name, Enum& target, std::span<const std::string_view> names, std::string help) {
+    return choice(std::move(name), {names.begin(), names.end()}, std::move(help),
+                  [&target](std::size_t index) { target = static_cast<Enum>(index); });
+  }
+  Flag& choice(std::string name, std::vector<std::string> values, std::string help,
+               std::function<void(std::size_t index)> choose);
   /// A number from 1, or "auto" to leave it unset.
   Flag& automatic(std::string name, std::optional<int>& target, int most, std::string help);
   /// Numbers with commas between them.

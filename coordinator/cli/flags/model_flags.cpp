@@ -36,12 +36,10 @@ void add_hardware_flags(Flags& flags, ModelOptions& options) {
   flags.group("Hardware");
   cluster::ClusterOptions& cluster = options.cluster;
   cluster::PlacementOptions& placement = options.placement;
-  cluster.model.collective = "auto";
   flags.choice("--backend", placement.backend, {"auto", "cuda", "cpu"}, "Where to compute [auto]");
   flags.automatic("--tp", placement.ranks, kMaxRanks, "Ranks that share the model [one a device, or 2]");
   flags.list("--devices", placement.devices, 0, kMaxInt, "The GPU of each rank; 0,0 puts two ranks on one");
-  flags.choice("--collective", cluster.model.collective, {"auto", "mailbox", "nccl", "host"},
-               "How GPU ranks exchange sums [auto]");
+  flags.choice("--collective", cluster.model.route, proto::kRouteNames, "How GPU ranks exchange sums [auto]");
   flags.choice("--kernels", cluster.kernels, {"auto", "native", "volta"},
                "Tensor-core instruction; volta forces the V100's on any card [auto]");
   flags.toggle("--no-cuda-graph", [&cluster] { cluster.cuda_graphs = false; }, "Launch each kernel by itself");
@@ -66,12 +64,14 @@ void add_hardware_flags(Flags& flags, ModelOptions& options) {
 void add_memory_flags(Flags& flags, ModelOptions& options) {
   flags.group("Memory");
   cluster::MemoryOptions& memory = options.cluster.memory;
-  std::string& kv_dtype = options.cluster.model.kv_dtype;
-  kv_dtype = "int8";
   flags.automatic("--max-context", memory.max_context, kMaxTokens, "Tokens in a prompt and its reply [what fits]");
   flags.automatic("--kv-capacity", memory.kv_capacity, kMaxTokens, "Tokens of all requests together [what fits]");
-  flags.choice("--kv-dtype", kv_dtype, {"f16", "bf16", "int8", "rk8v4", "rk4v4"},
-               "How keys and values are stored; bf16 means f16 [int8]");
+  std::vector<std::string> kv_names(kKvTypeNames.begin(), kKvTypeNames.end());
+  kv_names.emplace_back("bf16");
+  flags.choice("--kv-dtype", kv_names, "How keys and values are stored; bf16 means f16 [int8]",
+               [&type = options.cluster.model.kv_type](std::size_t index) {
+                 type = index < kKvTypeNames.size() ? static_cast<KvType>(index) : KvType::kF16;
+               });
   add_rope_flags(flags, options);
   flags.custom(
       "--quantize", "4|6|8",
@@ -83,9 +83,6 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
   flags.automatic("--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
   flags.automatic("--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
   flags.automatic("--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");
-  flags.then([&kv_dtype] {
-    if (kv_dtype == "bf16") kv_dtype = "f16";
-  });
 }
 
 void add_cache_flags(Flags& flags, ModelOptions& options) {

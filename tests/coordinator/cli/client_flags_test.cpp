@@ -29,7 +29,7 @@ TEST_CASE("a command line of NInfer's starts, and each flag without effect is wa
                                          "384"});
   CHECK(options.placement.devices == std::vector{1});
   CHECK(options.speculation.mode == "mtp");
-  CHECK(options.cluster.model.kv_dtype == "int8");
+  CHECK(options.cluster.model.kv_type == KvType::kInt8);
   CHECK(options.defaults.queue_timeout == 30s);
   CHECK(options.defaults.thinking_budget == 512);
   CHECK(options.stats_interval == 5s);

@@ -13,8 +13,8 @@ TEST_CASE("with no flags, sizes are left to the memory plan") {
   CHECK(options.host == "127.0.0.1");
   CHECK(options.port == 8080);
   CHECK(options.cluster.worker_metrics_port == 8081);
-  CHECK(options.cluster.model.kv_dtype == "int8");
-  CHECK(options.cluster.model.collective == "auto");
+  CHECK(options.cluster.model.kv_type == KvType::kInt8);
+  CHECK(options.cluster.model.route == proto::Route::kAuto);
   CHECK_FALSE(options.cluster.memory.max_context);
   CHECK_FALSE(options.placement.ranks);
   CHECK_FALSE(options.defaults.sampling.temperature);
@@ -37,7 +37,7 @@ TEST_CASE("a repeated flag takes its last value, before or after the model") {
 }
 
 TEST_CASE("flags that are translated") {
-  CHECK(accepted({"--kv-dtype", "bf16"}).cluster.model.kv_dtype == "f16");
+  CHECK(accepted({"--kv-dtype", "bf16"}).cluster.model.kv_type == KvType::kF16);
   CHECK(accepted({"--rope", "native"}).cluster.model.yarn_factor == 1);
   CHECK(accepted({"--rope", "yarn"}).cluster.model.yarn_factor == 4);
   CHECK(accepted({"--yarn-factor", "1.5", "--rope", "yarn"}).cluster.model.yarn_factor == 1.5F);

@@ -51,10 +51,12 @@ TEST_CASE("a pass is remembered until a card, the driver or the model's types ch
   CHECK(ranks.checks("always"));
   ClusterOptions& options = ranks.options;
   for (std::string* part : {&options.placement.devices[1].uuid, &options.placement.driver, &options.kernels,
-                            &options.model_name, &options.model.kv_dtype, &options.model.mtp_path}) {
+                            &options.model_name, &options.model.mtp_path}) {
     *part = "other";
     CHECK(ranks.checks());
   }
+  options.model.kv_type = KvType::kF16;
+  CHECK(ranks.checks());
 }
 
 TEST_CASE("all ranks avoid a route that fails on one, and check that again at each start") {

@@ -29,7 +29,10 @@ constexpr int kFewestBulkRows = 257;
 constexpr int kWidth = 1024;
 constexpr float kEpsilon = 1e-6F;
 
-CollectiveOptions options_for(const std::string& kind) { return {.kind = kind, .max_rows = kMaxRows, .width = kWidth}; }
+CollectiveOptions options_for(const std::string& kind, int max_rows = kMaxRows, int width = kWidth) {
+  return {static_cast<proto::Route>(std::ranges::find(proto::kRouteNames, kind) - proto::kRouteNames.begin()), max_rows,
+          width};
+}
 
 template <typename T>
 class Buffer {
@@ -285,7 +288,7 @@ TEST_CASE("a whole chunk passes the probe" * doctest::skip(!on_gpu())) {
   for (const int ranks : {2, 4}) {
     CHECK(run_ranks(ranks, [](const Rank& rank) {
       for (const char* kind : {"auto", "host"}) {
-        const Connection connection = rank.device.connect({kind, 4096, 5120});
+        const Connection connection = rank.device.connect(options_for(kind, 4096, 5120));
         if (rank.index == 0) std::cout << rank.count << " ranks found " << connection.probe << std::endl;
         expect(connection.times.bulk_rows == 4096, "the time of a whole chunk");
         rank.group.barrier();

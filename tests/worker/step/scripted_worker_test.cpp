@@ -46,8 +46,6 @@ struct Pair {
   explicit Pair(plan::MemoryPlan memory) {
     static const RandomModel model;
     memory.state_pages = real.measure({.model_path = model.path(),
-                                       .kv_dtype = "int8",
-                                       .collective = "auto",
                                        .vocab_size = engine::kToyTokens,
                                        .drafter = proto::DrafterKind::kMtp,
                                        .draft_vocabulary = {0, 1, 2, 3},

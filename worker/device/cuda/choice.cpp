@@ -25,7 +25,9 @@ constexpr std::size_t kSlackBytes = std::size_t{16} << 20U;
 constexpr std::size_t kNcclBytes = std::size_t{256} << 20U;
 
 /// Between two cards there is one path, which the copy engines fill, so NCCL is not worth its memory.
-bool nccl_competes(const CollectiveOptions& options, int ranks) { return options.kind == "auto" && ranks > 2; }
+bool nccl_competes(const CollectiveOptions& options, int ranks) {
+  return options.route == proto::Route::kAuto && ranks > 2;
+}
 
 /// Among a V100's links, only NVLink carries atomic operations.
 bool has_nvlink(int device, int peer) {
@@ -52,7 +54,7 @@ class Chooser {
         share_a_card_(std::set(devices_.begin(), devices_.end()).size() < devices_.size()) {}
 
   Connection choose() {
-    options_.kind == "auto" ? try_all() : try_forced();
+    options_.route == proto::Route::kAuto ? try_all() : try_forced();
     Connection connection = routes_.empty() ? Connection{} : join_fastest();
     close_routes();
     if (connection.collective == nullptr) {
@@ -71,16 +73,14 @@ class Chooser {
   }
 
   void try_forced() {
-    if (options_.kind == "mailbox") {
+    if (options_.route == proto::Route::kMailbox) {
       try_mailbox();
-    } else if (options_.kind == "host") {
+    } else if (options_.route == proto::Route::kHost) {
       try_host();
-    } else if (options_.kind == "nccl") {
+    } else {
       const bool peer_to_peer_works = !share_a_card_ && try_mailbox();
       close_routes();
       try_nccl(peer_to_peer_works);
-    } else {
-      throw Error("--collective must be auto, mailbox, nccl or host");
     }
   }
 
@@ -101,10 +101,11 @@ class Chooser {
   }
 
   [[nodiscard]] std::string advice() const {
-    if (options_.kind == "auto") return "check the driver with nvidia-smi, or run one rank with --tp 1";
-    if (options_.kind == "host") return "drop --collective host to use another route";
-    return fmt::format("give --collective host to go through host memory, or drop --collective {}{}", options_.kind,
-                       options_.kind == "nccl" ? "; NCCL_DEBUG=WARN shows the cause" : "");
+    if (options_.route == proto::Route::kAuto) return "check the driver with nvidia-smi, or run one rank with --tp 1";
+    if (options_.route == proto::Route::kHost) return "drop --collective host to use another route";
+    return fmt::format("give --collective host to go through host memory, or drop --collective {}{}",
+                       name_of(options_.route),
+                       options_.route == proto::Route::kNccl ? "; NCCL_DEBUG=WARN shows the cause" : "");
   }
 
   void require_safe_peer_writes() const {
@@ -121,7 +122,7 @@ class Chooser {
 
   bool try_mailbox() {
     return attempt("mailbox", [&] {
-      if (options_.kind != "mailbox") group_.together([&] { require_safe_peer_writes(); });
+      if (options_.route != proto::Route::kMailbox) group_.together([&] { require_safe_peer_writes(); });
       probe_mailbox("mailbox", share_device_memory(group_, cuda::box_bytes(group_.ranks()), exports_),
                     [&](std::size_t bytes) { return open_peer_link(group_, bytes, exports_); });
     });
@@ -184,7 +185,7 @@ class Chooser {
 
 // The probe and the routes that lose take more for a moment, but that is before the weights are loaded.
 std::size_t gpu_collective_bytes(const CollectiveOptions& options, int ranks) {
-  const bool uses_nccl = options.kind == "nccl" || nccl_competes(options, ranks);
+  const bool uses_nccl = options.route == proto::Route::kNccl || nccl_competes(options, ranks);
   return cuda::box_bytes(ranks) + BulkExchange::device_bytes(options) + kSlackBytes + (uses_nccl ? kNcclBytes : 0);
 }
 

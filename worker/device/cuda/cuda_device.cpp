@@ -49,7 +49,8 @@ class CudaDevice final : public Device {
     Connection connection = LoneRank::connect(*backend_, [this](void* to, const void* from, std::size_t bytes) {
       cuda::check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, context_.stream));
     });
-    if (options.kind != "auto") connection.probe = "one rank has no use for --collective " + options.kind;
+    if (options.route != proto::Route::kAuto)
+      connection.probe = "one rank has no use for --collective " + std::string(name_of(options.route));
     return connection;
   }
 
