@@ -1,6 +1,5 @@
 #include "common/http/server.hpp"
 
-#include <fcntl.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "common/error.hpp"
 #include "common/http/connection.hpp"
 #include "common/os/descriptor_limit.hpp"
+#include "common/os/file.hpp"
 
 namespace tandem::http {
 namespace asio = boost::asio;
@@ -29,9 +29,6 @@ int most_sockets(const Limits& limits) {
   return std::max(descriptors - kReserve, descriptors / 2);
 }
 
-/// Keeps child processes from holding the socket open.
-void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
-
 /// Prefers IPv4, which is what clients try first for a name such as "localhost".
 tcp::endpoint resolve(asio::io_context& io, const std::string& host, int port) {
   const auto results = tcp::resolver(io).resolve(host, std::to_string(port), tcp::resolver::numeric_service);
@@ -44,7 +41,7 @@ tcp::endpoint resolve(asio::io_context& io, const std::string& host, int port) {
 tcp::acceptor listen(asio::io_context& io, const std::string& host, int port) {
   try {
     tcp::acceptor acceptor(io, resolve(io, host, port));
-    close_on_exec(acceptor.native_handle());
+    hide_from_children(acceptor.native_handle());
     return acceptor;
   } catch (const boost::system::system_error& error) {
     throw Error(fmt::format("cannot listen on {} port {}: {}", host, port, error.code().message()));
@@ -115,7 +112,7 @@ class Server::Impl {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) return accept_later();  // Most likely out of descriptors, which a closing connection will mend.
-      close_on_exec(socket.native_handle());
+      hide_from_children(socket.native_handle());
       std::ignore = socket.set_option(tcp::no_delay(true), error);
       accept();
       std::make_shared<Connection>(*context_, std::move(socket))->start();

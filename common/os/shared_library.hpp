@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <initializer_list>
 #include <string>
 
@@ -29,6 +30,13 @@ class SharedLibrary {
     void* address = dlsym(handle_, name);
     if (address == nullptr) throw Error(dlerror());
     return reinterpret_cast<Function*>(address);
+  }
+
+  /// The file in which the library has that function.
+  [[nodiscard]] std::filesystem::path file_with(const char* name) const {
+    Dl_info found{};
+    dladdr(function<void>(name), &found);
+    return std::filesystem::canonical(found.dli_fname);
   }
 
  private:

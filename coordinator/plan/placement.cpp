@@ -77,9 +77,7 @@ std::optional<int> Device::nvlinks_to(const Device& other) const {
   return peer == peers.end() ? std::nullopt : std::optional(peer->nvlinks);
 }
 
-std::filesystem::path default_worker_program() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "tandem-worker";
-}
+std::filesystem::path default_worker_program() { return own_program().parent_path() / "tandem-worker"; }
 
 DeviceList list_devices(const std::filesystem::path& worker_program) {
   Process lister(worker_program, {.arguments = {"--list-devices"}, .capture_output = true});

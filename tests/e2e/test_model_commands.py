@@ -109,7 +109,7 @@ def test_inspect_names_the_flags_that_have_no_effect(checkpoint):
     result = run("inspect", checkpoint.folder, "--backend", "cpu", "--step-timeout-ms", 5, "--no-cuda-graph", flags=[])
     assert result.returncode == 0
     assert "--step-timeout-ms has no effect" in result.stderr
-    assert "--no-cuda-graph has no effect" in result.stderr
+    assert "--no-cuda-graph is for GPUs" in result.stderr
 
 
 @pytest.fixture(scope="module")

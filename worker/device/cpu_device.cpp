@@ -1,16 +1,13 @@
 #include "worker/device/cpu_device.hpp"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <optional>
-#include <thread>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/os/cores.hpp"
+#include "common/os/memory.hpp"
 #include "worker/device/host_group.hpp"
 #include "worker/device/lone_rank.hpp"
 #include "worker/device/lost_write.hpp"
@@ -18,33 +15,6 @@
 
 namespace tandem::worker {
 namespace {
-
-/// The cores' worth of time that a container allows, under either version of control groups.
-std::optional<int> core_quota() {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(ceil_div(quota, period));
-}
-
-int usable_cores() {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::min(cores, core_quota().value_or(cores));
-}
-
-std::size_t resident_bytes() {
-  std::size_t mapped_pages = 0;
-  std::size_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
-}
 
 /// Exchanges FP32 rows, and hands the ranks' pieces to the backend as the planes of one update.
 class SharedMemoryCollective final : public Collective {

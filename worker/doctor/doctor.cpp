@@ -1,9 +1,6 @@
 #include "worker/doctor/doctor.hpp"
 
-#include <dlfcn.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -13,13 +10,14 @@
 #include "common/error.hpp"
 #include "common/limits.hpp"
 #include "common/model/synthetic_model.hpp"
+#include "common/os/isolation.hpp"
+#include "common/os/process.hpp"
 #include "common/os/shared_library.hpp"
 #include "kernels/cuda/devices.hpp"
 #include "worker/device/device.hpp"
 #include "worker/doctor/fat_binary.hpp"
 #include "worker/doctor/findings.hpp"
 #include "worker/doctor/host.hpp"
-#include "worker/doctor/isolation.hpp"
 #include "worker/worker.hpp"
 
 #ifdef TANDEM_CUDA
@@ -90,12 +88,13 @@ Survey survey(const std::vector<int>& /*wanted*/) {
 Route try_route(proto::Route kind, const std::vector<Card>& cards) {
   const std::string name(name_of(kind));
   const int ranks = static_cast<int>(cards.size());
-  const int meeting_place = memfd_create("tandem-doctor", 0);
+  const OpenFile meeting_place("tandem-doctor", OpenFile::Mode::kInMemory);
   Route route{.name = name};
   try {
     const auto times = isolated<ProbeTimes>(ranks, kPatience, [&](int rank) {
       // Neither is torn down, since a peer may still be using its memory.
-      static const auto device = open_device({rank, ranks, "cuda", cards[rank].index, "auto", meeting_place});
+      static const auto device =
+          open_device({rank, ranks, "cuda", cards[rank].index, "auto", meeting_place.descriptor()});
       static const Connection connection = device->connect({kind, kRows, kWidth});
       return connection.times;
     });
@@ -104,7 +103,6 @@ Route try_route(proto::Route kind, const std::vector<Card>& cards) {
   } catch (const Error& error) {
     route.failure = error.what();
   }
-  close(meeting_place);
   return route;
 }
 
@@ -125,10 +123,7 @@ SelfCheck try_kernels(int card, int ranks) {
 }
 
 Code open_library(Code code, std::initializer_list<const char*> names, const char* any_function) {
-  const SharedLibrary library(names, "it is missing");
-  Dl_info found{};
-  dladdr(reinterpret_cast<void*>(library.function<void()>(any_function)), &found);
-  code.origin = std::filesystem::canonical(found.dli_fname);
+  code.origin = SharedLibrary(names, "it is missing").file_with(any_function);
   code.architectures = architectures_in(code.origin);
   return code;
 }
@@ -180,7 +175,7 @@ class Examination {
   }
 
   void check_code() {
-    const std::filesystem::path worker = std::filesystem::read_symlink("/proc/self/exe");
+    const std::filesystem::path worker = own_program();
     note(judge_code({"kernels", worker, architectures_in(worker), true, "Build with TANDEM_CUDA=on and CUDA 12."},
                     ranks_));
     check_library({"cuBLAS", {}, {}, true, "Put cuBLAS 12 on LD_LIBRARY_PATH; 13 has no code for Volta."},

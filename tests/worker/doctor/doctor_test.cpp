@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "common/error.hpp"
+#include "common/os/isolation.hpp"
 #include "worker/doctor/fat_binary.hpp"
 #include "worker/doctor/findings.hpp"
-#include "worker/doctor/isolation.hpp"
 
 namespace tandem::worker::doctor {
 namespace {

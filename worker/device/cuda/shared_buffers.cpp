@@ -1,9 +1,9 @@
 #include "worker/device/cuda/shared_buffers.hpp"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include "common/error.hpp"
+#include "common/os/memory.hpp"
 #include "kernels/cuda/runtime.hpp"
 
 namespace tandem::worker {
@@ -61,7 +61,7 @@ SharedBuffers share_host_memory(HostGroup& group, std::size_t bytes) {
     check(cudaHostRegister(memory.get(), total, cudaHostRegisterMapped));
     buffers.holds.emplace_back(memory.get(), [memory, pitch, own = pitch * group.rank()](std::byte* data) {
       cudaHostUnregister(data);
-      madvise(data + own, pitch, MADV_REMOVE);  // The file would keep the pages.
+      discard_shared_pages(data + own, pitch);
     });
     void* address = nullptr;
     check(cudaHostGetDevicePointer(&address, memory.get(), 0));

@@ -1,7 +1,6 @@
-#include "worker/doctor/isolation.hpp"
+#include "common/os/isolation.hpp"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,8 +14,9 @@
 #include <thread>
 
 #include "common/error.hpp"
+#include "common/os/memory.hpp"
 
-namespace tandem::worker::doctor {
+namespace tandem {
 namespace {
 
 constexpr std::size_t kComplaintBytes = 1024;
@@ -26,10 +26,7 @@ constexpr std::chrono::milliseconds kPollInterval{10};
 using Report = std::shared_ptr<char>;
 
 Report map_report(std::size_t result_bytes) {
-  const std::size_t bytes = kComplaintBytes + result_bytes;
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw Error("there is no memory left for a check");
-  return {static_cast<char*>(memory), [bytes](char* data) { munmap(data, bytes); }};
+  return std::reinterpret_pointer_cast<char>(map_for_children(kComplaintBytes + result_bytes));
 }
 
 [[noreturn]] void be_child(int index, const std::function<void(int, void*)>& body, char* report) {
@@ -88,4 +85,4 @@ void run_in_children(int count, std::chrono::milliseconds patience, const std::f
   std::memcpy(result, first.get() + kComplaintBytes, result_bytes);
 }
 
-}  // namespace tandem::worker::doctor
+}  // namespace tandem

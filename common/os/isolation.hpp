@@ -1,4 +1,4 @@
-// The doctor asks the driver only from child processes, so that one that hangs or crashes is just another finding.
+// Runs code in child processes, so that a hang or a crash in it, such as a GPU driver's, is just an error.
 #pragma once
 
 #include <chrono>
@@ -6,7 +6,7 @@
 #include <functional>
 #include <type_traits>
 
-namespace tandem::worker::doctor {
+namespace tandem {
 
 void run_in_children(int count, std::chrono::milliseconds patience, const std::function<void(int, void*)>& body,
                      void* result, std::size_t result_bytes);
@@ -22,4 +22,4 @@ Result isolated(int count, std::chrono::milliseconds patience, const std::functi
   return result;
 }
 
-}  // namespace tandem::worker::doctor
+}  // namespace tandem
