@@ -44,7 +44,7 @@ void run(const std::vector<std::string>& words) {
   kernels::Backend& backend = device->backend();
   const std::unique_ptr<VisionFile> file = open_mmproj(words[1]);
   const int width = file->config().output_size;
-  const CollectiveOptions limits{"auto", options.backend == "cpu" ? kMaxRoundRows : 4096, width};
+  const CollectiveOptions limits{proto::Route::kAuto, options.backend == "cpu" ? kMaxRoundRows : 4096, width};
   const Connection connection = device->connect(limits);
 
   const TowerShape shape(file->config(), options.rank, options.ranks, std::stoi(words[6]));
