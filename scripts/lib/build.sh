@@ -120,7 +120,7 @@ run_ctest() (
   [[ ${TANDEM_STRICT_TESTS:-} == 1 ]] || return 0
   mapfile -t skipped < <(sed -En 's/.*<testcase name="([^"]*)".* status="(notrun|disabled)".*/\1/p' "$report")
   for name in "${skipped[@]}"; do
-    [[ $name =~ _(cuda|volta)$ && ! -e /dev/nvidiactl ]] || die "TANDEM_STRICT_TESTS does not allow $name to be skipped."
+    [[ $name =~ _(cuda|volta)$|^cards_test$ && ! -e /dev/nvidiactl ]] || die "TANDEM_STRICT_TESTS does not allow $name to be skipped."
   done
 )
 
