@@ -47,6 +47,8 @@ QUESTIONS = 24
 # that won by less than this, in nats.
 NEAR_TIE = 0.2
 MEMORY_GROWTH_MIB = 16
+# Threads and caches are still filling during the first waves.
+WAVES_TO_JUDGE_GROWTH = 20
 CHAT = "/v1/chat/completions"
 # Each with a test of a finished reply's value.
 COSTLY_SCHEMAS: list[tuple[dict[str, Any], Callable[[Any], object]]] = [
@@ -309,7 +311,10 @@ class Soak:
             bounds = [len(samples) * quarter // 4 for quarter in range(5)]
             quarters = [statistics.median(samples[a : max(b, a + 1)]) for a, b in itertools.pairwise(bounds)]
             print(f"Private MiB of the {name}, by quarter of the run:", *(f"{mib:.1f}" for mib in quarters))
-            require(quarters[3] - quarters[1] < MEMORY_GROWTH_MIB, f"the {name} grows")
+            if len(samples) >= WAVES_TO_JUDGE_GROWTH:
+                require(quarters[3] - quarters[1] < MEMORY_GROWTH_MIB, f"the {name} grows")
+        if len(self.worker_mib) < WAVES_TO_JUDGE_GROWTH:
+            print("The run was too short to judge growth.")
 
 
 def link_model(model: Path, folder: Path) -> tuple[Path, Path]:

@@ -4,11 +4,14 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
+#include <chrono>
 #include <cstddef>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "common/os/heap.hpp"
 
 namespace tandem::http {
 
@@ -28,7 +31,9 @@ class HandlerPool {
     }
     ++unfinished_;
     boost::asio::post(queue_, [this, handler = std::move(handler)]() mutable {
+      const auto start = std::chrono::steady_clock::now();
       handler();
+      if (std::chrono::steady_clock::now() - start > kCostlyHandler) trim_heap();
       --unfinished_;
     });
   }
@@ -40,6 +45,8 @@ class HandlerPool {
   }
 
  private:
+  static constexpr std::chrono::milliseconds kCostlyHandler{20};
+
   void add_thread() {
     threads_.emplace_back([this] { queue_.run(); });
   }

@@ -92,7 +92,7 @@ Json status(const ServedModel& model) {
           {"default_reasoning_effort", effort.empty() ? Json() : Json(effort)},
           {"vision", model.media != nullptr},
           {"memory", memory_plan(model.cluster.memory)},
-          {"collective", model.cluster.collective},
+          {"collective", activity.collective},
           {"kernels", model.cluster.kernels},
           {"workers", std::move(workers)},
           {"recovering", activity.recovering},

@@ -5,6 +5,7 @@
 
 #include "common/log.hpp"
 #include "common/os/environment.hpp"
+#include "common/os/heap.hpp"
 #include "common/os/signals.hpp"
 #include "coordinator/cli/flags/command_line.hpp"
 
@@ -12,6 +13,7 @@ int main(int argc, char** argv) {
   using namespace tandem;
   try {
     set_up_logging("tandem");
+    limit_spare_heap();
     obey_stop_signals();
     ignore_write_signals();  // A reader of the log that goes away must not end the server.
     // The archive's ncurses knows only the folder that it was built for, which the empty entry stands for.

@@ -1,6 +1,7 @@
 // What the engine is doing, for /health and /status.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "coordinator/cluster/cluster.hpp"
@@ -14,6 +15,7 @@ struct Activity {
   bool stuck = false;       ///< The engine's thread or a step takes far longer than it should.
   std::vector<cluster::WorkerStatus> workers;
   std::vector<RequestProgress> requests;
+  std::string collective{};  ///< A restart may change it.
 };
 
 }  // namespace tandem::engine

@@ -46,7 +46,7 @@ class Engine::Loop {
       : cluster_(cluster),
         plan_(cluster.status().memory),
         options_(std::move(options)),
-        activity_{.workers = cluster.status().workers, .requests = {}},
+        activity_{.workers = cluster.status().workers, .requests = {}, .collective = cluster.status().collective},
         scheduler_(plan_, options_.speculation, options_.vocabulary, random_checkpoint_id()),
         masks_(options_.vocabulary.token_bytes.size(), [this] { cluster_.wake(); }),
         meters_(plan_),
@@ -205,7 +205,8 @@ class Engine::Loop {
     scheduler_.cache().save_as_usual();
     rest_ = Rest::kAsleep;
     meters_.set_asleep(true);
-    update_drain_state([&] { activity_ = {.asleep = true, .workers = {}, .requests = {}}; });
+    update_drain_state(
+        [&] { activity_ = {.asleep = true, .workers = {}, .requests = {}, .collective = activity_.collective}; });
     spdlog::info("Sleeping; the next request loads the model again");
   }
 
@@ -269,6 +270,7 @@ class Engine::Loop {
     update_drain_state([&] {
       activity_.recovering = activity_.asleep = false;
       activity_.workers = status.workers;
+      activity_.collective = status.collective;
     });
   }
 

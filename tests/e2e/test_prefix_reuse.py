@@ -82,7 +82,7 @@ def test_no_prefix_reuse(model):
 
 
 def test_bad_files_cost_only_their_own_entries(model, tmp_path, capsys):
-    prompts = [text(seed, 100) for seed in range(4)]
+    prompts = [text(seed, 200) for seed in range(4)]
     files: list[Path] = []
     for prompt in prompts:
         before = set(tmp_path.glob("*rank0/*.state"))
@@ -99,7 +99,7 @@ def test_bad_files_cost_only_their_own_entries(model, tmp_path, capsys):
     cut.write_bytes(cut.read_bytes()[:-100])
     foreign.write_bytes(sound.read_bytes())
     with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server:
-        assert [ask(server, prompt)[1] for prompt in prompts] == [0, 0, 0, 96]
+        assert [ask(server, prompt)[1] for prompt in prompts] == [0, 0, 0, 196]
     assert capsys.readouterr().out.count("Dropping a cache entry") == 3
     for other_keys in [("--kv-dtype", "int8"), ("--rope", "yarn")]:
         with serve(model, *SMALL_POOL, "--cache-dir", tmp_path, *other_keys) as server:
@@ -142,7 +142,8 @@ def test_two_servers_share_a_folder(model, tmp_path):
 
 def test_a_folder_that_cannot_be_written_only_stops_saving(model, tmp_path, capsys):
     with serve(model, *SMALL_POOL, "--cache-dir", tmp_path) as server:
-        for folder in tmp_path.iterdir():
+        for folder in tmp_path.glob("*rank*"):
             folder.rmdir()
+            folder.touch()
         assert [ask(server, text(0, 600))[1] for _ in range(2)] == [0, 596]
     assert "cannot be written" in capsys.readouterr().out

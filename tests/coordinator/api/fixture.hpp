@@ -60,10 +60,12 @@ class Fixture {
       : service_(api_key, cors) {
     cluster_.memory.max_context = 4096;
     cluster_.workers = {{0, 123, "http://127.0.0.1:9/metrics"}};
-    const EngineLink link{.submit = std::bind_front(&Fixture::submit, this),
-                          .cancel = [this](engine::RequestId id) { cancelled.set_value(id); },
-                          .accepting = [this] { return accepting.load(); },
-                          .activity = [this] { return engine::Activity{.workers = cluster_.workers}; }};
+    const EngineLink link{
+        .submit = std::bind_front(&Fixture::submit, this),
+        .cancel = [this](engine::RequestId id) { cancelled.set_value(id); },
+        .accepting = [this] { return accepting.load(); },
+        .activity =
+            [this] { return engine::Activity{.workers = cluster_.workers, .collective = cluster_.collective}; }};
     service_.open({"tiny",
                    tokenizer,
                    {TemplateStyle::Release::kQwen38},

@@ -40,7 +40,9 @@ class HeldCluster final : public cluster::Cluster {
     result_.reset();
     broken_ = false;
     released_ = true;
-    return {.workers = {{.pid = 42}}};
+    cluster::ClusterStatus status{.workers = {{.pid = 42}}};
+    status.collective = "host";
+    return status;
   }
 
   std::atomic<bool> repairable = true;
@@ -143,6 +145,7 @@ TEST_CASE_FIXTURE(Server, "after a fault the workers restart, and running and wa
   for (Pending& each : open) CHECK(std::get<Finish>(each.last_event.get()).completion_tokens == 5);
   CHECK_FALSE(engine->activity().recovering);
   CHECK(engine->activity().workers.at(0).pid == 42);
+  CHECK(engine->activity().collective == "host");
 }
 
 TEST_CASE_FIXTURE(Server, "a crash loop fails every request with its cause") {
