@@ -10,6 +10,7 @@ import argparse
 import random
 
 import requests
+
 from bench_prefix_cache import Server, serve
 
 ORDINARY_TOKENS = range(1000, 3000)

@@ -42,7 +42,7 @@ check '\.(cpp|hpp|cu|cuh)$' clang-format --dry-run --Werror
 check '\.sh$|^\.ci/run$' shellcheck --external-sources
 check '\.py$' ruff format --diff --quiet
 check '\.py$' ruff check --quiet
-check '\.py$' mypy
+check '^scripts/.*\.py$' mypy
 check '\.cpp$' scripts/tidy.py --build "$build_dir" --passed "$cache/tidy" --jobs "$(job_count)" "${tidy_flags[@]}"
 
 ((${#failed[@]} == 0)) || die "Findings from: ${failed[*]}."

@@ -1,7 +1,7 @@
 """A pytest plugin. With TANDEM_STRICT_TESTS=1, a test that skips for want of a program, a package or a download fails.
 
-A skip stands only if it is for want of a GPU, of a checkout's history or of the optional folder beside the checkout, or
-if the test must be asked for.
+A skip stands only if it is for want of a GPU, of privileges, of a checkout's history or of the optional folder beside
+the checkout, or if the test must be asked for.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import TypeVar
 import pytest
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
-EXPECTED = re.compile(r"\bGPUs?\b|TANDEM_TEST_|too slow on the CPU|not a git checkout")
+EXPECTED = re.compile(r"\bGPUs?\b|TANDEM_TEST_|too slow on the CPU|not a git checkout|needs root|trace the worker")
 
 Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
 

@@ -15,6 +15,7 @@ using testing::Babble;
 
 constexpr int kMaxReplyTokens = 100;
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): a long schema takes several lines.
 const std::vector<std::string> kSchemas = {
     R"({"type":"object","required":["a"],"additionalProperties":false,"properties":{"a":{"$ref":"#/$defs/a"},)"
     R"("b":{"$ref":"a/b#b"}},"$defs":{"a":{"type":["integer","null"],"minimum":-3,"exclusiveMaximum":1e3},)"
@@ -27,6 +28,7 @@ const std::vector<std::string> kSchemas = {
     R"({"allOf":[{"patternProperties":{"^a":{"$ref":"#"},"b$":false}},{"anyOf":[{"type":"object"},{"maximum":2}]}],)"
     R"("propertyNames":{"maxLength":3},"dependentRequired":{"a":["c"]},"dependentSchemas":{"c":{"minProperties":2}},)"
     R"("unevaluatedProperties":{"type":"boolean"}})"};
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 void collect_parts(json& value, std::vector<json*>& parts) {
   parts.push_back(&value);
