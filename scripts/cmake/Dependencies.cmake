@@ -29,7 +29,7 @@ require_package(nlohmann_json nlohmann-json3-dev)
 require_package(OpenSSL libssl-dev COMPONENTS Crypto)
 require_package(prometheus-cpp prometheus-cpp-dev)
 require_package(spdlog libspdlog-dev)
-require_header(BEAST boost/beast/version.hpp libboost-dev)
+require_header(BEAST boost/url.hpp libboost1.81-dev)  # This header shows that Boost is 1.81 or later.
 require_header(TOML toml++/toml.h libtomlplusplus-dev)
 require_header(XXHASH xxhash.h libxxhash-dev)
 require_library(GIF gif_lib.h gif libgif-dev)
