@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "common/error.hpp"
+#include "common/os/argv.hpp"
 
 namespace tandem {
 namespace {
@@ -46,12 +47,6 @@ class SignalRelay {
  private:
   std::array<struct sigaction, kForegroundSignals.size()> earlier_{};
 };
-
-std::vector<char*> null_terminated(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
 
 pid_t spawn(const ForegroundRun& run) {
   std::vector<std::string> words{run.program};

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <sstream>
 
+#include "common/os/argv.hpp"
 #include "common/os/environment.hpp"
 #include "common/os/event.hpp"
 
@@ -24,9 +25,7 @@ constexpr int kDescriptorsToSweep = 4096;
 /// Puts the program before its arguments, and points into them.
 std::vector<char*> to_argv(const std::filesystem::path& program, std::vector<std::string>& arguments) {
   arguments.insert(arguments.begin(), program.string());
-  std::vector<char*> argv(arguments.size() + 1, nullptr);
-  std::ranges::transform(arguments, argv.begin(), [](std::string& word) { return word.data(); });
-  return argv;
+  return null_terminated(arguments);
 }
 
 /// Runs between fork and exec, where only async-signal-safe calls are allowed.

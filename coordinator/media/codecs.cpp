@@ -19,7 +19,7 @@ decltype(&decode_png) find_decoder(std::string_view file) {
 bool has_decoder(std::string_view file) { return find_decoder(file) != nullptr; }
 
 Image decode_image(std::string_view file) {
-  if (has_decoder(file)) return find_decoder(file)(file);
+  if (const auto decode = find_decoder(file)) return decode(file);
   throw Error("it is not a PNG, JPEG, WebP or GIF file; convert it to one of these");
 }
 

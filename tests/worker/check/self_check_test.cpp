@@ -8,6 +8,7 @@
 
 #include "common/quant/random_blocks.hpp"
 #include "tests/worker/check/faulty_backend.hpp"
+#include "tests/worker/small_config.hpp"
 #include "worker/step/warm_up.hpp"
 
 namespace tandem::worker::self_check {
@@ -21,18 +22,7 @@ using Routes = std::vector<std::string>;
 constexpr int kWidth = 256;
 constexpr int kOutputs = 16;
 
-ModelConfig small_model() {
-  ModelConfig config;
-  config.hidden_size = config.mlp_size = kWidth;
-  config.vocab_rows = 512;
-  config.query_heads = config.kv_heads = config.gdn_key_heads = 1;
-  config.gdn_value_heads = 2;
-  config.max_positions = 256;
-  config.rms_epsilon = 1e-6F;
-  config.rope_theta = 1e7F;
-  config.layers = {LayerKind::kGdn, LayerKind::kAttention};
-  return config;
-}
+ModelConfig small_model() { return small_config(2, /*vocab_rows=*/512, /*max_positions=*/256); }
 
 struct SmallRank {
   SmallRank() {

@@ -4,23 +4,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tests/worker/small_config.hpp"
 #include "worker/cache/host_pages.hpp"
 #include "worker/draft/drafter.hpp"
 
 namespace tandem::worker {
-
-inline ModelConfig small_config(int layers) {
-  ModelConfig config;
-  config.hidden_size = config.mlp_size = 256;
-  config.vocab_rows = 32;
-  config.query_heads = config.kv_heads = config.gdn_key_heads = 1;
-  config.gdn_value_heads = 2;
-  config.max_positions = 1024;
-  config.rms_epsilon = 1e-6F;
-  config.rope_theta = 1e7F;
-  for (int i = 0; i < layers; ++i) config.layers.push_back(i % 2 == 0 ? LayerKind::kGdn : LayerKind::kAttention);
-  return config;
-}
 
 struct SmallRank {
   static constexpr int kPages = 12;
