@@ -46,6 +46,9 @@ struct WeightSource {
   /// Each maps x, which may be of another width, to the K columns. The GPU rounds the result to FP16. Embed restores
   /// a table's rows, which must not have their columns reordered.
   std::vector<InputMap> inputs{};
+  /// Asks the GPU to keep each type that has_compact_form() (gpu_bytes.hpp) near its size in the file. Otherwise those
+  /// are expanded to codes that take less work to decode. Every op gives the same bits either way.
+  bool compact = false;
 
   [[nodiscard]] int columns() const {
     int total = 0;
