@@ -23,6 +23,8 @@ enum class WeightRole : std::uint8_t {
   kProjection,
   kGated,  ///< For GatedLinear: all gate rows, a multiple of 4, then as many up rows.
   kTable,  ///< For Embed, and for Linear with at most kMaxRoundRows rows, which then gives a single plane.
+  /// For ExpertLinear alone: matrices of one shape, each of one type and input. The GPU never expands them to FP16.
+  kExperts,
 };
 
 struct SourceRow {
@@ -49,6 +51,7 @@ struct WeightSource {
   /// Asks the GPU to keep each type that has_compact_form() (gpu_bytes.hpp) near its size in the file. Otherwise those
   /// are expanded to codes that take less work to decode. Every op gives the same bits either way.
   bool compact = false;
+  int experts = 0;  ///< The matrices that are stacked, if the role is kExperts.
 
   [[nodiscard]] int columns() const {
     int total = 0;

@@ -20,16 +20,16 @@ HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& 
   const std::span<std::byte> spare = buffers_.spare_product(parts.begin()->rows());
   for (const Layer& layer : decoder.layers | std::views::drop(pass.first_layer) | std::views::take(pass.most_layers)) {
     const Layer* next = &layer == &decoder.layers.back() ? nullptr : &layer + 1;
+    const kernels::Weights* mlp_in = std::visit([](const auto& mlp) { return mlp.first(); }, layer.mlp);
+    const kernels::Weights* next_in = next != nullptr ? next->mixer_in : nullptr;
     for (const Part& part : parts) {
       const Partials projected = backend_.linear(product(part, layer.mixer_in, await(part), layer.mixer_out));
       std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, part.pass); }, layer.mixer);
-      update = backend_.linear(product(part, layer.mixer_out, buffers_.inner, layer.gate_up, spare));
+      update = backend_.linear(product(part, layer.mixer_out, buffers_.inner, mlp_in, spare));
       collective_.begin_add_norm(add_norm(part, update, layer.mlp_norm), part.lane);
     }
     for (const Part& part : parts) {
-      backend_.gated_linear({product(part, layer.gate_up, await(part), layer.down), buffers_.inner});
-      update =
-          backend_.linear(product(part, layer.down, buffers_.inner, next != nullptr ? next->mixer_in : nullptr, spare));
+      update = std::visit([&](const auto& mlp) { return feed_forward(mlp, part, next_in, spare); }, layer.mlp);
       kernels::AddNorm sum = add_norm(part, update, next != nullptr ? next->input_norm : decoder.final_norm);
       if (next == nullptr) sum.checksum = &buffers_.step->rows.checksum;
       collective_.begin_add_norm(sum, part.lane);
@@ -142,6 +142,12 @@ void Model::mix(const kernels::GdnWeights& mixer, int layer, const Partials& pro
                 .batch = pass.batch,
                 .scratch = reinterpret_cast<float*>(buffers_.scratch),
                 .out = buffers_.inner});
+}
+
+Partials Model::feed_forward(const Mlp& mlp, const Part& part, const kernels::Weights* next,
+                             std::span<std::byte> spare) {
+  backend_.gated_linear({product(part, mlp.gate_up, await(part), mlp.down), buffers_.inner});
+  return backend_.linear(product(part, mlp.down, buffers_.inner, next, spare));
 }
 
 void Model::sample(const Head& head, const Draw& draw) {

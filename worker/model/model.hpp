@@ -84,6 +84,9 @@ class Model {
   kernels::HalfRows await(const Part& part);
   void mix(const AttentionMixer& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
   void mix(const kernels::GdnWeights& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
+  /// Waits for the part's exchange, and returns this rank's part of what the MLP adds. The hints are as in Linear.
+  kernels::Partials feed_forward(const Mlp& mlp, const Part& part, const kernels::Weights* next,
+                                 std::span<std::byte> spare);
 
   kernels::Backend& backend_;
   Collective& collective_;

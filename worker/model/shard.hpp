@@ -46,6 +46,13 @@ struct AttentionMixer {
   const float* key_norm = nullptr;
 };
 
+struct Mlp {
+  const kernels::Weights* gate_up = nullptr;
+  const kernels::Weights* down = nullptr;
+
+  [[nodiscard]] const kernels::Weights* first() const { return gate_up; }
+};
+
 struct Layer {
   const float* input_norm = nullptr;
   const kernels::Weights* mixer_in = nullptr;
@@ -53,8 +60,7 @@ struct Layer {
   int state_index = 0;  ///< Among the layers of its kind, which is where its KV or recurrent state lies.
   const kernels::Weights* mixer_out = nullptr;
   const float* mlp_norm = nullptr;
-  const kernels::Weights* gate_up = nullptr;
-  const kernels::Weights* down = nullptr;
+  std::variant<Mlp> mlp;
 };
 
 struct Decoder {

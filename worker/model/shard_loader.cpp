@@ -34,7 +34,7 @@ Layer ShardLoader::layer(const std::string& prefix, LayerKind kind) {
     gdn(prefix + "linear_attn.", layer);
   }
   layer.mlp_norm = own_values(prefix + "post_attention_layernorm.weight");
-  mlp(prefix + "mlp.", layer);
+  layer.mlp = mlp(prefix + "mlp.");
   return layer;
 }
 
@@ -47,17 +47,17 @@ const kernels::Weights* ShardLoader::embedding() {
 }
 
 /// Channels may go to the ranks in any order. In that of the last matrix's columns, its input needs no reordering.
-void ShardLoader::mlp(const std::string& prefix, Layer& layer) {
+Mlp ShardLoader::mlp(const std::string& prefix) {
   StoredMatrix down = read_matrix(prefix + "down_proj.weight");
   std::vector<int> channels = own_indices(prefix + "down_proj.weight");
   if (!down.input.columns.empty()) {
     for (int& channel : channels) channel = down.input.columns[channel];
   }
-  layer.gate_up = matrix(
+  const kernels::Weights* gate_up = matrix(
       {WeightRole::kGated,
        {{read_matrix(prefix + "gate_proj.weight"), channels}, {read_matrix(prefix + "up_proj.weight"), channels}},
        {{0, hidden_}}});
-  layer.down = matrix(share_of_columns(std::move(down), channels));
+  return {gate_up, matrix(share_of_columns(std::move(down), channels))};
 }
 
 void ShardLoader::attention(const std::string& prefix, Layer& layer) {

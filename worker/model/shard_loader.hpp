@@ -61,7 +61,7 @@ class ShardLoader {
 
  private:
   const kernels::Weights* embedding();
-  void mlp(const std::string& prefix, Layer& layer);
+  Mlp mlp(const std::string& prefix);
   void attention(const std::string& prefix, Layer& layer);
   void gdn(const std::string& prefix, Layer& layer);
   const kernels::Weights* gdn_output(const std::string& name, std::vector<int>& out_heads);
