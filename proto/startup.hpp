@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/kv_type.hpp"
+#include "proto/drafter.hpp"
 #include "proto/pages.hpp"
 
 namespace tandem::proto {
@@ -16,8 +17,6 @@ struct Hello {
   int rank = 0;
   std::string metrics_url;
 };
-
-enum class DrafterKind : std::uint8_t { kNone, kMtp };
 
 /// How GPU ranks exchange sums.
 enum class Route : std::uint8_t { kAuto, kMailbox, kNccl, kHost };
@@ -29,22 +28,17 @@ inline std::string_view name_of(Route route) { return kRouteNames.at(static_cast
 /// Asks what a model would cost. Nothing is loaded yet.
 struct Measure {
   std::string model_path;
-  std::string mtp_path;  ///< A separate file with the MTP layer, or empty.
   KvType kv_type = KvType::kInt8;
   Route route = Route::kAuto;
   int vocab_size = 0;  ///< Ids from here on are padding and are never sampled.
-  DrafterKind drafter = DrafterKind::kNone;
-  std::vector<int> draft_vocabulary{};  ///< The tokens that the drafter may draft, ascending.
+  DrafterSpec drafter{};
   /// Whether rounds may hold drafts of either kind; each slot then needs a longer replay log.
   bool speculative = false;
-  int synthetic_layers = 0;    ///< If not 0, make_synthetic_model() stands in for the files.
-  int quantize_bits = 0;       ///< If not 0, floating-point matrices are rounded to this many while they load.
-  int vision_cells = 0;        ///< The most that one picture has. 0 leaves the vision tower unloaded.
-  std::string mmproj_path{};   ///< A GGUF file with that tower. If empty, open_vision() looks for it.
-  float yarn_factor = 1;       ///< 1 is the RoPE that the model was trained with.
-  bool mtp_as_stored = false;  ///< If false, the MTP layer's matrices are rounded to 4 bits while they load.
-
-  [[nodiscard]] bool loads_stored_mtp() const { return drafter == DrafterKind::kMtp && mtp_as_stored; }
+  int synthetic_layers = 0;   ///< If not 0, make_synthetic_model() stands in for the files.
+  int quantize_bits = 0;      ///< If not 0, floating-point matrices are rounded to this many while they load.
+  int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
+  std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
+  float yarn_factor = 1;      ///< 1 is the RoPE that the model was trained with.
 };
 
 /// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.

@@ -62,8 +62,9 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
           "a model's settings must be in range");
   kernels::Backend& backend = device_.backend();
   settings_ = command;
-  std::unique_ptr<ModelFile> file = command.synthetic_layers > 0 ? make_synthetic_model(command.synthetic_layers)
-                                                                 : open_model(command.model_path, command.mtp_path);
+  std::unique_ptr<ModelFile> file = command.synthetic_layers > 0
+                                        ? make_synthetic_model(command.synthetic_layers)
+                                        : open_model(command.model_path, command.drafter.layer_path());
   TowerBytes tower;
   if (command.vision_cells > 0) {
     // It goes past the fingerprinted file, since the tower hashes its own weights.
@@ -71,7 +72,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
     tower = Tower::bytes({vision_file_->config(), rank_, ranks_, command.vision_cells}, tower_budget(device_));
   }
   file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
-  drafter_ = make_drafter(command);
+  drafter_ = make_drafter(command.drafter);
   const ShardShape& shape =
       shape_.emplace(file_->config(), rank_, ranks_, command.vocab_size, drafter_->kv_layers(), command.yarn_factor);
   ShardLoader counter(backend, file_, shape);
@@ -91,7 +92,7 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const std::array region_bytes{drafter_->checkpoint_bytes(), shape.recurrent_bytes()};
   const int state_pages = count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers);
   const Growth growth =
-      find_growth(count_types(*file_, 0, command.loads_stored_mtp()), device_.kernels_name() == "cpu");
+      find_growth(count_types(*file_, 0, command.drafter.is_stored_layer()), device_.kernels_name() == "cpu");
   return {.device_name = backend.device_name(),
           .free = backend.free_bytes(),
           .used = device_.used_bytes(),

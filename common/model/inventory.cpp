@@ -8,10 +8,10 @@
 
 namespace tandem {
 
-std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_mtp) {
+std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_drafter) {
   std::vector<TypeUse> types;
   for (const TensorSpec& tensor : TensorTable(file.config())) {
-    if (!tensor.is_matrix || !(tensor.in_trunk() || with_mtp)) continue;
+    if (!tensor.is_matrix || !(tensor.in_trunk() || with_drafter)) continue;
     const StoredMatrix matrix = file.matrix(tensor.name, tensor.rows, tensor.columns);
     const BlockType loaded = quantized_type(file.config(), tensor.name, matrix, quantize_bits);
     auto use = std::ranges::find_if(

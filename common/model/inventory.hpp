@@ -20,7 +20,7 @@ struct TypeUse {
 };
 
 /// Most weights first. `quantize_bits` is as for quantize_model().
-std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_mtp);
+std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_drafter);
 
 /// What those matrices take on all ranks together.
 std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu);

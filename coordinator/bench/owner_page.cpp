@@ -113,7 +113,7 @@ std::string serving_section(const Report& report) {
 std::string describe_shape(const ModelFile& file, int quantize_bits) {
   const ModelConfig& config = file.config();
   std::set<std::string_view> types;
-  for (const TypeUse& use : count_types(file, quantize_bits, /*with_mtp=*/true))
+  for (const TypeUse& use : count_types(file, quantize_bits, /*with_drafter=*/true))
     types.insert(block_info(use.loaded).name);
   return fmt::format("{} layers, hidden size {}, MLP size {}; weights in {}", config.layers.size(), config.hidden_size,
                      config.mlp_size, fmt::join(types, ", "));

@@ -19,7 +19,7 @@ using CommandBody = decltype(proto::Command::body);
 
 struct ClusterOptions {
   plan::Placement placement;
-  /// The model, --kv-dtype and --collective. engine::plan_speculation gives the two fields about drafts.
+  /// The model, --kv-dtype and --collective.
   proto::Measure model;
   std::string model_name;     ///< ModelFile::name().
   int model_max_context = 0;  ///< ModelConfig::max_positions.

@@ -21,7 +21,8 @@ constexpr std::uint64_t kRuntimeBytes = 64 * plan::kMib;  ///< Mailboxes, and th
 
 /// Without those that are rounded to 4 bits for drafting, whose size depends neither on `bits` nor on the device.
 std::uint64_t matrix_bytes_per_rank(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
-  return loaded_bytes(count_types(file, bits, options.model.loads_stored_mtp()), on_cpu) / options.placement.ranks;
+  return loaded_bytes(count_types(file, bits, options.model.drafter.is_stored_layer()), on_cpu) /
+         options.placement.ranks;
 }
 
 std::optional<plan::MemoryPlan> try_plan(const ClusterOptions& options,
@@ -37,7 +38,7 @@ std::optional<plan::MemoryPlan> try_plan(const ClusterOptions& options,
 std::string advise_quantizing(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
   std::error_code ignored;
   if (!std::filesystem::exists(options.model.model_path, ignored)) return {};
-  const std::unique_ptr<ModelFile> file = open_model(options.model.model_path, options.model.mtp_path);
+  const std::unique_ptr<ModelFile> file = open_model(options.model.model_path, options.model.drafter.layer_path());
   const bool on_cpu = options.placement.on_cpu();
   const std::uint64_t now = matrix_bytes_per_rank(options, *file, options.model.quantize_bits, on_cpu);
   std::string advice;
@@ -90,7 +91,7 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
   const int bits = options.model.quantize_bits;
   const std::uint64_t cpu_matrices = matrix_bytes_per_rank(options, file, bits, true);
   const std::uint64_t gpu_matrices = matrix_bytes_per_rank(options, file, bits, false);
-  const Growth growth = find_growth(count_types(file, bits, options.model.loads_stored_mtp()), false);
+  const Growth growth = find_growth(count_types(file, bits, options.model.drafter.is_stored_layer()), false);
   // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
   const TensorSpec gate = TensorTable(config).at("layers.0.mlp.gate_proj.weight");  // With up, the largest product.
   const std::uint64_t expanded = 2 * sizeof(Half) * gate.indices_of_rank(0, ranks).size() * gate.columns;

@@ -33,9 +33,9 @@ StartKey self_check_key(const ClusterOptions& options) {
   for (const plan::Device& card : options.placement.devices) key.cards += ", " + card.uuid;
   key.cards += ", driver " + options.placement.driver;
   const proto::Measure& model = options.model;
-  key.model +=
-      fmt::format(", {} KV, drafter {} from '{}'{}, {} bits", name_of(model.kv_type), static_cast<int>(model.drafter),
-                  model.mtp_path, model.mtp_as_stored ? " as stored" : "", model.quantize_bits);
+  key.model += fmt::format(", {} KV, drafter {} from '{}'{}, {} bits", name_of(model.kv_type),
+                           static_cast<int>(model.drafter.kind), model.drafter.path,
+                           model.drafter.as_stored ? " as stored" : "", model.quantize_bits);
   return key;
 }
 

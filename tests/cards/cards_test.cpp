@@ -31,9 +31,9 @@ ClusterOptions two_ranks(int layers) {
   cards.resize(options.placement.ranks = 2, plan::Device(cards.front()));
   options.model.synthetic_layers = layers;
   options.model.vocab_size = make_synthetic_model(layers)->config().vocab_rows;
-  options.model.drafter = proto::DrafterKind::kMtp;
-  options.model.draft_vocabulary.resize(131072);
-  std::iota(options.model.draft_vocabulary.begin(), options.model.draft_vocabulary.end(), 0);
+  options.model.drafter.kind = proto::DrafterKind::kMtp;
+  options.model.drafter.vocabulary.resize(131072);
+  std::iota(options.model.drafter.vocabulary.begin(), options.model.drafter.vocabulary.end(), 0);
   options.model.speculative = options.memory.prefix_reuse = true;
   options.model_max_context = kFullContext;
   options.memory.rank_mib = kCapMib;

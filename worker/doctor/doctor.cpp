@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstdio>
-#include <numeric>
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
@@ -112,9 +111,7 @@ SelfCheck try_kernels(int card, int ranks) {
   proto::Measure model;
   model.synthetic_layers = kFewestSyntheticLayers;
   model.vocab_size = make_synthetic_model(model.synthetic_layers)->config().vocab_rows;
-  model.drafter = proto::DrafterKind::kMtp;
-  model.draft_vocabulary.resize(kDraftTokens);
-  std::iota(model.draft_vocabulary.begin(), model.draft_vocabulary.end(), 0);
+  model.drafter = {.kind = proto::kDefaultDrafter, .vocabulary = integers_from(0, kDraftTokens)};
   const std::unique_ptr<Device> device = open_device({0, 1, "cuda", card, "auto"});
   Worker worker(*device, 0, ranks);
   worker.measure(model);

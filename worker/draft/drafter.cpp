@@ -4,9 +4,8 @@
 
 namespace tandem::worker {
 
-std::unique_ptr<Drafter> make_drafter(const proto::Measure& settings) {
-  if (settings.drafter == proto::DrafterKind::kMtp)
-    return make_mtp_drafter(settings.draft_vocabulary, settings.mtp_as_stored);
+std::unique_ptr<Drafter> make_drafter(const proto::DrafterSpec& spec) {
+  if (spec.kind == proto::DrafterKind::kMtp) return make_mtp_drafter(spec.vocabulary, spec.as_stored);
   return std::make_unique<Drafter>();
 }
 

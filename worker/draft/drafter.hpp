@@ -53,7 +53,6 @@ class Drafter {
   virtual void read_round(const DraftContext& /*context*/, const RoundShape& /*shape*/) {}
 };
 
-/// The one that `settings` ask for.
-std::unique_ptr<Drafter> make_drafter(const proto::Measure& settings);
+std::unique_ptr<Drafter> make_drafter(const proto::DrafterSpec& spec);
 
 }  // namespace tandem::worker

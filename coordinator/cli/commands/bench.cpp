@@ -18,12 +18,6 @@ namespace {
 /// A fixed count, so that figures can be compared.
 constexpr int kDefaultDrafts = 4;
 
-std::unique_ptr<ModelFile> open_or_make_model(BenchOptions& options) {
-  if (!options.model.empty()) return fetch_model(options);
-  options.cluster.model.synthetic_layers = options.layers;
-  return make_synthetic_model(options.layers);
-}
-
 bench::MakePrompt prompts_for(const TextAssets& text, bool synthetic) {
   if (synthetic) return std::bind_front(bench::random_prompt, static_cast<int>(text.tokens.size()));
   return [tokenizer = std::make_shared<Tokenizer>(text)](int stream, int length) {
@@ -38,15 +32,14 @@ bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
   const TextAssets text = file.text_assets();
 
   options.speculation.lookup = false;
-  if (file.config().has_mtp && options.speculation.mode != "off") {
+  if (cluster.model.drafter.kind != proto::DrafterKind::kNone) {
     plan.drafts = options.speculation.draft_tokens.value_or(kDefaultDrafts);
     options.speculation.draft_tokens = plan.drafts;
   }
   engine::EngineOptions serving;
   serving.vocabulary.token_bytes.resize(text.tokens.size());  // Nobody reads the replies' text.
-  serving.speculation = engine::plan_speculation(options.speculation, file.config().has_mtp, text);
+  serving.speculation = describe_model(options, file, text);
   cluster.memory.prefix_reuse = true;  // Streams start together by resuming from it.
-  describe_model(cluster, file, text, serving.speculation);
 
   const bench::MakePrompt prompts = prompts_for(text, synthetic);
   const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(cluster);
@@ -91,7 +84,7 @@ void write_page(const std::string& path, const std::string& text, std::ios::open
 
 /// A file's name may have spaces or no folder, and then does not look like a path.
 std::string hide_files(std::string message, const proto::Measure& model, const ModelFile& file) {
-  for (const std::string& name : {model.model_path, model.mtp_path, file.name()}) {
+  for (const std::string& name : {model.model_path, model.drafter.path, file.name()}) {
     for (std::size_t at = 0; !name.empty() && (at = message.find(name, at)) != std::string::npos;
          at += sizeof("[file]") - 1) {
       message.replace(at, name.size(), "[file]");
@@ -128,7 +121,8 @@ int run_and_report(BenchOptions& options, const ModelFile& file) {
 
 int run_bench(BenchOptions options) {
   options.cluster.placement = plan::find_placement(options.placement);
-  const std::unique_ptr<ModelFile> file = open_or_make_model(options);
+  if (options.model.empty()) options.cluster.model.synthetic_layers = options.layers;
+  const std::unique_ptr<ModelFile> file = fetch_model(options);
   return options.report.empty() ? print(run_measurements(options, *file), options.json)
                                 : run_and_report(options, *file);
 }

@@ -12,6 +12,7 @@
 #include "common/model/inventory.hpp"
 #include "common/model/vision_file.hpp"
 #include "common/quant/gpu_bytes.hpp"
+#include "coordinator/cli/commands/drafter_choice.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
 #include "coordinator/cluster/model_plan.hpp"
 #include "coordinator/hub/terminal.hpp"
@@ -27,13 +28,6 @@ constexpr int kMaxCardGib = 1024;
 
 void print_line(std::string_view label, const std::string& value) {
   std::cout << fmt::format("{:<16}{}\n", label, value);
-}
-
-std::string describe_mtp(const ModelConfig& config, const TextAssets& text) {
-  if (!config.has_mtp) return "no";
-  if (!config.has_draft_head) return "yes";
-  return fmt::format("yes, with a draft head of {} tokens",
-                     text.draft_tokens.empty() ? text.tokens.size() : text.draft_tokens.size());
 }
 
 std::string describe_vision(const proto::Measure& paths, const ModelFile& file) {
@@ -65,7 +59,7 @@ void print_geometry(const ModelFile& file, const TextAssets& text, const proto::
                                  ? ""
                                  : fmt::format(", times {} by the YaRN that the file states", config.yarn_factor)));
   print_line("Chat template", find_template_style(text.chat_template).name());
-  print_line("MTP", describe_mtp(config, text));
+  for (const auto& [name, presence] : list_drafters(file, text)) print_line(name, presence);
   print_line("Vision", describe_vision(paths, file));
 }
 
@@ -149,11 +143,11 @@ int run_inspect(InspectOptions options) {
       options.cards.empty() ? cluster::find_placement(options.placement) : cluster::imagine_cards(options.cards);
   const std::unique_ptr<ModelFile> file = fetch_model(options);
   const TextAssets text = file->text_assets();
-  describe_model(cluster, *file, text, engine::plan_speculation(options.speculation, file->config().has_mtp, text));
+  describe_model(options, *file, text);
 
   print_geometry(*file, text, cluster.model);
   std::cout << '\n';
-  print_types(count_types(*file, cluster.model.quantize_bits, /*with_mtp=*/true));
+  print_types(count_types(*file, cluster.model.quantize_bits, /*with_drafter=*/true));
   std::cout << std::endl;
   print_plan(options, *file);
   return std::cout.flush() ? 0 : kExitFailure;

@@ -7,11 +7,10 @@
 
 namespace tandem::cli {
 
-/// Opens the model, which may take a download, and notes its path. The ranks must be placed.
+/// Opens the model, which may take a download, and notes its path and its drafter. The ranks must be placed.
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options);
 
-/// Tells `cluster` what to load.
-void describe_model(cluster::ClusterOptions& cluster, const ModelFile& file, const TextAssets& text,
-                    const engine::Speculation& speculation);
+/// Tells `options.cluster` what to load, and returns the drafts that this allows.
+engine::Speculation describe_model(ModelOptions& options, const ModelFile& file, const TextAssets& text);
 
 }  // namespace tandem::cli

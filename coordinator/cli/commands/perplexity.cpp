@@ -123,7 +123,7 @@ int run_perplexity(PerplexityOptions options) {
   const TextAssets assets = file->text_assets();
   Run run{.model = file->name(), .windows = windows, .tokens = Tokenizer(assets).encode(text), .scores = {}};
   choose_tokens(options, run.tokens, saved);
-  describe_model(cluster, *file, assets, {});
+  describe_model(options, *file, assets);
   size_context(cluster, run);
 
   const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(cluster);

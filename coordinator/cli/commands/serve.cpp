@@ -134,16 +134,14 @@ class Coordinator {
 
  private:
   engine::Engine& start_engine(const ModelFile& file, const TextAssets& text, const Tokenizer& tokenizer) {
-    engine::EngineOptions options{
-        .vocabulary = reply_vocabulary(tokenizer, text),
-        .speculation = engine::plan_speculation(options_.speculation, file.config().has_mtp, text),
-        .max_pending_requests = options_.max_pending_requests,
-        .sleep_after = std::chrono::duration<double>(60 * options_.sleep_after_minutes),
-        .on_fault = [this](const std::string& /*cause*/) {
-          faulted_ = true;
-          request_stop();
-        }};
-    describe_model(options_.cluster, file, text, options.speculation);
+    engine::EngineOptions options{.vocabulary = reply_vocabulary(tokenizer, text),
+                                  .speculation = describe_model(options_, file, text),
+                                  .max_pending_requests = options_.max_pending_requests,
+                                  .sleep_after = std::chrono::duration<double>(60 * options_.sleep_after_minutes),
+                                  .on_fault = [this](const std::string& /*cause*/) {
+                                    faulted_ = true;
+                                    request_stop();
+                                  }};
     cluster_ = cluster::start_cluster(options_.cluster);
     catch_stop_signals();  // Until here there is nothing to finish, so a signal just ends the process.
     engine_ = std::make_unique<engine::Engine>(*cluster_, std::move(options));

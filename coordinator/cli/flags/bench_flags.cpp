@@ -28,11 +28,8 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
     if (!flags.given("--self-check")) options.cluster.self_check = "always";
   });
 
-  flags.group("Speculation");
-  flags.choice("--spec", options.speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
-  flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxDrafts, "MTP drafts a round, up to 7 [4]");
-  flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer").needs("MODEL");
-  flags.toggle("--mtp-as-stored", options.cluster.model.mtp_as_stored, "Do not round the MTP layer to 4 bits");
+  add_drafter_flags(flags, options, /*needs_model=*/true);
+  flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxDrafts, "Drafts a round, up to 7 [4]");
   add_hardware_flags(flags, options);
   add_memory_flags(flags, options);
   add_download_flags(flags, options);

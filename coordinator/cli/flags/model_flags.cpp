@@ -114,14 +114,19 @@ void add_cache_flags(Flags& flags, ModelOptions& options) {
   });
 }
 
-void add_speculation_flags(Flags& flags, ModelOptions& options) {
+void add_drafter_flags(Flags& flags, ModelOptions& options, bool needs_model) {
   flags.group("Speculation");
+  flags.choice("--spec", options.speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
+  Flag& file = flags.text("--mtp", "FILE", options.mtp_path, "A GGUF file with the MTP layer");
+  if (needs_model) file.needs("MODEL");
+  flags.toggle("--mtp-as-stored", options.mtp_as_stored, "Do not round the MTP layer to 4 bits");
+}
+
+void add_speculation_flags(Flags& flags, ModelOptions& options) {
+  add_drafter_flags(flags, options);
   engine::SpeculationOptions& speculation = options.speculation;
-  flags.choice("--spec", speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
-  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxDrafts, "MTP drafts a round, up to 7 [auto]");
+  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxDrafts, "Drafts a round, up to 7 [auto]");
   flags.toggle("--no-lookup", [&speculation] { speculation.lookup = false; }, "Copy no drafts from the context");
-  flags.text("--mtp", "FILE", options.cluster.model.mtp_path, "A GGUF file with the MTP layer");
-  flags.toggle("--mtp-as-stored", options.cluster.model.mtp_as_stored, "Do not round the MTP layer to 4 bits");
 }
 
 }  // namespace tandem::cli

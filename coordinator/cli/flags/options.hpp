@@ -24,6 +24,8 @@ struct ModelOptions {
   cluster::PlacementOptions placement;
   cluster::ClusterOptions cluster;  ///< Without what depends on the hardware or the model file.
   engine::SpeculationOptions speculation;
+  std::string mtp_path;
+  bool mtp_as_stored = false;
 };
 
 struct ServeOptions : ModelOptions {
@@ -67,6 +69,8 @@ void add_download_flags(Flags& flags, ModelOptions& options);
 void add_hardware_flags(Flags& flags, ModelOptions& options);
 void add_memory_flags(Flags& flags, ModelOptions& options);
 void add_cache_flags(Flags& flags, ModelOptions& options);
+/// Those of the next group that choose the drafter. With `needs_model`, its file can be given only beside a MODEL.
+void add_drafter_flags(Flags& flags, ModelOptions& options, bool needs_model = false);
 void add_speculation_flags(Flags& flags, ModelOptions& options);
 void add_client_flags(Flags& flags, ServeOptions& options);
 void add_request_flags(Flags& flags, api::RequestDefaults& defaults);

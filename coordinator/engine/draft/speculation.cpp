@@ -6,23 +6,21 @@
 
 namespace tandem::engine {
 
-Speculation plan_speculation(const SpeculationOptions& options, bool model_has_mtp, const TextAssets& text) {
+Speculation plan_speculation(const SpeculationOptions& options, proto::DrafterKind drafter, const TextAssets& text) {
   if (options.mode == "off") {
     if (options.draft_tokens) spdlog::warn("--draft-tokens has no effect with --spec off");
     spdlog::info("Speculation: off");
     return {};
   }
-  Speculation speculation{.draft_tokens = options.draft_tokens, .lookup = options.lookup};
-  if (model_has_mtp) {
-    speculation.drafter = proto::DrafterKind::kMtp;
+  Speculation speculation{.drafter = drafter, .draft_tokens = options.draft_tokens, .lookup = options.lookup};
+  if (speculation.has_drafter()) {
     speculation.draft_vocabulary = choose_draft_vocabulary(text);
-    spdlog::info("Speculation: MTP (--draft-tokens {}, a head of {} tokens){}",
+    spdlog::info("Speculation: {} (--draft-tokens {}, a head of {} tokens){}", name_of(drafter),
                  options.draft_tokens ? std::to_string(*options.draft_tokens) : "auto",
                  speculation.draft_vocabulary.size(), options.lookup ? " and context lookup" : "");
   } else {
-    const bool mtp_was_asked_for = options.mode == "mtp" || options.draft_tokens;
-    spdlog::log(mtp_was_asked_for ? spdlog::level::warn : spdlog::level::info,
-                "Speculation: this model file has no MTP head, so it decodes plainly{}",
+    spdlog::log(!options.mode.empty() || options.draft_tokens ? spdlog::level::warn : spdlog::level::info,
+                "Speculation: this model has no drafter, so it decodes plainly{}",
                 options.lookup ? ", with drafts from context lookup only" : "");
   }
   return speculation;

@@ -11,7 +11,7 @@
 namespace tandem::engine {
 
 struct SpeculationOptions {
-  std::string mode;                 ///< --spec: "off", "mtp", or empty if it was not given.
+  std::string mode;                 ///< --spec: "off", a drafter, or empty if it was not given.
   std::optional<int> draft_tokens;  ///< --draft-tokens; unset is auto.
   bool lookup = true;               ///< False with --no-lookup.
 };
@@ -27,7 +27,7 @@ struct Speculation {
   [[nodiscard]] bool any() const { return has_drafter() || lookup; }
 };
 
-/// Decides what the model allows of the options, and logs it.
-Speculation plan_speculation(const SpeculationOptions& options, bool model_has_mtp, const TextAssets& text);
+/// Decides what the drafter that was found allows of the options, and logs it.
+Speculation plan_speculation(const SpeculationOptions& options, proto::DrafterKind drafter, const TextAssets& text);
 
 }  // namespace tandem::engine

@@ -172,7 +172,7 @@ TEST_CASE("the key ignores the flags that must not change the output") {
   const PrivateFolder folder;
   StartCache(folder.path(), launch_key(options, "volta")).write("wide");
 
-  options.model = {.mtp_path = "mtp.gguf", .kv_type = KvType::kF16, .draft_vocabulary = {1, 2}, .speculative = true};
+  options.model = {.kv_type = KvType::kF16, .drafter = {.path = "mtp.gguf", .vocabulary = {1, 2}}, .speculative = true};
   options.memory = {.max_context = 64, .slots = 1, .prefill_chunk = 128};
   options.cuda_graphs = false;
   CHECK(StartCache(folder.path(), launch_key(options, "volta")).read() == "wide");

@@ -51,7 +51,7 @@ TEST_CASE("a pass is remembered until a card, the driver or the model's types ch
   CHECK(ranks.checks("always"));
   ClusterOptions& options = ranks.options;
   for (std::string* part : {&options.placement.devices[1].uuid, &options.placement.driver, &options.kernels,
-                            &options.model_name, &options.model.mtp_path}) {
+                            &options.model_name, &options.model.drafter.path}) {
     *part = "other";
     CHECK(ranks.checks());
   }

@@ -109,10 +109,10 @@ TEST_CASE("a vocabulary of one script still fills the draft head") {
 
 TEST_CASE("speculation follows the flags and the file") {
   const TextAssets text{.tokens = {"a", "b"}};
-  CHECK(plan_speculation({}, true, text).has_drafter());
-  CHECK_FALSE(plan_speculation({.mode = "off"}, true, text).any());
-  CHECK_FALSE(plan_speculation({.lookup = false}, false, text).any());
-  const Speculation headless = plan_speculation({.mode = "mtp"}, false, text);
+  CHECK(plan_speculation({}, proto::DrafterKind::kMtp, text).has_drafter());
+  CHECK_FALSE(plan_speculation({.mode = "off"}, proto::DrafterKind::kMtp, text).any());
+  CHECK_FALSE(plan_speculation({.lookup = false}, proto::DrafterKind::kNone, text).any());
+  const Speculation headless = plan_speculation({.mode = "mtp"}, proto::DrafterKind::kNone, text);
   CHECK(headless.lookup);
   CHECK_FALSE(headless.has_drafter());
 }

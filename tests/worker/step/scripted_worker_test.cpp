@@ -47,8 +47,7 @@ struct Pair {
     static const RandomModel model;
     memory.state_pages = real.measure({.model_path = model.path(),
                                        .vocab_size = engine::kToyTokens,
-                                       .drafter = proto::DrafterKind::kMtp,
-                                       .draft_vocabulary = {0, 1, 2, 3},
+                                       .drafter = {.kind = proto::DrafterKind::kMtp, .vocabulary = {0, 1, 2, 3}},
                                        .speculative = true})
                              .state_pages;
     if (memory.window.pages > 0) memory.host_pages = memory.window.host_pages += 2 * memory.state_pages;
