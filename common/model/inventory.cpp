@@ -27,7 +27,9 @@ std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool 
 
 std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu) {
   std::uint64_t bytes = 0;
-  for (const TypeUse& use : types) bytes += (on_cpu ? stored_bytes : gpu_bytes)(use.loaded, use.weights);
+  for (const TypeUse& use : types) {
+    bytes += on_cpu ? stored_bytes(use.loaded, use.weights) : gpu_bytes(use.loaded, use.weights);
+  }
   return bytes;
 }
 
