@@ -10,6 +10,7 @@
 
 #include "kernels/attention.hpp"
 #include "kernels/gdn.hpp"
+#include "kernels/head_tail.hpp"
 #include "kernels/linear.hpp"
 #include "kernels/memory.hpp"
 #include "kernels/norm.hpp"
@@ -99,6 +100,8 @@ class Backend {
   virtual void mean_keys(const MeanKeys& op) = 0;
   virtual void sum_queries(const SumQueries& op) = 0;
   virtual void gdn(const Gdn& op) = 0;
+  virtual void store_tail(const StoreTail& op) = 0;
+  virtual Partials append_tail(const AppendTail& op) = 0;
   virtual void count_tokens(const CountTokens& op) = 0;
   virtual void find_cutoffs(const FindCutoffs& op) = 0;
   virtual void summarize(const Summarize& op) = 0;

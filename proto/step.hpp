@@ -73,9 +73,24 @@ struct RoundEntry {
   [[nodiscard]] int rows() const { return 1 + draft_count + static_cast<int>(drafts.size()); }
 };
 
+/// The most tokens that the drafter's head holds besides its vocabulary. It has no more places than it lacks tokens.
+inline constexpr int kTailPlaces = 2048;
+
+struct TailToken {
+  int place = 0;
+  int token = 0;
+};
+
+/// Changes the tail of the drafter's head, which all slots share.
+struct TailUpdate {
+  bool empties = false;  ///< Whether all places are vacated first.
+  std::vector<TailToken> tokens{};
+};
+
 /// Commits, drafts, then samples a token after the anchor and after each draft. Plain decoding has no drafts.
 struct Round {
   std::vector<RoundEntry> entries;
+  TailUpdate tail{};
 };
 
 /// Shows that an idle worker and its device still answer.

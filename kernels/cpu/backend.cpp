@@ -67,6 +67,8 @@ class CpuBackend final : public Backend {
   void mean_keys(const MeanKeys& op) override { cpu::mean_keys(op, context_); }
   void sum_queries(const SumQueries& op) override { cpu::sum_queries(op, context_); }
   void gdn(const Gdn& op) override { cpu::gdn(op, context_); }
+  void store_tail(const StoreTail& op) override { cpu::store_tail(op, context_); }
+  Partials append_tail(const AppendTail& op) override { return cpu::append_tail(op, context_); }
   void count_tokens(const CountTokens& op) override { cpu::count_tokens(op); }
   void find_cutoffs(const FindCutoffs& op) override { cpu::find_cutoffs(op, context_); }
   void summarize(const Summarize& op) override { cpu::summarize(op, context_); }

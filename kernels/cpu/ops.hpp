@@ -31,6 +31,8 @@ void attention(const Attention& op, Context& context);
 void mean_keys(const MeanKeys& op, Context& context);
 void sum_queries(const SumQueries& op, Context& context);
 void gdn(const Gdn& op, Context& context);
+void store_tail(const StoreTail& op, Context& context);
+Partials append_tail(const AppendTail& op, Context& context);
 void count_tokens(const CountTokens& op);
 void find_cutoffs(const FindCutoffs& op, Context& context);
 void summarize(const Summarize& op, Context& context);

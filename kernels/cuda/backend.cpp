@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/backend.hpp"
+#include "kernels/cuda/head_tail.hpp"
 #include "kernels/cuda/ops.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/vision_ops.hpp"
@@ -174,6 +175,8 @@ class CudaBackend final : public Backend {
   void gdn(const Gdn& op) override {
     op.batch.prefill ? gdn_prefill(context_, op) : gdn_round(context_, op, gdn_round_memory_.get());
   }
+  void store_tail(const StoreTail& op) override { cuda::store_tail(context_, op); }
+  Partials append_tail(const AppendTail& op) override { return cuda::append_tail(context_, op); }
   void count_tokens(const CountTokens& op) override { cuda::count_tokens(context_, op); }
   void find_cutoffs(const FindCutoffs& op) override { cuda::find_cutoffs(context_, op); }
   void summarize(const Summarize& op) override { cuda::summarize(context_, op); }

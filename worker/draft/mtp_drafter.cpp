@@ -58,7 +58,7 @@ class MtpDrafter final : public Drafter {
     if (!as_stored_) loader.convert(in_four_bits);
     combine_ = loader.own_columns("mtp.fc.weight");
     decoder_ = {{loader.layer("mtp.layers.0.", LayerKind::kAttention)}, loader.own_values("mtp.norm.weight")};
-    head_ = load_draft_head(loader, vocabulary_);
+    head_.load(loader, vocabulary_);
     weights_ = loader.release();
   }
 
@@ -68,6 +68,7 @@ class MtpDrafter final : public Drafter {
     saved_outputs_ = arena.take_rows(capacity.slots * slot_rows_, width_);
     input_ = arena.take_rows(capacity.pass_rows(), 2 * width_);
     step_ = arena.take<MtpStep>(1);
+    head_.lay_out(arena);
   }
 
   [[nodiscard]] std::size_t checkpoint_bytes() const override { return sizeof(Half) * width_; }
@@ -100,6 +101,7 @@ class MtpDrafter final : public Drafter {
 
   void plan_round(const DraftContext& context, const proto::Round& round, const RoundShape& shape,
                   const Step& step) override {
+    head_.plan_round(context, round);
     MtpStep plan{};
     plan.saved_rows.fill(-1);
     for (int i = 0; i < shape.sequences; ++i) {
@@ -126,7 +128,8 @@ class MtpDrafter final : public Drafter {
       } else {
         states = forward(context, tokens, states, {step_->drafts[i - 1].sequences.data(), shape.sequences, 1});
       }
-      context.model.sample(head_, {states, shape.sequences, step_->drafts[i].requests.data(), false, tokens});
+      context.model.sample(head_.logits(context, states, shape.sequences), head_.vocabulary(),
+                           {states, shape.sequences, step_->drafts[i].requests.data(), false, tokens});
     }
   }
 
@@ -187,7 +190,7 @@ class MtpDrafter final : public Drafter {
   const float* hidden_norm_ = nullptr;
   const kernels::Weights* combine_ = nullptr;
   Decoder decoder_;
-  Head head_;
+  DraftHead head_;
 
   HalfRows saved_inputs_;   ///< [slot][row of its last round]: the model's hidden state.
   HalfRows saved_outputs_;  ///< Likewise, the layer's own.

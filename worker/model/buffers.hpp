@@ -61,7 +61,7 @@ class Buffers {
   kernels::HalfRows inner;    ///< The input of the product that ends a mixer or an MLP.
   float* product = nullptr;
   kernels::SequenceRows* lane_sequences = nullptr;  ///< [kLanes]: the parts of a chunk that is cut.
-  std::byte* scratch = nullptr;                     ///< For a mixer, or for all ranks' logits.
+  std::byte* scratch = nullptr;                     ///< For a mixer, or for whole rows of logits.
   float* cutoffs = nullptr;
   kernels::RowSummary* slice_summaries = nullptr;
   kernels::RowSummary* own_summaries = nullptr;

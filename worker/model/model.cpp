@@ -151,6 +151,10 @@ Partials Model::feed_forward(const Mlp& mlp, const Part& part, const kernels::We
 }
 
 void Model::sample(const Head& head, const Draw& draw) {
+  sample(linear(head.table, draw.hidden, draw.rows), head.vocabulary, draw);
+}
+
+void Model::sample(const Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw) {
   StepRows& step = buffers_.step->rows;
   const kernels::History history{.counts = buffers_.token_counts,
                                  .counts_stride = buffers_.vocab_rows,
@@ -158,15 +162,14 @@ void Model::sample(const Head& head, const Draw& draw) {
                                  .biases = buffers_.biases,
                                  .masks = buffers_.masks,
                                  .mask_stride = buffers_.mask_words};
-  const Partials logits = linear(head.table, draw.hidden, draw.rows);
   if (draw.needs_cutoffs) {
     auto* whole = reinterpret_cast<float*>(buffers_.scratch);
     collective_.all_gather(logits.data, whole, sizeof(float) * draw.rows * logits.stride);
     backend_.find_cutoffs({whole, logits.stride, shape_.table_rows, shape_.vocab_size, draw.requests, draw.rows,
                            history, buffers_.cutoffs});
   }
-  backend_.summarize({logits, head.vocabulary, draw.requests, draw.rows, history, buffers_.cutoffs,
-                      buffers_.slice_summaries, buffers_.own_summaries});
+  backend_.summarize({logits, vocabulary, draw.requests, draw.rows, history, buffers_.cutoffs, buffers_.slice_summaries,
+                      buffers_.own_summaries});
   collective_.all_gather(buffers_.own_summaries, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
   backend_.pick({buffers_.all_summaries, shape_.ranks, draw.requests, draw.rows, step.samples.data(), draw.tokens,
                  step.tokens.data()});

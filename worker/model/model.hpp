@@ -51,6 +51,9 @@ class Model {
   /// Only replays the batch's committed rows into the recurrent state. Its sequences have no rows of their own.
   void commit(const kernels::Batch& batch);
   void sample(const Head& head, const Draw& draw);
+  /// The same from this rank's logits for `draw.hidden`.
+  void sample(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw);
+  [[nodiscard]] const Head& head() const { return shard_.head; }
 
   kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows);
   [[nodiscard]] kernels::NormWeights norm(const float* weight) const;

@@ -30,7 +30,10 @@ void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, i
 }  // namespace
 
 Rounds::Rounds(const Speculation& speculation)
-    : has_drafter_(speculation.has_drafter()), lookup_(speculation.lookup), fixed_drafts_(speculation.draft_tokens) {}
+    : has_drafter_(speculation.has_drafter()),
+      lookup_(speculation.lookup),
+      fixed_drafts_(speculation.draft_tokens),
+      in_head_(mark_tokens(speculation.draft_vocabulary)) {}
 
 void Rounds::index_prompt(Sequence& sequence) const {
   if (!lookup_) return;
@@ -38,8 +41,9 @@ void Rounds::index_prompt(Sequence& sequence) const {
   sequence.lookup->extend(sequence.transcript.tokens().first(sequence.prefilled));
 }
 
-proto::Round Rounds::start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected) const {
+proto::Round Rounds::start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected) {
   proto::Round round;
+  if (!in_head_.empty()) round.tail = update_tail(batch);
   for (Sequence* each : batch) each->view->extend(each->least_tokens(), round.entries.emplace_back().new_pages);
   const int most_drafts = std::min(kMaxSequenceRows, kMaxRoundRows / static_cast<int>(batch.size())) - 1;
   const int draft_count = draft_count_for(batch);
@@ -59,6 +63,16 @@ int Rounds::draft_count_for(std::span<Sequence* const> batch) const {
   std::vector<double> chances(batch.size());
   std::ranges::transform(batch, chances.begin(), [](const Sequence* each) { return each->acceptance.chance(); });
   return tuner_.choose(chances);
+}
+
+proto::TailUpdate Rounds::update_tail(std::span<Sequence* const> batch) {
+  std::shared_ptr<DraftTail> tail = tail_.lock();
+  if (tail == nullptr) tail_ = tail = std::make_shared<DraftTail>(in_head_);
+  for (Sequence* each : batch) {
+    each->tail = tail;
+    tail->add(each->transcript.tokens().subspan(std::exchange(each->tokens_in_tail, each->transcript.length())));
+  }
+  return tail->take_update();
 }
 
 void Rounds::finish(Sequence& sequence, const ExpectedResult& expected, proto::SequenceResult result) {

@@ -1,6 +1,7 @@
 // Shapes decode rounds: which drafts each sequence gets, and what their outcome teaches.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,17 +20,21 @@ class Rounds {
   void index_prompt(Sequence& sequence) const;
 
   /// The pages for a round without drafts must be free. Appends to `expected`.
-  proto::Round start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected) const;
+  proto::Round start(std::span<Sequence* const> batch, std::vector<ExpectedResult>& expected);
   static void finish(Sequence& sequence, const ExpectedResult& expected, proto::SequenceResult result);
   void record_time(std::span<const ExpectedResult> expected, double milliseconds);
 
  private:
   [[nodiscard]] int draft_count_for(std::span<Sequence* const> batch) const;
+  proto::TailUpdate update_tail(std::span<Sequence* const> batch);
 
   bool has_drafter_;
   bool lookup_;
   std::optional<int> fixed_drafts_;
   DraftTuner tuner_;
+  std::vector<bool> in_head_;
+  /// The sequences own it, so it ends with the last of them, and when the workers fail.
+  std::weak_ptr<DraftTail> tail_;
 };
 
 }  // namespace tandem::engine

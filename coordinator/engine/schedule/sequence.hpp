@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "coordinator/engine/draft/draft_tail.hpp"
 #include "coordinator/engine/draft/draft_tuner.hpp"
 #include "coordinator/engine/draft/lookup.hpp"
 #include "coordinator/engine/schedule/page_view.hpp"
@@ -37,6 +38,9 @@ struct ResidentState {
   Lineage lineage{};
   std::vector<int> checkpoints{};  ///< The lengths at which one is still to be taken. One in a reply is due at once.
   int last_checkpoint = 0;
+
+  std::shared_ptr<DraftTail> tail{};  ///< From its first round on. All sequences share one.
+  int tokens_in_tail = 0;             ///< Those that were added to it.
 };
 
 /// A step that was under way when the workers failed.

@@ -86,6 +86,8 @@ class FaultyBackend final : public kernels::Backend {
   void copy_rows(const kernels::CopyRows&) override { unused(); }
   void mean_keys(const kernels::MeanKeys&) override { unused(); }
   void sum_queries(const kernels::SumQueries&) override { unused(); }
+  void store_tail(const kernels::StoreTail&) override { unused(); }
+  kernels::Partials append_tail(const kernels::AppendTail&) override { unused(); }
   void count_tokens(const kernels::CountTokens&) override { unused(); }
   void find_cutoffs(const kernels::FindCutoffs&) override { unused(); }
 
