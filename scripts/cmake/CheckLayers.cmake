@@ -52,6 +52,7 @@ layer(coordinator/client common/http coordinator/agents)
 layer(coordinator/web common/http coordinator/agents)
 layer(coordinator/perplexity common/os proto coordinator/cluster)
 layer(coordinator/bench common/model coordinator/cluster coordinator/engine coordinator/plan coordinator/text ${scheduler})
+layer(coordinator/bench/drafts common/formats coordinator/engine/draft coordinator/text)
 layer(coordinator/api common/* coordinator/agents coordinator/cluster coordinator/engine coordinator/grammar
       coordinator/media coordinator/text)
 layer(coordinator/cli common/* proto coordinator/*)

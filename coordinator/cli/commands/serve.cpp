@@ -35,6 +35,7 @@ engine::Vocabulary reply_vocabulary(const Tokenizer& tokenizer, const TextAssets
     vocabulary.token_bytes.emplace_back(tokenizer.is_special(id) ? "" : tokenizer.token_bytes(id));
     if (tokenizer.is_special(id) && tokenizer.token_bytes(id) == "<|im_start|>") vocabulary.message_start = id;
   }
+  vocabulary.encode = [&tokenizer](std::string_view listing) { return tokenizer.encode(listing, AddedTokens::kTags); };
   return vocabulary;
 }
 

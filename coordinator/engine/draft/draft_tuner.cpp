@@ -6,23 +6,15 @@ namespace tandem::engine {
 namespace {
 
 constexpr double kTypicalChance = 0.75;
-constexpr double kTypicalWeight = 2;  ///< In drafts judged.
+constexpr double kTypicalWeight = 1;  ///< In drafts judged.
 constexpr double kMemoryPerRound = 0.95;
+constexpr double kBestChance = 0.99;
 
-/// Timings expire because cost changes with depth. Expiry is also what makes other draft counts get tried again.
-constexpr std::int64_t kTimingLifeRounds = 512;
-constexpr double kNewTimingWeight = 0.25;
-/// A stall may raise an estimate by little, since a count that looks slow is not timed again until it expires.
-constexpr double kLargestTimingJump = 1.25;
+constexpr double kPlaceMemoryPerRound = 0.998;
+constexpr double kEarlierPlaceWeight = 8;  ///< In drafts kept: a place is thought to be like the one before it.
 
-/// Relative to a plain round, for counts that have not been timed.
-double assumed_cost(int drafts) { return 1 + 0.1 * drafts; }
-
-double expected_tokens(double chance, int drafts) {
-  double tokens = 1;
-  for (int i = 0; i < drafts; ++i) tokens = 1 + chance * tokens;
-  return tokens;
-}
+/// Each count is a graph to record and to time, and among the large ones, neighbours gain about the same.
+bool is_candidate(int drafts, int most) { return drafts < 8 || drafts == 11 || drafts == most; }
 
 }  // namespace
 
@@ -33,14 +25,24 @@ void Acceptance::record(int drafted, int accepted) {
 
 double Acceptance::chance() const { return (kept_ + kTypicalChance * kTypicalWeight) / (judged_ + kTypicalWeight); }
 
-int DraftTuner::choose(std::span<const double> chances) const {
+int DraftTuner::choose(std::span<const double> chances, int depth, int most) const {
+  const RoundLoad load{static_cast<int>(chances.size()), depth};
+  std::array<double, kMaxSlots> all_kept{};  // For each sequence, the chance that its drafts so far are all kept.
+  all_kept.fill(1);
+  double tokens = load.sequences;
+  double factor = 1;
   int best = 0;
-  double best_rate = 0;
-  for (int drafts = 0; drafts <= kMaxDrafts; ++drafts) {
-    double tokens = 0;
-    for (const double chance : chances) tokens += expected_tokens(chance, drafts);
-    const double rate = tokens / cost(static_cast<int>(chances.size()), drafts);
-    if (rate > best_rate) {
+  double best_rate = tokens / costs_.estimate(load, 0);
+  for (int drafts = 1; drafts <= most; ++drafts) {
+    // The first place goes by the chances alone, so that one hard text cannot end drafting for the next.
+    const Place& place = places_[drafts - 1];
+    if (drafts > 1) factor = (place.kept + kEarlierPlaceWeight * factor) / (place.expected + kEarlierPlaceWeight);
+    for (int i = 0; i < load.sequences; ++i) {
+      all_kept[i] *= std::min(factor * chances[i], kBestChance);
+      tokens += all_kept[i];
+    }
+    if (!is_candidate(drafts, most)) continue;
+    if (const double rate = tokens / costs_.estimate(load, drafts); rate > best_rate) {
       best = drafts;
       best_rate = rate;
     }
@@ -48,37 +50,14 @@ int DraftTuner::choose(std::span<const double> chances) const {
   return best;
 }
 
-void DraftTuner::record(int sequences, int drafts, double milliseconds) {
-  Timing& timing = timings_[sequences][drafts];
-  if (has_expired(timing)) timing.runs = 0;
-  if (is_current(timing)) {
-    const double capped = std::min(milliseconds, kLargestTimingJump * timing.milliseconds);
-    timing.milliseconds += kNewTimingWeight * (capped - timing.milliseconds);
-  } else {
-    timing.milliseconds = timing.runs == 0 ? milliseconds : std::min(milliseconds, timing.milliseconds);
+void DraftTuner::record_drafts(Acceptance& acceptance, int drafted, int accepted) {
+  const int judged = std::min(drafted, accepted + 1);
+  for (int i = 0; i < std::ssize(places_); ++i) {
+    Place& place = places_[i];
+    place.kept = kPlaceMemoryPerRound * place.kept + (i < accepted ? 1 : 0);
+    place.expected = kPlaceMemoryPerRound * place.expected + (i < judged ? acceptance.chance() : 0);
   }
-  ++timing.runs;
-  timing.last_round = ++round_;
-}
-
-bool DraftTuner::has_expired(const Timing& timing) const { return round_ - timing.last_round >= kTimingLifeRounds; }
-
-bool DraftTuner::is_current(const Timing& timing) const {
-  // One run proves nothing, since it may include the capture of the shape's CUDA graph.
-  return timing.runs > 1 && !has_expired(timing);
-}
-
-double DraftTuner::cost(int sequences, int drafts) const {
-  // A guess from the nearest timed count is hopeful, so that a count which might be better gets tried: more drafts
-  // cost only a little more, and fewer save in proportion to the rows.
-  const auto& timings = timings_[sequences];
-  for (int timed = drafts; timed >= 0; --timed) {
-    if (is_current(timings[timed])) return timings[timed].milliseconds * assumed_cost(drafts) / assumed_cost(timed);
-  }
-  for (int timed = drafts + 1; timed <= kMaxDrafts; ++timed) {
-    if (is_current(timings[timed])) return timings[timed].milliseconds * (drafts + 1) / (timed + 1);
-  }
-  return assumed_cost(drafts);
+  acceptance.record(drafted, accepted);
 }
 
 }  // namespace tandem::engine

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <span>
 
-#include "common/limits.hpp"
+#include "coordinator/engine/draft/round_costs.hpp"
 
 namespace tandem::engine {
 
@@ -24,23 +23,22 @@ class Acceptance {
 
 class DraftTuner {
  public:
-  /// From 0 to kMaxDrafts, for a round of sequences with these chances of acceptance.
-  [[nodiscard]] int choose(std::span<const double> chances) const;
-  void record(int sequences, int drafts, double milliseconds);
+  /// From 0 to `most`, for a round of sequences with these chances of acceptance and `depth` tokens together.
+  [[nodiscard]] int choose(std::span<const double> chances, int depth, int most) const;
+  /// Call it each round for each sequence that lookup did not serve. It also updates `acceptance`.
+  void record_drafts(Acceptance& acceptance, int drafted, int accepted);
+  void record_time(RoundLoad load, int drafts, double milliseconds) { costs_.record(load, drafts, milliseconds); }
 
  private:
-  struct Timing {
-    double milliseconds = 0;
-    std::int64_t runs = 0;
-    std::int64_t last_round = 0;
+  /// How the drafts at one place in their rounds have fared against their sequences' chances. A block drafter, for
+  /// one, is worse beyond the width that it was trained for.
+  struct Place {
+    double kept = 0;
+    double expected = 0;
   };
 
-  [[nodiscard]] bool has_expired(const Timing& timing) const;
-  [[nodiscard]] bool is_current(const Timing& timing) const;
-  [[nodiscard]] double cost(int sequences, int drafts) const;
-
-  std::array<std::array<Timing, kMaxDrafts + 1>, kMaxSlots + 1> timings_{};  ///< By sequences, then drafts.
-  std::int64_t round_ = 0;
+  std::array<Place, kMaxSequenceRows - 1> places_{};
+  RoundCosts costs_;
 };
 
 }  // namespace tandem::engine

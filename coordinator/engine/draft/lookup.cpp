@@ -17,6 +17,7 @@ constexpr int kLongProposal = kMaxSequenceRows - 1;
 constexpr int kWorthwhileDrafts = 3;
 constexpr int kLongestBackoff = 64;
 constexpr int kRoomForOutput = 16384;
+constexpr int kPlacesPerToken = 3;  ///< In the hash table. Listings can nearly double the tokens.
 
 std::size_t hash(std::span<const int> tokens) {
   std::uint64_t value = 0;
@@ -26,28 +27,40 @@ std::size_t hash(std::span<const int> tokens) {
 
 }  // namespace
 
-Lookup::Lookup(int prompt_tokens)
-    : ends_(std::bit_ceil(2 * static_cast<std::size_t>(prompt_tokens + kRoomForOutput))), length_(kShortProposal) {}
+Lookup::Lookup(int prompt_tokens, ListingEncoder& encoder)
+    : prompt_tokens_(prompt_tokens),
+      encoder_(&encoder),
+      ends_(std::bit_ceil(kPlacesPerToken * static_cast<std::size_t>(prompt_tokens + kRoomForOutput))),
+      length_(kShortProposal) {}
 
 void Lookup::extend(std::span<const int> tokens) {
-  const auto ending_at = [&](int end) { return tokens.subspan(end - kMatchTokens, kMatchTokens); };
-  while (std::cmp_less(indexed_, tokens.size())) {
-    // Staying with a source that goes on matching beats the latest occurrence when a file repeats itself.
-    source_ = source_ > 0 && tokens[source_] == tokens[indexed_] ? source_ + 1 : 0;
-    if (++indexed_ < kMatchTokens) continue;
-    const int earlier = std::exchange(ends_[hash(ending_at(indexed_)) & (ends_.size() - 1)], indexed_);
-    if (source_ == 0 && earlier > 0 && std::ranges::equal(ending_at(earlier), ending_at(indexed_))) source_ = earlier;
+  for (; std::cmp_less(read_, tokens.size()); ++read_) {
+    append(tokens[read_]);
+    // Nothing may come between a reply and the tokens before it, which it could then not match.
+    if (read_ >= prompt_tokens_) continue;
+    for (const int token : encoder_->read(reader_, tokens[read_])) append(token);
   }
 }
 
-std::vector<int> Lookup::propose(std::span<const int> tokens, int limit) {
+void Lookup::append(int token) {
+  tokens_.push_back(token);
+  // Staying with a source that goes on matching beats the latest occurrence when a file repeats itself.
+  source_ = source_ > 0 && tokens_[source_] == token ? source_ + 1 : 0;
+  const int end = static_cast<int>(tokens_.size());
+  if (end < kMatchTokens) return;
+  const auto ending_at = [&](int at) { return std::span(tokens_).subspan(at - kMatchTokens, kMatchTokens); };
+  const int earlier = std::exchange(ends_[hash(ending_at(end)) & (ends_.size() - 1)], end);
+  if (source_ == 0 && earlier > 0 && std::ranges::equal(ending_at(earlier), ending_at(end))) source_ = earlier;
+}
+
+std::vector<int> Lookup::propose(int limit) {
   if (rounds_to_skip_ > 0) {
     --rounds_to_skip_;
     return {};
   }
   if (source_ == 0) return {};
   // A copy that reaches the sequence's end is of a repeating pattern, and goes round again.
-  const std::span<const int> source = tokens.subspan(source_);
+  const std::span<const int> source = std::span(tokens_).subspan(source_);
   std::vector<int> drafts(std::min(limit, length_));
   for (std::size_t i = 0; i < drafts.size(); ++i) drafts[i] = source[i % source.size()];
   return drafts;

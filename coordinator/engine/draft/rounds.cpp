@@ -19,7 +19,7 @@ void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, i
   entry.rope_offset = transcript.pictures().rope_offset(entry.position);
   if (sequence.lookup) {
     sequence.lookup->extend(transcript.tokens());
-    entry.drafts = sequence.lookup->propose(transcript.tokens(), most_drafts);
+    entry.drafts = sequence.lookup->propose(most_drafts);
   }
   // The drafter knows no mask, and would guess the token that has just been declined.
   if (entry.drafts.empty() && entry.mask.empty()) entry.draft_count = std::min(draft_count, most_drafts);
@@ -29,15 +29,16 @@ void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, i
 
 }  // namespace
 
-Rounds::Rounds(const Speculation& speculation)
+Rounds::Rounds(const Speculation& speculation, const Vocabulary& vocabulary)
     : has_drafter_(speculation.has_drafter()),
       lookup_(speculation.lookup),
+      listings_(vocabulary),
       fixed_drafts_(speculation.draft_tokens),
       in_head_(mark_tokens(speculation.draft_vocabulary)) {}
 
-void Rounds::index_prompt(Sequence& sequence) const {
+void Rounds::index_prompt(Sequence& sequence) {
   if (!lookup_) return;
-  if (!sequence.lookup) sequence.lookup.emplace(sequence.transcript.prompt_length());
+  if (!sequence.lookup) sequence.lookup.emplace(sequence.transcript.prompt_length(), listings_);
   sequence.lookup->extend(sequence.transcript.tokens().first(sequence.prefilled));
 }
 
@@ -46,7 +47,9 @@ proto::Round Rounds::start(std::span<Sequence* const> batch, std::vector<Expecte
   if (!in_head_.empty()) round.tail = update_tail(batch);
   for (Sequence* each : batch) each->view->extend(each->least_tokens(), round.entries.emplace_back().new_pages);
   const int most_drafts = std::min(kMaxSequenceRows, kMaxRoundRows / static_cast<int>(batch.size())) - 1;
-  const int draft_count = draft_count_for(batch);
+  load_ = {.sequences = static_cast<int>(batch.size())};
+  for (const Sequence* each : batch) load_.depth += each->transcript.length();
+  const int draft_count = draft_count_for(batch, most_drafts);
   for (std::size_t i = 0; i < batch.size(); ++i) {
     proto::RoundEntry& entry = round.entries[i];
     plan_entry(entry, *batch[i], most_drafts, draft_count);
@@ -57,12 +60,12 @@ proto::Round Rounds::start(std::span<Sequence* const> batch, std::vector<Expecte
   return round;
 }
 
-int Rounds::draft_count_for(std::span<Sequence* const> batch) const {
+int Rounds::draft_count_for(std::span<Sequence* const> batch, int most_drafts) const {
   if (!has_drafter_) return 0;
   if (fixed_drafts_) return *fixed_drafts_;
   std::vector<double> chances(batch.size());
   std::ranges::transform(batch, chances.begin(), [](const Sequence* each) { return each->acceptance.chance(); });
-  return tuner_.choose(chances);
+  return tuner_.choose(chances, load_.depth, std::min(most_drafts, kMaxDrafts));
 }
 
 proto::TailUpdate Rounds::update_tail(std::span<Sequence* const> batch) {
@@ -81,14 +84,13 @@ void Rounds::finish(Sequence& sequence, const ExpectedResult& expected, proto::S
   if (sequence.lookup && expected.is_lookup) {
     sequence.lookup->record(expected.drafts, verdict.drafts);
   } else {
-    sequence.acceptance.record(expected.drafts, verdict.drafts);
+    tuner_.record_drafts(sequence.acceptance, expected.drafts, verdict.drafts);
   }
 }
 
 void Rounds::record_time(std::span<const ExpectedResult> expected, double milliseconds) {
   if (std::ranges::any_of(expected, &ExpectedResult::is_lookup)) return;
-  tuner_.record(static_cast<int>(expected.size()), std::ranges::max(expected, {}, &ExpectedResult::drafts).drafts,
-                milliseconds);
+  tuner_.record_time(load_, std::ranges::max(expected, {}, &ExpectedResult::drafts).drafts, milliseconds);
 }
 
 }  // namespace tandem::engine

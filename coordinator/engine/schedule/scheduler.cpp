@@ -43,7 +43,7 @@ void plan_call_checkpoint(Sequence& sequence) {
 
 Scheduler::Scheduler(const plan::MemoryPlan& plan, const Speculation& speculation, const Vocabulary& vocabulary,
                      CheckpointId first_checkpoint)
-    : plan_(plan), vocabulary_(&vocabulary), cache_(plan, first_checkpoint), rounds_(speculation) {}
+    : plan_(plan), vocabulary_(&vocabulary), cache_(plan, first_checkpoint), rounds_(speculation, vocabulary) {}
 
 void Scheduler::add(RequestId id, Request request) {
   const int context = context_for(request.prompt, plan_, *vocabulary_);
@@ -446,7 +446,7 @@ std::vector<Delivery> Scheduler::finish_step(proto::StepResult result, double mi
     const auto place = std::ranges::find(running_, expected_[i].id, &Sequence::id);
     if (place == running_.end()) continue;
     if (step == Step::kRound) {
-      Rounds::finish(*place, expected_[i], std::move(result.sequences[i]));
+      rounds_.finish(*place, expected_[i], std::move(result.sequences[i]));
       plan_call_checkpoint(*place);
     } else {
       finish_prefill(*place, expected_[i], result);

@@ -1,10 +1,7 @@
 #include <doctest/doctest.h>
 
-#include <algorithm>
-#include <functional>
 #include <numeric>
 
-#include "coordinator/engine/draft/draft_tuner.hpp"
 #include "coordinator/engine/draft/draft_vocabulary.hpp"
 #include "coordinator/engine/draft/lookup.hpp"
 #include "coordinator/engine/draft/speculation.hpp"
@@ -23,10 +20,12 @@ struct Context {
     tokens.insert(tokens.end(), more.begin(), more.end());
     lookup.extend(tokens);
   }
-  std::vector<int> propose(int limit = 15) { return lookup.propose(tokens, limit); }
+  std::vector<int> propose(int limit = 15) { return lookup.propose(limit); }
 
   std::vector<int> tokens;
-  Lookup lookup{0};
+  Vocabulary vocabulary;
+  ListingEncoder encoder{vocabulary};
+  Lookup lookup{0, encoder};
 };
 
 TEST_CASE_FIXTURE(Context, "a lookup needs a long match, grows while it hits, and backs off while it misses") {
@@ -53,37 +52,6 @@ TEST_CASE_FIXTURE(Context, "a lookup stays with its source through a passage tha
 TEST_CASE_FIXTURE(Context, "a lookup continues a short repeating pattern") {
   for (int i = 0; i < 10; ++i) append({1, 2});
   CHECK(propose(5) == std::vector{1, 2, 1, 2, 1});
-}
-
-/// The most frequent choice in 400 rounds, where the first round of each shape is very slow.
-int usual_drafts(DraftTuner& tuner, const std::vector<double>& chances, const std::function<double(int)>& cost) {
-  std::array<int, kMaxDrafts + 1> uses{};
-  for (int round = 0; round < 400; ++round) {
-    const int drafts = tuner.choose(chances);
-    tuner.record(static_cast<int>(chances.size()), drafts, uses[drafts]++ == 0 ? 500 : cost(drafts));
-  }
-  return static_cast<int>(std::ranges::max_element(uses) - uses.begin());
-}
-
-TEST_CASE("the tuner follows acceptance and the measured cost of each batch size") {
-  DraftTuner tuner;
-  const auto cheap = [](int drafts) { return 10 + drafts; };
-  CHECK(usual_drafts(tuner, {0.95}, cheap) == 7);
-  CHECK(usual_drafts(tuner, {0.5}, cheap) == 2);
-  CHECK(usual_drafts(tuner, {0.95, 0.95}, [](int drafts) { return drafts < 4 ? 10 + drafts : 40; }) == 3);
-
-  const std::vector<double> three(3, 0.8);
-  CHECK(usual_drafts(tuner, three, [](int drafts) { return 10 + 10 * drafts; }) == 0);
-  usual_drafts(tuner, three, cheap);
-  CHECK(usual_drafts(tuner, three, cheap) >= 5);
-}
-
-TEST_CASE("acceptance counts drafts up to the first miss, and recovers when none are made") {
-  Acceptance acceptance;
-  for (int round = 0; round < 100; ++round) acceptance.record(7, 1);
-  CHECK(acceptance.chance() == doctest::Approx(0.5).epsilon(0.02));
-  for (int round = 0; round < 100; ++round) acceptance.record(0, 0);
-  CHECK(acceptance.chance() > 0.7);
 }
 
 TEST_CASE("the draft vocabulary takes the first tokens of each script, and all that are essential") {
