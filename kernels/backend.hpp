@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/attention.hpp"
+#include "kernels/experts.hpp"
 #include "kernels/gdn.hpp"
 #include "kernels/head_tail.hpp"
 #include "kernels/linear.hpp"
@@ -93,6 +94,8 @@ class Backend {
   virtual Partials embed(const Embed& op) = 0;
   virtual Partials linear(const Linear& op) = 0;
   virtual void gated_linear(const GatedLinear& op) = 0;
+  virtual void route(const Route& op) = 0;
+  virtual void expert_linear(const ExpertLinear& op) = 0;
   virtual void add_norm(const AddNorm& op) = 0;
   virtual void norm(const Norm& op) = 0;
   virtual void copy_rows(const CopyRows& op) = 0;

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Projects Qwen3.8-27B's speed on two and four V100s, from a build's sm_70 machine code and stated assumptions.
+"""Projects the speed of the 27B and the 35B-A3B on V100s, from a build's sm_70 machine code and stated assumptions.
 
 This is arithmetic, not a measurement. It needs cuobjdump and nvdisasm on PATH, and no GPU.
 """
@@ -12,23 +12,52 @@ from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from sm70_report import SCHEDULERS, SMS, WEIGHTS_PER_HMMA, Kernel, count_hmma, disassemble_some, parse_hot_kernels
+from sm70_report import (
+    SCHEDULERS,
+    SMS,
+    STEP_WEIGHTS,
+    WEIGHTS_PER_HMMA,
+    Instruction,
+    Kernel,
+    count_hmma,
+    disassemble_some,
+    parse_hot_kernels,
+)
 
-# The whole model: a Q4_K trunk, a Q6_K head, int8 KV, and 4 drafts from a 4-bit MTP layer and draft head.
-HIDDEN = 5120
-MLP = 17_408
-GDN_LAYERS = 48
-GDN_HEADS = 48
-GDN_COLUMNS = 16_480
-ATTENTION_LAYERS = 16
-LAYERS = GDN_LAYERS + ATTENTION_LAYERS
-QUERY_HEADS = 24
-KV_HEADS = 4
+
+class Model(NamedTuple):
+    """The sizes of a whole model."""
+
+    name: str
+    hidden: int
+    mlp: int  # Or the size of each expert.
+    gdn_layers: int
+    gdn_heads: int
+    gdn_columns: int
+    attention_layers: int
+    query_heads: int
+    kv_heads: int
+    trunk_weights: float  # Without routers and experts.
+    draft_weights: float  # The MTP layer, likewise, and the draft head.
+    experts: int = 0
+    chosen: int = 0
+
+    @property
+    def layers(self) -> int:
+        return self.gdn_layers + self.attention_layers
+
+    @property
+    def expert_weights(self) -> int:
+        return 3 * self.hidden * self.mlp
+
+
+DENSE = Model("Qwen3.8-27B", 5120, 17_408, 48, 48, 16_480, 16, 24, 4, 24.35e9, 425e6 + 503e6)
+MIXTURE = Model("Qwen3.6-35B-A3B", 2048, 512, 30, 32, 12_352, 10, 16, 2, 1.28e9, 36e6 + 201e6, experts=256, chosen=8)
+
+# Both have a Q4_K trunk, a Q6_K head, int8 KV, and 4 drafts from a 4-bit MTP layer and draft head.
+VOCABULARY = 248_320
 HEAD_DIM = 256
 KV_BYTES = 528  # Of one token in one KV head.
-TRUNK_WEIGHTS = 24.35e9
-HEAD_WEIGHTS = 248_320 * HIDDEN
-DRAFT_WEIGHTS = 425e6 + 503e6  # The MTP layer and the draft head.
 TRUNK_BITS = 4.5
 HEAD_BITS = 6.5625
 DRAFTS = 4
@@ -37,6 +66,8 @@ SHORT_DEPTH = 4096
 LONG_DEPTH = 85_000
 
 TILE_ROWS = 8
+LARGE_GROUP_ROWS = 64
+STACK_ROWS = 16  # A large group is padded to a multiple of this.
 SPAN_KEYS = 256
 ATTENTION_WARPS = 8
 LINKS = ("NVLink", "PCIe", "host memory")
@@ -54,6 +85,8 @@ ASSUMPTIONS = {
     "attention_share": Range(0.7, 0.5, "The same for fused attention, whose tensor pipe rests during the softmax"),
     "latency_ns": Range(600, 900, "Of memory under load; with the bytes in flight, it limits bandwidth"),
     "product_gb_s": Range(750, 620, "The best published 4-bit kernels, on large and on small matrices, with launches"),
+    "expert_gb_s": Range(700, 560, "The same for experts, whose blocks must first look their weights up"),
+    "large_group_share": Range(0.75, 0.6, "Of a prefill's product with experts, the cycles that do not wait"),
     "stream_gb_s": Range(820, 700, "Long reads and copies; the card's measured ceiling is 840 to 880"),
     "launch_us": Range(3, 5, "What a product that is not bound by memory takes to start and end"),
     "cublas_tflops": Range(85, 74, "Published for these shapes"),
@@ -83,6 +116,8 @@ PEER: dict[tuple[int, str], tuple[float | None, ...]] = {
     (4, "PCIe"): (None, None, None, None, None),
     (4, "host memory"): (None, 58, None, 457, 456),
 }
+# 1CatAI/1Cat-vLLM's, for the mixture on two cards whose link it does not state. It has no drafts.
+MIXTURE_PEER = "The best published figures are a plain step of 9.0 ms and a short prefill of 9,660 tok/s."
 
 
 class Loop(NamedTuple):
@@ -98,12 +133,23 @@ class Counts:
 
     product: dict[int, Loop]
     attention: dict[int, Loop]
+    experts: dict[int, Loop]
+
+
+def count_cycles(code: list[Instruction]) -> float:
+    """FP16 arithmetic shares the tensor pipe, in which each instruction takes two cycles."""
+    return max(len(code), 2 * sum(step.opcode in {"HMMA", "HADD2", "HMUL2", "HFMA2"} for step in code))
+
+
+def count_step(kernel: Kernel) -> Loop:
+    """An expert kernel's warps each have a whole step in flight."""
+    cycles = sum(map(count_cycles, kernel.step_parts)) * 1024 / STEP_WEIGHTS
+    return Loop(cycles, (kernel.warps_per_sm or 0) * STEP_WEIGHTS * TRUNK_BITS / 8)
 
 
 def count_loop(kernel: Kernel) -> Loop:
-    """FP16 arithmetic shares the tensor pipe, in which each instruction takes two cycles."""
     loop = kernel.main_loop
-    cycles: float = max(len(loop), 2 * sum(step.opcode in {"HMMA", "HADD2", "HMUL2", "HFMA2"} for step in loop))
+    cycles = count_cycles(loop)
     if kernel.family == "linear":
         cycles *= 1024 * kernel.tiles / (count_hmma(loop) * WEIGHTS_PER_HMMA)
     return Loop(cycles, kernel.bytes_in_flight(loop))
@@ -111,7 +157,7 @@ def count_loop(kernel: Kernel) -> Loop:
 
 def read_counts(binary: Path) -> Counts:
     wanted = "linear<VoltaMma,AffineEncoding<4>,", "attention<VoltaMma,ScaledPage<Bytes>,"
-    kernels = parse_hot_kernels(disassemble_some(binary, wanted))
+    kernels = parse_hot_kernels(disassemble_some(binary, (*wanted, "small_groups", "large_groups")))
 
     def variants(prefix: str) -> dict[int, Loop]:
         loops = {kernel.tiles: count_loop(kernel) for kernel in kernels if kernel.name.startswith(prefix)}
@@ -119,7 +165,9 @@ def read_counts(binary: Path) -> Counts:
             sys.exit(f"There is no sm_70 code for {prefix}...>. Name a program or library that was built with CUDA.")
         return loops
 
-    return Counts(*(variants(prefix.replace("VoltaMma,", "")) for prefix in wanted))
+    product, attention = (variants(prefix.replace("VoltaMma,", "")) for prefix in wanted)
+    steps = {kernel.name: count_step(kernel) for kernel in kernels if kernel.name.endswith("_groups")}
+    return Counts(product, attention, {1: steps["small_groups"], LARGE_GROUP_ROWS // TILE_ROWS: steps["large_groups"]})
 
 
 def variant_for(loops: dict[int, Loop], rows: int) -> Loop:
@@ -134,6 +182,7 @@ class Host:
     assumed: dict[str, float]
     cards: int
     link: str
+    model: Model = DENSE
 
     def issue_time(self, cycles: float, share: str) -> float:
         """For cycles that are spread over all schedulers."""
@@ -154,40 +203,68 @@ class Host:
         )
         return max(issue, self.read_time(weights * bits / 8, "product_gb_s", loop))
 
+    def round_experts(self, rows: int) -> float:
+        """One layer's router and experts, if rows choose independently, and the starts of its six short kernels."""
+        model, loop = self.model, self.counts.experts[1]
+        if model.experts == 0:
+            return 0
+        used = model.experts * (1 - (1 - model.chosen / model.experts) ** rows)
+        weights = (used + ceil(rows / TILE_ROWS)) * model.expert_weights / self.cards
+        size = weights * TRUNK_BITS / 8 + 2 * model.experts * model.hidden
+        issue = self.issue_time(weights / 1024 * loop.cycles, "product_share")
+        return 6 * self.assumed["launch_us"] * 1e-6 + max(issue, self.read_time(size, "expert_gb_s", loop))
+
+    def prefill_experts(self, rows: int) -> float:
+        """One layer's, in the two halves of a chunk. An expert's last group is half full on average."""
+        model = self.model
+        if model.experts == 0:
+            return 0
+        pairs = rows * (model.chosen + 1)
+        padded = pairs + 2 * model.experts * STACK_ROWS / 2
+        groups = pairs / LARGE_GROUP_ROWS + 2 * model.experts / 2
+        full = self.counts.experts[LARGE_GROUP_ROWS // TILE_ROWS].cycles
+        tensor = 2 * LARGE_GROUP_ROWS / TILE_ROWS * 1024 / WEIGHTS_PER_HMMA
+        cycles = groups * max(full - tensor, 0) + padded / LARGE_GROUP_ROWS * tensor
+        issue = self.issue_time(model.expert_weights / self.cards / 1024 * cycles, "large_group_share")
+        return issue + 2 * 4 * pairs * model.hidden / (self.assumed["stream_gb_s"] * 1e9)
+
     def round_attention(self, streams: int, width: int, depth: int) -> float:
-        loop = variant_for(self.counts.attention, width * QUERY_HEADS // KV_HEADS)
-        keys = streams * depth * KV_HEADS / self.cards
+        loop = variant_for(self.counts.attention, width * self.model.query_heads // self.model.kv_heads)
+        keys = streams * depth * self.model.kv_heads / self.cards
         issue = self.issue_time(keys / SPAN_KEYS * ATTENTION_WARPS * loop.cycles, "attention_share")
         return self.assumed["attention_us"] * 1e-6 + max(issue, self.read_time(keys * KV_BYTES, "stream_gb_s", loop))
 
     def round_exchange(self, rows: int) -> float:
         """Each rank sends its FP16 rows to every other."""
-        return self.assumed[f"{self.link}_us"] * 1e-6 + self.link_time((self.cards - 1) * rows * HIDDEN * 2)
+        return self.assumed[f"{self.link}_us"] * 1e-6 + self.link_time((self.cards - 1) * rows * self.model.hidden * 2)
 
-    def round(self, streams: int, depth: int) -> float:
-        width = DRAFTS + 1
+    def round(self, streams: int, depth: int, drafts: int = DRAFTS) -> float:
+        model = self.model
+        width = drafts + 1
         rows = streams * width
-        gdn_waves = ceil(streams * GDN_HEADS / self.cards / SMS)
+        gdn_waves = ceil(streams * model.gdn_heads / self.cards / SMS)
         draw = self.assumed["sampling_us"] * 1e-6 + self.round_exchange(0)
         verify = (
-            self.products(TRUNK_WEIGHTS, TRUNK_BITS, rows, 4 * LAYERS)
-            + self.products(HEAD_WEIGHTS, HEAD_BITS, rows, 1)
-            + ATTENTION_LAYERS * self.round_attention(streams, width, depth)
-            + GDN_LAYERS * gdn_waves * self.assumed["gdn_us"] * 1e-6
-            + (2 * LAYERS + 1) * self.round_exchange(rows)
+            self.products(model.trunk_weights, TRUNK_BITS, rows, 4 * model.layers)
+            + model.layers * self.round_experts(rows)
+            + self.products(VOCABULARY * model.hidden, HEAD_BITS, rows, 1)
+            + model.attention_layers * self.round_attention(streams, width, depth)
+            + model.gdn_layers * gdn_waves * self.assumed["gdn_us"] * 1e-6
+            + (2 * model.layers + 1) * self.round_exchange(rows)
             + draw
         )
         draft = (
-            self.products(DRAFT_WEIGHTS, TRUNK_BITS, streams, 6)
+            self.products(model.draft_weights, TRUNK_BITS, streams, 6)
+            + self.round_experts(streams)
             + self.round_attention(streams, 1, depth)
             + 4 * self.round_exchange(streams)
             + draw
         )
-        return verify + DRAFTS * draft
+        return verify + drafts * draft
 
     def prefill_attention(self, rows: int, depth: int) -> float:
         """The faster of the fused kernel and the two GEMMs, whose softmax reads and writes each FP16 score."""
-        scores = rows * (depth + rows / 2) * QUERY_HEADS / self.cards
+        scores = rows * (depth + rows / 2) * self.model.query_heads / self.cards
         tiles = max(self.counts.attention)
         spans = scores / (tiles * TILE_ROWS * SPAN_KEYS)
         fused = self.issue_time(spans * ATTENTION_WARPS * self.counts.attention[tiles].cycles, "attention_share")
@@ -197,18 +274,21 @@ class Host:
         return min(fused, gemms)
 
     def chunk(self, rows: int, depth: int) -> float:
-        weights = TRUNK_WEIGHTS / self.cards
+        model = self.model
+        weights = model.trunk_weights / self.cards
         expansion_bytes = weights * (TRUNK_BITS / 8 + 2)
-        swiglu_bytes, norm_bytes, gdn_bytes = 10 * MLP / self.cards, 2 * 20 * HIDDEN, 9 * GDN_COLUMNS / self.cards
-        copied = expansion_bytes + rows * (LAYERS * (swiglu_bytes + norm_bytes) + GDN_LAYERS * gdn_bytes)
+        swiglu_bytes = 0 if model.experts else 10 * model.mlp / self.cards
+        norm_bytes, gdn_bytes = 2 * 20 * model.hidden, 9 * model.gdn_columns / self.cards
+        copied = expansion_bytes + rows * (model.layers * (swiglu_bytes + norm_bytes) + model.gdn_layers * gdn_bytes)
         compute = (
             2 * rows * weights / (self.assumed["cublas_tflops"] * 1e12)
             + copied / (self.assumed["stream_gb_s"] * 1e9)
-            + GDN_LAYERS * rows * self.assumed["gdn_prefill_cycles"] / (self.assumed["clock_mhz"] * 1e6)
-            + ATTENTION_LAYERS * self.prefill_attention(rows, depth)
+            + model.gdn_layers * rows * self.assumed["gdn_prefill_cycles"] / (self.assumed["clock_mhz"] * 1e6)
+            + model.layers * self.prefill_experts(rows)
+            + model.attention_layers * self.prefill_attention(rows, depth)
         )
         # A reduce-scatter and an all-gather each send all but a rank's own part.
-        sent = (2 * LAYERS + 1) * rows * HIDDEN * 2 * 2 * (self.cards - 1) / self.cards
+        sent = (2 * model.layers + 1) * rows * model.hidden * 2 * 2 * (self.cards - 1) / self.cards
         shorter, longer = sorted((compute, self.link_time(sent)))
         return longer + self.assumed["unhidden_share"] * shorter
 
@@ -223,17 +303,18 @@ MEASURES: dict[str, Callable[[Host], float]] = {
     "Prefill of 4,096 tokens, tok/s": lambda host: host.prefill_rate(CHUNK),
     "Prefill of 85,000 tokens, tok/s": lambda host: host.prefill_rate(LONG_DEPTH),
 }
+MIXTURE_MEASURES = {"Plain step at 4,096 tokens, ms": lambda host: 1e3 * host.round(1, SHORT_DEPTH, 0), **MEASURES}
 
 
-def both_ends(counts: Counts, cards: int, link: str) -> tuple[Host, Host]:
+def both_ends(counts: Counts, cards: int, link: str, model: Model = DENSE) -> tuple[Host, Host]:
     best = {name: value.best for name, value in ASSUMPTIONS.items()}
     worst = {name: value.worst for name, value in ASSUMPTIONS.items()}
-    return Host(counts, best, cards, link), Host(counts, worst, cards, link)
+    return Host(counts, best, cards, link, model), Host(counts, worst, cards, link, model)
 
 
-def project(counts: Counts, cards: int, link: str, measure: str) -> list[float]:
+def project(counts: Counts, cards: int, link: str, measure: str, model: Model = DENSE) -> list[float]:
     """The lower end of the range, and the upper one."""
-    return sorted(MEASURES[measure](host) for host in both_ends(counts, cards, link))
+    return sorted(MIXTURE_MEASURES[measure](host) for host in both_ends(counts, cards, link, model))
 
 
 def format_figure(value: float) -> str:
@@ -244,16 +325,16 @@ def format_markdown(heading: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
-def format_projection(counts: Counts, cards: int) -> str:
+def format_projection(counts: Counts, cards: int, model: Model = DENSE) -> str:
     rows = []
-    for index, name in enumerate(MEASURES):
+    for index, name in enumerate(MIXTURE_MEASURES if model.experts else MEASURES):
         row = [name]
         for link in LINKS:
-            low, high = project(counts, cards, link, name)
-            peer = PEER[cards, link][index]
+            low, high = project(counts, cards, link, name, model)
+            peer = None if model.experts else PEER[cards, link][index]
             row.append(f"{format_figure(low)} to {format_figure(high)}" + (f" ({peer:,})" if peer else ""))
         rows.append(row)
-    return format_markdown([f"{cards} V100s", *LINKS], rows)
+    return format_markdown([f"{model.name}, {cards} V100s", *LINKS], rows)
 
 
 def format_assumptions() -> str:
@@ -278,6 +359,8 @@ def main() -> None:
     for table in (
         format_projection(counts, 2),
         format_projection(counts, 4),
+        format_projection(counts, 2, MIXTURE),
+        MIXTURE_PEER,
         format_assumptions(),
         format_counts(counts),
     ):

@@ -32,7 +32,10 @@ WEIGHTS_PER_HMMA = 32
 # Of the 330 that a scheduler has while 1,024 weights of 4.5 bits arrive at 850 GB/s.
 SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200}
 
-TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attention"}
+# The experts' kernels have every decoder in their main loop, which takes a step of 32 x 256 weights through one.
+EXPERT_KERNELS = {"small_groups", "large_groups"}
+STEP_WEIGHTS = 8192
+TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attention"} | EXPERT_KERNELS
 # The warps of a launch on one of two V100s, for the 27B. The other kernels have enough blocks to fill every SM.
 GRID_WARPS = {"linear": 8 * SMS, "attention": 8 * SMS, "gdn_round": 16 * 48, "recurrence": 4 * 96}
 # These kernels' streamed loads must be issued half a slab's product ahead, which is this many HMMA for each tile.
@@ -45,7 +48,7 @@ Counted from sm_70 machine code.
   spills  Loads and stores of local memory; "hot" are those in an innermost loop, or in a loop with HMMA.
   shared  Static bytes. What a launch adds is not in the machine code.
   blocks  On one SM of a V100, by registers and static shared memory, at the threads of the kernel's launch bounds.
-  slots   Instructions per 1,024 weights in a linear kernel's main loop.
+  slots   Instructions per 1,024 weights in a linear kernel's main loop. For experts, with the median decoder.
   flight  KiB of global loads in flight on one of 80 SMs, averaged over the instructions of each hot loop that loads.
           The memory needs about 6 to stay busy.
   lead    The fewest HMMA between a streamed load of the main loop and the wait for it.
@@ -278,8 +281,17 @@ class Kernel:
         """The last template argument of a linear or attention kernel is its tiles of 8 rows."""
         return int(self.name.rstrip(">").rpartition(",")[2])
 
+    @cached_property
+    def step_parts(self) -> list[list[Instruction]]:
+        """What an expert kernel runs for a step: the block of its median decoder, and the rest of its main loop."""
+        blocks = split_blocks(self.main_loop).values()
+        decoders = sorted((block for block in blocks if any(step.streams for step in block)), key=len)
+        return [decoders[len(decoders) // 2], [step for block in blocks if block not in decoders for step in block]]
+
     @property
     def slots_per_1024_weights(self) -> float | None:
+        if self.family in EXPERT_KERNELS and count_hmma(self.main_loop) > 0:
+            return 1024 * sum(map(len, self.step_parts)) / STEP_WEIGHTS
         if self.family != "linear" or count_hmma(self.main_loop) == 0:
             return None
         return 1024 * len(self.main_loop) * self.tiles / (count_hmma(self.main_loop) * WEIGHTS_PER_HMMA)
@@ -324,7 +336,7 @@ def parse_hot_kernels(dump: str) -> list[Kernel]:
     kernels = []
     for section in dump.split("Function : ")[1:]:
         symbol, _, listing = section.partition("\n")
-        name = short_name(symbol).replace("VoltaMma,", "")
+        name = short_name(symbol).replace("VoltaMma,", "").replace("<VoltaMma>", "")
         if "TuringMma" not in name and name.partition("<")[0] not in COLD_KERNELS:
             kernels.append(Kernel(name, *usage[symbol], bounds.get(symbol), parse_instructions(listing)))
     return sorted(kernels, key=lambda kernel: kernel.name)

@@ -1,5 +1,7 @@
 #include "common/formats/checks.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <limits>
@@ -10,7 +12,7 @@
 namespace tandem {
 namespace {
 
-constexpr const char* kSupported = "Tandem runs the dense Qwen3.5, 3.6 and 3.8 models.";
+constexpr const char* kSupported = "Tandem runs the Qwen3.5, 3.6 and 3.8 models.";
 
 }  // namespace
 
@@ -70,6 +72,28 @@ void check_geometry(const std::filesystem::path& model, const ModelConfig& confi
   }
   const bool positive = config.rms_epsilon > 0 && config.rope_theta > 0;
   if (!positive) throw_damaged(model, "its norm epsilon or RoPE base is not positive");
+}
+
+void set_experts(const std::filesystem::path& model, const StatedExperts& stated, ModelConfig& config) {
+  constexpr int kMostLayers = 256;  // Each has hundreds of tensors, and all of those are listed.
+  const auto [count, chosen, size, shared_size] = stated;
+  if (chosen < 1 || chosen > count) {
+    throw_damaged(model, fmt::format("it chooses {} of {} experts", chosen, count));
+  }
+  const auto expect_up_to = [&](const char* what, std::int64_t number, int limit) {
+    if (number <= limit) return;
+    throw Error(fmt::format("{} has {} {}, but Tandem runs up to {}. Use a smaller model, such as Qwen3.6-35B-A3B.",
+                            model.string(), number, what, limit));
+  };
+  expect_up_to("experts", count, ExpertConfig::kMostExperts);
+  expect_up_to("experts for each token", chosen, ExpertConfig::kMostChosen);
+  expect_up_to("layers of experts", std::ssize(config.layers), kMostLayers);
+  if (shared_size != size) {
+    throw Error(fmt::format("{} has a shared expert of size {} beside others of {}, but Tandem needs them equal. {}",
+                            model.string(), shared_size, size, kSupported));
+  }
+  config.experts = {count, chosen};
+  config.mlp_size = size;
 }
 
 void complete_text_assets(const std::filesystem::path& model, const ModelConfig& config, TextAssets& assets) {

@@ -40,6 +40,17 @@ struct FixedSizes {
 
 void check_geometry(const std::filesystem::path& model, const ModelConfig& config, const FixedSizes& sizes);
 
+/// A mixture of experts, as a file states it.
+struct StatedExperts {
+  int count = 0;
+  int chosen = 0;
+  int size = 0;
+  int shared_size = 0;
+};
+
+/// Throws Error unless the kernels can run them. `config` must have its layers.
+void set_experts(const std::filesystem::path& model, const StatedExperts& stated, ModelConfig& config);
+
 /// Checks the ids against the model's tables, and adds the stop tokens that files often leave out.
 void complete_text_assets(const std::filesystem::path& model, const ModelConfig& config, TextAssets& assets);
 

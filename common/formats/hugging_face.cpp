@@ -16,9 +16,12 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-void check_architecture(const fs::path& model, const json& root) {
+/// Throws Error if it is of neither architecture.
+bool has_experts(const fs::path& model, const json& root) {
   const std::string type = root.value("model_type", "unknown");
+  if (type == "qwen3_5_moe" || type == "qwen3_5_moe_text") return true;
   if (type != "qwen3_5" && type != "qwen3_5_text") throw_other_architecture(model, type);
+  return false;
 }
 
 void read_rope_scaling(const fs::path& model, const json& text, ModelConfig& config) {
@@ -132,14 +135,21 @@ class TextReader {
 const json& text_config(const json& root) { return root.contains("text_config") ? root.at("text_config") : root; }
 
 ModelConfig read_model_config(const fs::path& model, const json& root) {
-  check_architecture(model, root);
+  const bool is_mixture = has_experts(model, root);
   const json& text = text_config(root);
   const json& rope = text.at("rope_parameters");
   const auto size = [&](const char* key) { return as_int(text.at(key)); };
   ModelConfig config;
   config.layers = layer_kinds(model, text);
   config.hidden_size = size("hidden_size");
-  config.mlp_size = size("intermediate_size");
+  if (is_mixture) {
+    set_experts(model,
+                {size("num_experts"), size("num_experts_per_tok"), size("moe_intermediate_size"),
+                 size("shared_expert_intermediate_size")},
+                config);
+  } else {
+    config.mlp_size = size("intermediate_size");
+  }
   config.vocab_rows = size("vocab_size");
   config.query_heads = size("num_attention_heads");
   config.kv_heads = size("num_key_value_heads");

@@ -17,7 +17,7 @@ void check_tower(const fs::path& path, const VisionConfig& config) {
   const auto expect = [&](bool holds, const std::string& what, int stated) {
     if (holds) return;
     throw Error(path.string() + " has a vision tower with " + what + " of " + std::to_string(stated) +
-                ", which Tandem cannot run. Use the tower of a dense Qwen3.5, 3.6 or 3.8 model.");
+                ", which Tandem cannot run. Use the tower of a Qwen3.5, 3.6 or 3.8 model.");
   };
   // The upper limits keep every tensor's size inside an int, and a row within what the kernels normalize.
   const auto expect_up_to = [&](const std::string& what, int stated, int limit) {

@@ -51,8 +51,10 @@ class QuantizedModel final : public ModelFile {
 BlockType quantized_type(const ModelConfig& config, const std::string& name, const StoredMatrix& matrix, int bits) {
   // The GDN gates are tiny, and their errors last as long as the state does.
   const bool is_gate = name.ends_with("in_proj_a.weight") || name.ends_with("in_proj_b.weight");
+  // So are the routers, and an error there can choose another expert.
+  const bool is_router = name.ends_with("mlp.gate.weight") || name.ends_with("shared_expert_gate.weight");
   const bool is_float = block_info(matrix.type).values == 1;
-  if (bits == 0 || !is_float || is_gate || matrix.columns % kQuantizeMultiple != 0) return matrix.type;
+  if (bits == 0 || !is_float || is_gate || is_router || matrix.columns % kQuantizeMultiple != 0) return matrix.type;
   if (bits == 8) return BlockType::kQ8_0;
   const bool is_head = name == (config.tied_embeddings ? "embed_tokens.weight" : "lm_head.weight");
   return bits == 6 || is_head ? BlockType::kQ6_K : BlockType::kQ4_K;

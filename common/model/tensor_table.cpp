@@ -1,6 +1,7 @@
 #include "common/model/tensor_table.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 
 #include "common/error.hpp"
@@ -65,12 +66,35 @@ void add_layer_tensors(std::vector<TensorSpec>& tensors, const ModelConfig& conf
   add(norm_weights("input_layernorm.weight", hidden));
   std::ranges::for_each(kind == LayerKind::kAttention ? attention_tensors(config) : gdn_tensors(config), add);
   add(norm_weights("post_attention_layernorm.weight", hidden));
-  add(split_rows("mlp.gate_proj.weight", {config.mlp_size}, hidden));
-  add(split_rows("mlp.up_proj.weight", {config.mlp_size}, hidden));
-  add(split_columns("mlp.down_proj.weight", hidden, config.mlp_size));
+  const auto add_mlp = [&](const std::string& mlp) {
+    add(split_rows(mlp + "gate_proj.weight", {config.mlp_size}, hidden));
+    add(split_rows(mlp + "up_proj.weight", {config.mlp_size}, hidden));
+    add(split_columns(mlp + "down_proj.weight", hidden, config.mlp_size));
+  };
+  const int experts = config.experts.count;
+  if (experts == 0) return add_mlp("mlp.");
+  add({"mlp.gate.weight", true, experts, hidden, Split::kReplicated, {experts}});
+  add({"mlp.shared_expert_gate.weight", true, 1, hidden, Split::kReplicated, {1}});
+  for (int id = 0; id <= experts; ++id) add_mlp("mlp." + expert_prefix(config.experts, id));
 }
 
 }  // namespace
+
+std::string expert_prefix(const ExpertConfig& experts, int id) {
+  return id == experts.count ? "shared_expert." : "experts." + std::to_string(id) + ".";
+}
+
+std::optional<ExpertName> parse_expert_name(std::string_view name) {
+  constexpr std::string_view kExperts = "mlp.experts.";
+  const std::size_t found = name.find(kExperts);
+  if (found == std::string_view::npos) return std::nullopt;
+  const char* const digits = name.data() + found + kExperts.size();
+  const char* const end = name.data() + name.size();
+  int id = 0;
+  const auto [rest, error] = std::from_chars(digits, end, id);
+  if (error != std::errc() || rest == end) return std::nullopt;
+  return ExpertName{id, std::string(name.data(), digits).append(rest + 1, end)};
+}
 
 std::vector<int> TensorSpec::indices_of_rank(int rank, int ranks) const {
   if (split == Split::kReplicated) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,18 @@ struct TensorSpec {
   /// The rows that a rank holds, or its columns if those are split.
   [[nodiscard]] std::vector<int> indices_of_rank(int rank, int ranks) const;
 };
+
+/// What the names of an expert's matrices start with, after a layer's "mlp.". The shared expert has the last id.
+std::string expert_prefix(const ExpertConfig& experts, int id);
+
+/// The name of a routed expert's tensor, taken apart.
+struct ExpertName {
+  int id = 0;
+  std::string without_id;  ///< Such as "layers.0.mlp.experts.up_proj.weight".
+};
+
+/// Nothing for any other tensor.
+std::optional<ExpertName> parse_expert_name(std::string_view name);
 
 /// The text model in the order of its forward pass, then its MTP layer if it has one. A draft head is not listed, since
 /// the draft vocabulary decides its rows.

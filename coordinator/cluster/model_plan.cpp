@@ -9,7 +9,6 @@
 #include "common/half.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
-#include "common/model/tensor_table.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
@@ -93,8 +92,8 @@ std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& opti
   const std::uint64_t gpu_matrices = matrix_bytes_per_rank(options, file, bits, false);
   const Growth growth = find_growth(count_types(file, bits, options.model.drafter.is_stored_layer()), false);
   // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
-  const TensorSpec gate = TensorTable(config).at("layers.0.mlp.gate_proj.weight");  // With up, the largest product.
-  const std::uint64_t expanded = 2 * sizeof(Half) * gate.indices_of_rank(0, ranks).size() * gate.columns;
+  const int widest = std::max(2 * config.mlp_size, 2 * (config.gdn_key_heads + config.gdn_value_heads) * kGdnHeadDim);
+  const std::uint64_t expanded = sizeof(Half) * widest * config.hidden_size / ranks;
   const std::uint64_t inbox_row = sizeof(Half) * 2 * (ranks - 1) * config.hidden_size;
   for (int rank = 0; rank < ranks; ++rank) {
     proto::Footprint& cost = on_cpu[rank];

@@ -45,7 +45,9 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::uint64_t saturations() const override { return context_.saturations; }
 
-  [[nodiscard]] std::unique_ptr<Weights> load(const WeightSource& source) override { return cpu::load(source); }
+  [[nodiscard]] std::unique_ptr<Weights> load(const WeightSource& source) override {
+    return source.role == WeightRole::kExperts ? cpu::load_experts(source) : cpu::load(source);
+  }
   [[nodiscard]] std::size_t weight_bytes(const WeightSource& source) const override {
     const int columns = source.columns();
     std::size_t bytes = 0;
@@ -60,6 +62,8 @@ class CpuBackend final : public Backend {
   Partials embed(const Embed& op) override { return cpu::embed(op, context_); }
   Partials linear(const Linear& op) override { return cpu::linear(op, context_); }
   void gated_linear(const GatedLinear& op) override { cpu::gated_linear(op, context_); }
+  void route(const Route& op) override { cpu::route(op, context_); }
+  void expert_linear(const ExpertLinear& op) override { cpu::expert_linear(op, context_); }
   void add_norm(const AddNorm& op) override { cpu::add_norm(op, context_); }
   void norm(const Norm& op) override { cpu::norm(op, context_); }
   void copy_rows(const CopyRows& op) override { cpu::copy_rows(op); }

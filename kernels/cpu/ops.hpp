@@ -19,11 +19,14 @@ struct Context {
 };
 
 std::unique_ptr<Weights> load(const WeightSource& source);
+std::unique_ptr<Weights> load_experts(const WeightSource& source);
 std::unique_ptr<VisionOps> make_vision_ops(Context& context);
 
 Partials embed(const Embed& op, Context& context);
 Partials linear(const Linear& op, Context& context);
 void gated_linear(const GatedLinear& op, Context& context);
+void route(const Route& op, Context& context);
+void expert_linear(const ExpertLinear& op, Context& context);
 void add_norm(const AddNorm& op, Context& context);
 void norm(const Norm& op, Context& context);
 void copy_rows(const CopyRows& op);

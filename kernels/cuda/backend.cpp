@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/backend.hpp"
+#include "kernels/cuda/experts.hpp"
 #include "kernels/cuda/head_tail.hpp"
 #include "kernels/cuda/ops.hpp"
 #include "kernels/cuda/products.hpp"
@@ -105,7 +106,10 @@ class CudaBackend final : public Backend {
   }
 
   void reserve_weights(std::size_t bytes) override { loader_.reserve(bytes); }
-  std::unique_ptr<Weights> load(const WeightSource& source) override { return loader_.load(source); }
+  std::unique_ptr<Weights> load(const WeightSource& source) override {
+    if (source.role != WeightRole::kExperts) return loader_.load(source);
+    return std::make_unique<PackedExperts>(context_, source, loader_.load(source));
+  }
   [[nodiscard]] std::size_t weight_bytes(const WeightSource& source) const override {
     return WeightLoader::weight_bytes(source);
   }
@@ -162,6 +166,8 @@ class CudaBackend final : public Backend {
     }
   }
 
+  void route(const Route& op) override { cuda::route(context_, op); }
+  void expert_linear(const ExpertLinear& op) override { cuda::expert_linear(context_, op); }
   Partials embed(const Embed& op) override { return cuda::embed(context_, op); }
   void add_norm(const AddNorm& op) override { cuda::add_norm(context_, op); }
   void norm(const Norm& op) override { cuda::norm(context_, op); }

@@ -1,47 +1,14 @@
-// A block takes one row's run of columns: a whole Hadamard transform, or kColumnMultiple columns if that is more.
-#include <algorithm>
-
-#include "kernels/cuda/device_math.cuh"
-#include "kernels/cuda/packed_weights.hpp"
+#include "kernels/cuda/input_map.cuh"
 
 namespace tandem::kernels::cuda {
 namespace {
 
-constexpr int kMostThreads = 512;
-
-/// Transforms each run of `size` values in shared memory, and returns the factor that is left to normalize them.
-__device__ float hadamard(float* values, int count, int size) {
-  for (int step = 1; step < size; step *= 2) {
-    __syncthreads();
-    for (int pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
-      const int low = 2 * pair - (pair & (step - 1));
-      const float first = values[low];
-      const float second = values[low + step];
-      values[low] = first + second;
-      values[low + step] = first - second;
-    }
-  }
-  __syncthreads();
-  return rsqrtf(static_cast<float>(size));
-}
-
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMostMapThreads)
     map_input_kernel(DeviceInputMap map, HalfRows x, HalfRows out, int count, unsigned long long* saturations) {
-  extern __shared__ float values[];
-  const int first = blockIdx.x * count;
-  for (int i = threadIdx.x; i < count; i += blockDim.x) {
-    const int from = map.columns != nullptr ? map.columns[first + i] : first + i;
-    const float value = from < 0 ? 0 : __half2float(__ushort_as_half(x.row(blockIdx.y)[from].bits));
-    values[i] = map.factors != nullptr ? value * map.factors[first + i] : value;
-  }
-  const float norm = hadamard(values, count, map.hadamard_size);
-  auto* pairs = reinterpret_cast<std::uint32_t*>(out.row(blockIdx.y) + first);
-  for (int i = threadIdx.x; i < count / 2; i += blockDim.x) {
-    pairs[i] = narrow(values[2 * i] * norm, values[2 * i + 1] * norm, saturations);
-  }
+  map_columns(map, x.row(blockIdx.y), out.row(blockIdx.y), blockIdx.x * count, count, saturations);
 }
 
-__global__ void __launch_bounds__(kMostThreads) restore_rows_kernel(DeviceInputMap map, float* rows, int count) {
+__global__ void __launch_bounds__(kMostMapThreads) restore_rows_kernel(DeviceInputMap map, float* rows, int count) {
   extern __shared__ float values[];
   const int first = blockIdx.x * count;
   float* mine = rows + std::size_t{blockIdx.y} * gridDim.x * count + first;
@@ -52,22 +19,17 @@ __global__ void __launch_bounds__(kMostThreads) restore_rows_kernel(DeviceInputM
   }
 }
 
-int block_columns(const DeviceInputMap& map) { return std::max(map.hadamard_size, kColumnMultiple); }
-
-Grid grid_for(int count, int rows, int columns) {
-  return {dim3(columns / count, rows), std::min(count / 2, kMostThreads), count * static_cast<int>(sizeof(float))};
-}
-
 }  // namespace
 
 void map_input(const Context& context, const DeviceInputMap& map, HalfRows x, int rows, HalfRows out) {
-  const int count = block_columns(map);
-  launch(context, map_input_kernel, grid_for(count, rows, out.stride), map, x, out, count, context.saturations);
+  const int count = map_block_columns(map);
+  launch(context, map_input_kernel, map_grid(dim3(out.stride / count, rows), count), map, x, out, count,
+         context.saturations);
 }
 
 void restore_rows(const Context& context, const DeviceInputMap& map, float* values, int rows, int columns) {
-  const int count = block_columns(map);
-  launch(context, restore_rows_kernel, grid_for(count, rows, columns), map, values, count);
+  const int count = map_block_columns(map);
+  launch(context, restore_rows_kernel, map_grid(dim3(columns / count, rows), count), map, values, count);
 }
 
 }  // namespace tandem::kernels::cuda

@@ -74,6 +74,7 @@ Upcoming upcoming(const Context& context, int free_sms, const Linear& op) {
 }  // namespace
 
 std::size_t product_scratch_halves(const WeightSource& source) {
+  if (source.role == WeightRole::kExperts) return 0;
   const bool is_table = source.role == WeightRole::kTable;
   const std::size_t expanded_rows = is_table ? 0 : product_stride(static_cast<int>(source.rows.size()));
   const std::size_t mapped_rows = source.inputs.empty() ? 0 : kMappedRows;

@@ -83,9 +83,9 @@ def _extra_shapes(tensors: Tensors, hidden: int) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def random_checkpoint(folder: Path) -> Checkpoint:
-    """Has the 27B's ratio of value heads. Its MTP layer and vision tower are not in the folder."""
-    save_folder(make_model(query_group=2, value_group=3, tied=False), folder)
+def random_checkpoint(folder: Path, query_group: int = 2, value_group: int = 3, **sizes: Any) -> Checkpoint:
+    """By default with the 27B's ratio of value heads. Its MTP layer and vision tower are not in the folder."""
+    save_folder(make_model(query_group=query_group, value_group=value_group, tied=False, **sizes), folder)
     prompt = random.Random(0).choices(range(len(ORDINARY_TOKENS)), k=100)
     checkpoint = _load(folder, len(ORDINARY_TOKENS) + 3, prompt)
     generator = torch.Generator().manual_seed(1)

@@ -1,5 +1,6 @@
 """Writes a checkpoint as a .ninfer file, following NInfer's description of its container and layouts."""
 
+import functools
 import json
 import re
 import struct
@@ -42,6 +43,10 @@ RENAMES = [
     (r"layernorm", "norm"),
     (r"linear_attn\.", "gdn/"),
     (r"(self_)?attn\.", "attention/"),
+    (r"mlp\.gate$", "moe/router"),
+    (r"mlp\.shared_expert_gate", "moe/shared_score"),
+    (r"mlp\.shared_expert\.", "moe/shared/"),
+    (r"mlp\.experts\.(\d+)\.", r"moe/experts/\1/"),
     (r"mlp\.", "mlp/"),
     (r"linear_fc", "fc"),
     (r"/(o_|out_)?proj", "/output"),
@@ -214,7 +219,11 @@ class Recipe:
 
     def objects(self, parameters: list[str]) -> dict[str, list[str]]:
         """The parameters that each object holds."""
-        objects = {name: [name] for name in parameters}
+        objects: dict[str, list[str]] = {}
+        for name in parameters:
+            objects.setdefault(functools.reduce(lambda text, rule: re.sub(*rule, text), MOE_OBJECTS, name), []).append(
+                name
+            )
         for prefix in sorted({name.rsplit("/", 1)[0] + "/" for name in parameters}):
             for fusion in VISION_FUSIONS if prefix.startswith("vision") else self.fusions:
                 members = [prefix + member for member in fusion.split()]
@@ -224,6 +233,12 @@ class Recipe:
         return objects
 
 
+MOE_OBJECTS = [
+    (r"moe/(router|shared_score)$", "moe/router_shared_gate"),
+    (r"moe/experts/\d+/", "moe/routed_"),
+    (r"moe/shared/", "moe/shared_"),
+    (r"(moe/(routed|shared))_(gate|up)$", r"\1_gate_up"),
+]
 VISION_FUSIONS = ("query key value", "query_bias key_bias value_bias")
 FUSED_NAMES = {VISION_FUSIONS[0]: "qkv", VISION_FUSIONS[1]: "qkv_bias", "a_projection b_projection": "a_b_projection"}
 PAIRED = ("query key", "gate value", "value z", "gate up")
@@ -287,7 +302,7 @@ def save_ninfer(checkpoint: Checkpoint, path: Path, recipe: Recipe) -> Tensors:
     for name, members in recipe.objects(list(parameters)).items():
         held = {member: parameters[member] for member in members}
         rounded |= _add_object(container, recipe, name, held, checkpoint.config)
-    text = {"config": checkpoint.config | {"model_type": "qwen3_5_text"}, "resources": resources}
+    text = {"config": {"model_type": "qwen3_5_text"} | checkpoint.config, "resources": resources}
     container.write(path, {"text": text, "vision": {"config": checkpoint.vision}}, recipe.part_bytes)
 
     decoded = {name: torch.empty_like(tensor) for name, tensor in tensors.items()}

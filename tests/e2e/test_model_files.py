@@ -131,7 +131,7 @@ def swap(old, new):
         ("m.ninfer", lambda data: data[:7] + b"\4" + data[8:], "version 4"),
         ("m.ninfer", lambda _: b"NINPRT\0\3" + bytes(5000), "a later part"),
         ("m.ninfer", swap(b'"m.ninfer.part-0001"', b'"../m.part-0001"'), "elsewhere, '../m.part-0001'"),
-        ("m.ninfer", swap(b'"qwen3_5_text"', b'"qwen3_5_moe"'), "qwen3_5_moe"),
+        ("m.ninfer", swap(b'"qwen3_5_text"', b'"qwen3_next"'), "qwen3_next"),
         ("m.ninfer", lambda data: data.replace(b"q6_g64_fp16", b"q7_g64_fp16"), "q7_g64_fp16"),
         ("m.ninfer", lambda data: data.replace(b"row_split_k128_v1", b"row_split_k128_v2"), "row_split_k128_v2"),
         ("m.ninfer", lambda data: data.replace(b"q6_g64_fp16", b"q5_g64_fp16"), "does not fit its shape"),

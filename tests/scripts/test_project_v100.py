@@ -7,13 +7,25 @@ from pathlib import Path
 
 import pytest
 
-from project_v100 import LINKS, MEASURES, Counts, Host, Loop, both_ends, format_projection, project, read_counts
+from project_v100 import (
+    LINKS,
+    MEASURES,
+    MIXTURE,
+    Counts,
+    Host,
+    Loop,
+    both_ends,
+    format_projection,
+    project,
+    read_counts,
+)
 from server import PROGRAMS
 
 OWNER_PAGE = Path(__file__).parents[2] / "coordinator/bench/owner_page.cpp"
 COUNTS = Counts(
     product={1: Loop(110, 30_000), 5: Loop(400, 30_000)},
     attention={1: Loop(1000, 30_000), 4: Loop(2600, 30_000), 6: Loop(3600, 30_000)},
+    experts={1: Loop(150, 70_000), 8: Loop(700, 35_000)},
 )
 
 
@@ -41,6 +53,15 @@ def test_worse_assumptions_and_slower_links_are_slower(cards, measure):
 
 def test_no_round_beats_the_reading_of_its_weights():
     assert best_host().round(1, 0) > (6.85e9 + 0.52e9) / 900e9
+
+
+def test_experts_cost_the_bytes_of_those_that_the_rows_choose():
+    host = both_ends(COUNTS, 2, "NVLink", MIXTURE)[0]
+    half_expert_seconds = 3 * 2048 * 256 * 4.5 / 8 / 700e9
+    assert host.round_experts(5) - host.round_experts(1) == pytest.approx((37.6 - 8) * half_expert_seconds, rel=0.01)
+    assert host.round(1, 0, drafts=0) > 0.99e9 / 900e9
+    assert host.prefill_experts(4096) > 2 * 9 * 4096 * 3 * 2048 * 256 / 125e12
+    assert best_host().round_experts(5) == best_host().prefill_experts(4096) == 0
 
 
 def test_table_has_each_range_beside_the_peer():

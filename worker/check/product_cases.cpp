@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "worker/check/expert_cases.hpp"
+
 namespace tandem::worker::self_check {
 namespace {
 
@@ -76,6 +78,14 @@ std::set<std::string_view> type_names(const MatrixShare& share) {
 void MatrixSamples::add(const MatrixShare& share) {
   int columns = 0;
   for (const kernels::ColumnRun& run : share.runs) columns += run.count;
+  if (share.role == WeightRole::kExperts) {
+    for (const MatrixPart& part : share.parts) {
+      const bool is_new =
+          kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), false).second;
+      if (is_new) samples_.push_back(sample_experts(part, share.runs));
+    }
+    return;
+  }
   const bool is_mixed = type_names(share).size() > 1;
   const std::size_t known = kinds_.size();
   for (const MatrixPart& part : share.parts) {
@@ -92,6 +102,10 @@ std::vector<Case> MatrixSamples::cases() const {
     const WeightSource source = sample.source(nullptr);
     const std::string weights =
         fmt::format("{} weights of {} columns", fmt::join(type_names(sample), " and "), source.columns());
+    if (source.role == WeightRole::kExperts) {
+      std::ranges::move(expert_cases(source, input_width(source), weights), std::back_inserter(cases));
+      continue;
+    }
     const auto add_product = [&](const char* step, std::span<const int> row_counts) {
       cases.push_back(
           {fmt::format("{} {}product with {}", step, source.role == WeightRole::kGated ? "gated " : "", weights),

@@ -10,6 +10,7 @@
 
 #include "common/error.hpp"
 #include "worker/check/attention_cases.hpp"
+#include "worker/check/expert_cases.hpp"
 #include "worker/check/layer_cases.hpp"
 
 namespace tandem::worker::self_check {
@@ -89,6 +90,7 @@ std::vector<Case> all_cases(const ShardShape& shape, kernels::KvType kv_type, co
   std::vector<Case> cases = matrices.cases();
   std::ranges::move(attention_cases(shape, kv_type), std::back_inserter(cases));
   std::ranges::move(layer_cases(shape), std::back_inserter(cases));
+  if (shape.model.experts.count > 0) cases.push_back(routing_case(shape.model.experts));
   return cases;
 }
 

@@ -11,15 +11,24 @@ int widest_product(const ShardShape& shape) {
   return std::max({shape.attention_columns(), shape.gdn_columns(), 2 * shape.mlp_size, shape.model.hidden_size});
 }
 
+/// The experts that a row passes through; 0 in a dense model.
+int row_experts(const ShardShape& shape) { return shape.model.experts.count > 0 ? shape.model.experts.chosen + 1 : 0; }
+
+/// As many values as any expert's matrix can have inputs or outputs, for each row and each of its experts.
+std::size_t expert_values(const ShardShape& shape, int rows) {
+  return std::size_t{1} * rows * row_experts(shape) * std::max(shape.model.hidden_size, shape.model.mlp_size);
+}
+
 std::size_t product_floats(const ShardShape& shape, int rows) {
   // The draft head's share is at most a row more than the head's.
   const std::size_t logits = std::size_t{kMaxRoundRows} * kernels::product_stride(shape.table_rows + 1);
-  return std::max(kernels::product_floats(widest_product(shape), rows), logits);
+  return std::max({kernels::product_floats(widest_product(shape), rows), expert_values(shape, rows), logits});
 }
 
 std::size_t scratch_bytes(const ShardShape& shape, const kernels::Backend& backend, int rows) {
   return std::max({backend.attention_scratch_bytes(shape.query_heads, shape.kv_heads, rows),
                    sizeof(float) * kernels::gdn_scratch_floats(shape.key_heads, shape.value_heads, rows),
+                   sizeof(Half) * expert_values(shape, rows),
                    sizeof(float) * shape.ranks * kMaxRoundRows * kernels::product_stride(shape.table_rows)});
 }
 
@@ -51,11 +60,12 @@ Buffers::Buffers(const ShardShape& shape, const kernels::Backend& backend, const
   sampled_tokens = arena.take<int>(kMaxRoundRows);
   residual = arena.take<float>(kMaxRoundRows + rows, hidden);
   normed = arena.take_rows(kMaxRoundRows + rows, hidden);
-  inner =
-      arena.take_rows(rows, std::max({shape.mlp_size, shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
+  inner = arena.take_rows(rows, std::max({std::max(row_experts(shape), 1) * shape.mlp_size,
+                                          shape.query_heads * kHeadDim, shape.value_heads * kGdnHeadDim}));
   product = arena.take<float>(product_floats_);
   lane_sequences = arena.take<kernels::SequenceRows>(kLanes);
   scratch = arena.take<std::byte>(scratch_bytes(shape, backend, rows));
+  routing = arena.take<std::byte>(row_experts(shape) > 0 ? kernels::Routing{shape.model.experts, rows}.bytes() : 0);
   cutoffs = arena.take<float>(kMaxRoundRows);
   slice_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows, kernels::kMaxSummarySlices);
   own_summaries = arena.take<kernels::RowSummary>(kMaxRoundRows);

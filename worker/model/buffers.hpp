@@ -58,10 +58,11 @@ class Buffers {
   int* sampled_tokens = nullptr;
   float* residual = nullptr;  ///< A round's rows, then a chunk's, which last while it is paused.
   kernels::HalfRows normed;   ///< Likewise.
-  kernels::HalfRows inner;    ///< The input of the product that ends a mixer or an MLP.
+  kernels::HalfRows inner;    ///< The input of the product that ends a mixer, an MLP or the experts.
   float* product = nullptr;
   kernels::SequenceRows* lane_sequences = nullptr;  ///< [kLanes]: the parts of a chunk that is cut.
-  std::byte* scratch = nullptr;                     ///< For a mixer, or for whole rows of logits.
+  std::byte* scratch = nullptr;                     ///< For a mixer, the experts, or whole rows of logits.
+  std::byte* routing = nullptr;
   float* cutoffs = nullptr;
   kernels::RowSummary* slice_summaries = nullptr;
   kernels::RowSummary* own_summaries = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "common/parallel.hpp"
 
@@ -33,17 +34,35 @@ int columns_of(const std::vector<ColumnRun>& runs) {
   return WeightSource{.rows = {}, .runs = runs, .owner = {}}.columns();
 }
 
+/// Where a row of a share's stack goes among its `rows` rows.
+std::size_t place_of(const MatrixShare& share, std::size_t row, std::size_t rows) {
+  return share.alternates ? row % (rows / 2) * 2 + row / (rows / 2) : row;
+}
+
+/// A row whose blocks must be written before a backend can read them.
+struct WrittenRow {
+  const StoredMatrix* stored;
+  int row;
+  std::byte* out;
+};
+
 }  // namespace
 
 WeightSource MatrixShare::outline() const {
   WeightSource result{role, {}, runs, nullptr};
+  result.experts = experts;
+  std::size_t total = 0;
+  for (const MatrixPart& part : parts) total += part.rows.size();
+  result.rows.resize(total);
+  std::size_t done = 0;
   for (const auto& [stored, rows] : parts) {
     int input = -1;
     if (!stored.input.empty()) {
       input = static_cast<int>(std::ranges::find(result.inputs, stored.input) - result.inputs.begin());
       if (input == std::ssize(result.inputs)) result.inputs.push_back(stored.input);
     }
-    for (const int row : rows) result.rows.push_back({stored.type, nullptr, stored.row_scale(row), input});
+    for (const int row : rows)
+      result.rows[place_of(*this, done++, total)] = {stored.type, nullptr, stored.row_scale(row), input};
   }
   return result;
 }
@@ -57,39 +76,43 @@ WeightSource MatrixShare::source(const std::shared_ptr<const void>& file) const 
       parts, [&](const MatrixPart& part) { return part.stored.writer && part.stored.columns != result.columns(); });
   if (compact) result.runs = {{0, result.columns()}};
 
-  std::span<kernels::SourceRow> rest(result.rows);
-  for (const MatrixPart& part : parts) {
-    const std::span<kernels::SourceRow> rows = rest.first(part.rows.size());
-    rest = rest.subspan(rows.size());
-    if (!compact && !part.stored.writer) {
-      for (std::size_t i = 0; i < rows.size(); ++i) rows[i].data = part.stored.row(part.rows[i]);
+  std::vector<WrittenRow> written;
+  std::size_t done = 0;
+  const auto next_data = [&]() -> const std::byte*& {
+    return result.rows[place_of(*this, done++, result.rows.size())].data;
+  };
+  for (const auto& [stored, rows] : parts) {
+    if (!compact && !stored.writer) {
+      for (const int row : rows) next_data() = stored.row(row);
       continue;
     }
-    const std::size_t row_bytes = stored_bytes(part.stored.type, result.columns());
-    std::byte* written =
+    const std::size_t row_bytes = stored_bytes(stored.type, result.columns());
+    std::byte* out =
         memory->written.emplace_back(std::make_unique_for_overwrite<std::byte[]>(rows.size() * row_bytes)).get();
-    for_each_range(rows.size(), kMostWriterThreads, [&](std::size_t begin, std::size_t end) {
-      for (std::size_t i = begin; i < end; ++i) {
-        std::byte* out = written + i * row_bytes;
-        rows[i].data = out;
-        for (const ColumnRun& run : runs) {
-          part.stored.copy_blocks(part.rows[i], run.first, run.count, out);
-          out += stored_bytes(part.stored.type, run.count);
-        }
-      }
-    });
+    for (const int row : rows) {
+      written.push_back({&stored, row, out});
+      next_data() = std::exchange(out, out + row_bytes);
+    }
   }
+  for_each_range(written.size(), kMostWriterThreads, [&](std::size_t begin, std::size_t end) {
+    for (auto [stored, row, out] : std::span(written).subspan(begin, end - begin)) {
+      for (const ColumnRun& run : runs) {
+        stored->copy_blocks(row, run.first, run.count, out);
+        out += stored_bytes(stored->type, run.count);
+      }
+    }
+  });
   return result;
 }
 
-MatrixShare share_of_columns(StoredMatrix stored, std::span<const int> inputs) {
+MatrixShare share_of_columns(StoredMatrix stored, std::span<const int> inputs, int least_grain) {
   const InputMap& whole = stored.input;
   std::vector<int> place_in_x(stored.columns, -1);
   for (int i = 0; i < std::ssize(inputs); ++i) place_in_x[inputs[i]] = i;
   std::vector<int> input_of_column = place_in_x;
   for (std::size_t c = 0; c < whole.columns.size(); ++c) input_of_column[c] = place_in_x[whole.columns[c]];
 
-  const int grain = std::max(block_info(stored.type).values, whole.hadamard_size);
+  const int grain = std::max({block_info(stored.type).values, whole.hadamard_size, least_grain});
   std::vector<ColumnRun> runs = runs_with_input(input_of_column, grain);
   if (columns_of(runs) % kernels::kColumnMultiple != 0)
     runs = runs_with_input(input_of_column, kernels::kColumnMultiple);

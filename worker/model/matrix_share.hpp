@@ -19,6 +19,8 @@ struct MatrixShare {
   kernels::WeightRole role = kernels::WeightRole::kProjection;
   std::vector<MatrixPart> parts;  ///< Stacked. Their `stored.input` maps the rank's x to the columns of `runs`.
   std::vector<kernels::ColumnRun> runs;
+  int experts = 0;          ///< As in WeightSource.
+  bool alternates = false;  ///< The rows are taken from the first and the second half of the stack in turn.
 
   /// With no rows' data, to ask a backend for its size.
   [[nodiscard]] kernels::WeightSource outline() const;
@@ -30,7 +32,8 @@ struct MatrixShare {
 ///
 /// A block or a Hadamard transform cannot be cut. One that needs several ranks' inputs goes to each of them, with zeros
 /// for the inputs that it lacks: the product is linear, so the ranks' results still add up.
-MatrixShare share_of_columns(StoredMatrix stored, std::span<const int> inputs);
+/// The columns are cut at multiples of `least_grain`, a power of two.
+MatrixShare share_of_columns(StoredMatrix stored, std::span<const int> inputs, int least_grain = 1);
 
 std::vector<int> integers_from(int first, int count);
 

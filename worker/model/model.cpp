@@ -150,6 +150,24 @@ Partials Model::feed_forward(const Mlp& mlp, const Part& part, const kernels::We
   return backend_.linear(product(part, mlp.down, buffers_.inner, next, spare));
 }
 
+Partials Model::feed_forward(const Experts& experts, const Part& part, const kernels::Weights* /*next*/,
+                             std::span<std::byte> /*spare*/) {
+  using enum kernels::ExpertStage;
+  const HalfRows x = await(part);
+  const kernels::Routing routing{shape_.model.experts, part.rows(), buffers_.routing};
+  backend_.route({backend_.linear(product(part, experts.router, x, nullptr)), routing, part.pass.batch});
+  const HalfRows inner{buffers_.inner.data, shape_.mlp_size};
+  const auto multiply = [&](const kernels::Weights* weights, kernels::ExpertStage stage, HalfRows input) {
+    const kernels::ExpertLinear op{
+        weights, stage, routing, input, inner, buffers_.product, reinterpret_cast<Half*>(buffers_.scratch)};
+    backend_.expert_linear(op);
+    return op;
+  };
+  if (experts.gate != nullptr) multiply(experts.gate, kGate, x);
+  multiply(experts.up, experts.gate != nullptr ? kUp : kGateUp, x);
+  return multiply(experts.down, kDown, inner).planes();
+}
+
 void Model::sample(const Head& head, const Draw& draw) {
   sample(linear(head.table, draw.hidden, draw.rows), head.vocabulary, draw);
 }

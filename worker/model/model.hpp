@@ -90,6 +90,8 @@ class Model {
   /// Waits for the part's exchange, and returns this rank's part of what the MLP adds. The hints are as in Linear.
   kernels::Partials feed_forward(const Mlp& mlp, const Part& part, const kernels::Weights* next,
                                  std::span<std::byte> spare);
+  kernels::Partials feed_forward(const Experts& experts, const Part& part, const kernels::Weights* next,
+                                 std::span<std::byte> spare);
 
   kernels::Backend& backend_;
   Collective& collective_;

@@ -53,6 +53,16 @@ struct Mlp {
   [[nodiscard]] const kernels::Weights* first() const { return gate_up; }
 };
 
+/// Every expert is cut as an MLP is. All ranks have the whole router, and so choose alike without a message.
+struct Experts {
+  const kernels::Weights* router = nullptr;  ///< Its last row is the shared expert's.
+  const kernels::Weights* gate = nullptr;    ///< Null if its rows lie between those of `up`.
+  const kernels::Weights* up = nullptr;
+  const kernels::Weights* down = nullptr;
+
+  [[nodiscard]] const kernels::Weights* first() const { return router; }
+};
+
 struct Layer {
   const float* input_norm = nullptr;
   const kernels::Weights* mixer_in = nullptr;
@@ -60,7 +70,7 @@ struct Layer {
   int state_index = 0;  ///< Among the layers of its kind, which is where its KV or recurrent state lies.
   const kernels::Weights* mixer_out = nullptr;
   const float* mlp_norm = nullptr;
-  std::variant<Mlp> mlp;
+  std::variant<Mlp, Experts> mlp;
 };
 
 struct Decoder {

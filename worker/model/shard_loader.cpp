@@ -34,7 +34,11 @@ Layer ShardLoader::layer(const std::string& prefix, LayerKind kind) {
     gdn(prefix + "linear_attn.", layer);
   }
   layer.mlp_norm = own_values(prefix + "post_attention_layernorm.weight");
-  layer.mlp = mlp(prefix + "mlp.");
+  if (shape_.model.experts.count > 0) {
+    layer.mlp = experts(prefix + "mlp.");
+  } else {
+    layer.mlp = mlp(prefix + "mlp.");
+  }
   return layer;
 }
 
@@ -47,17 +51,61 @@ const kernels::Weights* ShardLoader::embedding() {
 }
 
 /// Channels may go to the ranks in any order. In that of the last matrix's columns, its input needs no reordering.
-Mlp ShardLoader::mlp(const std::string& prefix) {
-  StoredMatrix down = read_matrix(prefix + "down_proj.weight");
+std::vector<int> ShardLoader::own_channels(const std::string& prefix, const StoredMatrix& down) const {
   std::vector<int> channels = own_indices(prefix + "down_proj.weight");
   if (!down.input.columns.empty()) {
     for (int& channel : channels) channel = down.input.columns[channel];
   }
+  return channels;
+}
+
+Mlp ShardLoader::mlp(const std::string& prefix) {
+  StoredMatrix down = read_matrix(prefix + "down_proj.weight");
+  const std::vector<int> channels = own_channels(prefix, down);
   const kernels::Weights* gate_up = matrix(
       {WeightRole::kGated,
        {{read_matrix(prefix + "gate_proj.weight"), channels}, {read_matrix(prefix + "up_proj.weight"), channels}},
        {{0, hidden_}}});
   return {gate_up, matrix(share_of_columns(std::move(down), channels))};
+}
+
+Experts ShardLoader::experts(const std::string& prefix) {
+  const ExpertConfig& config = shape_.model.experts;
+  MatrixShare gate{WeightRole::kExperts, {}, {{0, hidden_}}, config.count + 1};
+  MatrixShare up = gate;
+  MatrixShare down = gate;
+  int grain = 1;  // The experts' columns must be cut alike.
+  for (int id = 0; id <= config.count; ++id) {
+    const std::string expert = prefix + expert_prefix(config, id);
+    const StoredMatrix& last = down.parts.emplace_back(MatrixPart{read_matrix(expert + "down_proj.weight"), {}}).stored;
+    const std::vector<int> channels = own_channels(expert, last);
+    gate.parts.push_back({read_matrix(expert + "gate_proj.weight"), channels});
+    up.parts.push_back({read_matrix(expert + "up_proj.weight"), channels});
+    grain = std::max(grain, last.input.hadamard_size);
+  }
+  for (int id = 0; id <= config.count; ++id) {
+    MatrixShare own = share_of_columns(std::move(down.parts[id].stored), up.parts[id].rows, grain);
+    down.parts[id] = std::move(own.parts.front());
+    down.runs = std::move(own.runs);
+  }
+
+  const auto are_alike = [](const MatrixPart& a, const MatrixPart& b) {
+    return a.stored.type == b.stored.type && a.stored.input == b.stored.input;
+  };
+  if (!std::ranges::equal(gate.parts, up.parts, are_alike))
+    return {router(prefix), matrix(gate), matrix(up), matrix(down)};
+  std::ranges::move(up.parts, std::back_inserter(gate.parts));
+  gate.alternates = true;
+  return {router(prefix), nullptr, matrix(gate), matrix(down)};
+}
+
+const kernels::Weights* ShardLoader::router(const std::string& prefix) {
+  MatrixShare share{WeightRole::kProjection, {}, {{0, hidden_}}};
+  for (const char* name : {"gate.weight", "shared_expert_gate.weight"}) {
+    const TensorSpec& tensor = table_.at(prefix + name);
+    share.parts.push_back({file_->matrix(tensor.name, tensor.rows, tensor.columns), own_indices(tensor.name)});
+  }
+  return matrix(share);
 }
 
 void ShardLoader::attention(const std::string& prefix, Layer& layer) {

@@ -39,7 +39,7 @@ class ShardLoader {
 
   /// Shows `watcher` each matrix from here on.
   void watch(std::function<void(const MatrixShare&)> watcher) { watcher_ = std::move(watcher); }
-  /// From here on, each matrix that is read by its name passes through `converter`.
+  /// From here on, each matrix that is read by its name, but a router, passes through `converter`.
   void convert(std::function<StoredMatrix(StoredMatrix)> converter) { converter_ = std::move(converter); }
 
   Shard model();
@@ -61,7 +61,10 @@ class ShardLoader {
 
  private:
   const kernels::Weights* embedding();
+  [[nodiscard]] std::vector<int> own_channels(const std::string& prefix, const StoredMatrix& down) const;
   Mlp mlp(const std::string& prefix);
+  Experts experts(const std::string& prefix);
+  const kernels::Weights* router(const std::string& prefix);
   void attention(const std::string& prefix, Layer& layer);
   void gdn(const std::string& prefix, Layer& layer);
   const kernels::Weights* gdn_output(const std::string& name, std::vector<int>& out_heads);

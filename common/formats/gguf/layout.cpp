@@ -21,6 +21,7 @@ const std::vector<MergedTensor> kMergedTensors = {
     {"attn_qkv_gate.weight", {"linear_attn.in_proj_qkv.weight", "linear_attn.in_proj_z.weight"}},
     {"ssm_beta_alpha.weight", {"linear_attn.in_proj_b.weight", "linear_attn.in_proj_a.weight"}},
     {"attn_qkv.weight", {"self_attn.q_proj.weight", "self_attn.k_proj.weight", "self_attn.v_proj.weight"}},
+    {"ffn_gate_up_exps.weight", {"experts.gate_proj.weight", "experts.up_proj.weight"}},
 };
 
 constexpr const char* kMtpProjection = "mtp.fc.weight";
@@ -44,6 +45,18 @@ int block_index(std::string_view name) {
 }  // namespace
 
 GgufLocation GgufLayout::locate(const std::string& logical) const {
+  const std::optional<ExpertName> expert = parse_expert_name(logical);
+  if (!expert) return locate_one(logical, [&](const std::string& part) { return table_.at(part).rows; });
+  const int rows = table_.at(logical).rows;
+  GgufLocation location = locate_one(expert->without_id, [&](const std::string&) { return rows; });
+  const int expert_rows = location.rows_before + rows + location.rows_after;
+  location.rows_before += expert->id * expert_rows;
+  location.rows_after += (experts_ - 1 - expert->id) * expert_rows;
+  location.expert = expert->id;
+  return location;
+}
+
+GgufLocation GgufLayout::locate_one(const std::string& logical, const RowsOf& rows_of) const {
   GgufName plain = gguf_name(logical, layers_);
   if (logical.starts_with("mtp.") && tensors_.contains(kMtpProjection))
     plain = ollama_mtp_name(logical, plain, layers_);
@@ -59,8 +72,7 @@ GgufLocation GgufLayout::locate(const std::string& logical) const {
     location.name = block + std::string(stored);
     const std::string layer = logical.substr(0, logical.size() - own->size());
     for (auto part = parts.begin(); part != parts.end(); ++part) {
-      if (part != own)
-        (part < own ? location.rows_before : location.rows_after) += table_.at(layer + std::string(*part)).rows;
+      if (part != own) (part < own ? location.rows_before : location.rows_after) += rows_of(layer + std::string(*part));
     }
   }
   return location;

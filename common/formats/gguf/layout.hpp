@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "common/formats/gguf/names.hpp"
@@ -17,8 +18,9 @@ struct GgufLocation {
   // The rows of the other matrices that are merged into that tensor:
   int rows_before = 0;
   int rows_after = 0;
+  int expert = -1;  ///< Its place, if that tensor stacks the routed experts.
 
-  /// The name of the tensor, if the file has it, whose one value multiplies the whole matrix.
+  /// The name of the tensor, if the file has it, whose one value, or one for each expert, multiplies the matrix.
   [[nodiscard]] std::string scale_name() const { return name.substr(0, name.rfind('.')) + ".scale"; }
 };
 
@@ -26,7 +28,10 @@ class GgufLayout {
  public:
   /// `tensors` must outlive it.
   GgufLayout(const GgufTensors& tensors, const ModelConfig& config)
-      : tensors_(tensors), table_(config), layers_(static_cast<int>(config.layers.size())) {}
+      : tensors_(tensors),
+        table_(config),
+        layers_(static_cast<int>(config.layers.size())),
+        experts_(config.experts.count) {}
 
   /// `logical` is a name as ModelFile takes it. A tensor that the file lacks gets its plain name.
   [[nodiscard]] GgufLocation locate(const std::string& logical) const;
@@ -35,9 +40,15 @@ class GgufLayout {
   void check_all_used(const std::filesystem::path& model) const;
 
  private:
+  using RowsOf = std::function<int(const std::string& logical)>;
+
+  /// Takes a tensor that stacks the experts for that of a single one.
+  [[nodiscard]] GgufLocation locate_one(const std::string& logical, const RowsOf& rows_of) const;
+
   const GgufTensors& tensors_;
   TensorTable table_;
   int layers_;
+  int experts_;
 };
 
 /// Whether the tensors include an MTP layer, for a model of so many layers.

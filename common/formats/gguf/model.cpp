@@ -27,6 +27,13 @@ bool is_padding_token(int type, std::string_view token) {
   return type == TokenType::kUnused || (type == TokenType::kUserDefined && is_numbered);
 }
 
+bool has_experts(const GgufFile& file) { return file.text("general.architecture") == "qwen35moe"; }
+
+/// The model's own keys start with its architecture.
+std::string model_key(const GgufFile& file, const std::string& name) {
+  return file.text("general.architecture") + "." + name;
+}
+
 void check_architecture(const GgufFile& file) {
   if (file.integer_or("split.no", 0) > 0) {
     throw Error(file.path().string() + " is a later part of a split file. Keep the parts' names, as in " +
@@ -37,11 +44,11 @@ void check_architecture(const GgufFile& file) {
     throw Error(file.path().string() + " is a vision projector (an --mmproj file), not a language model. " +
                 "Give the model's own GGUF file.");
   }
-  if (architecture != "qwen35") throw_other_architecture(file.path(), architecture);
+  if (architecture != "qwen35" && !has_experts(file)) throw_other_architecture(file.path(), architecture);
 }
 
 void read_rope_scaling(const GgufFile& file, ModelConfig& config) {
-  const auto key = [](const std::string& name) { return "qwen35.rope.scaling." + name; };
+  const auto key = [&](const std::string& name) { return model_key(file, "rope.scaling." + name); };
   // As llama.cpp reads them, a factor of 0 or 1 scales nothing, and one without a type scales linearly.
   const float factor = file.has(key("factor")) ? file.real(key("factor")) : 1;
   const std::string type = file.has(key("type")) ? file.text(key("type")) : "linear";
@@ -59,8 +66,8 @@ void read_rope_scaling(const GgufFile& file, ModelConfig& config) {
 }
 
 int layer_count(const GgufFile& file) {
-  const int blocks = file.integer("qwen35.block_count");
-  const int mtp_blocks = file.integer_or("qwen35.nextn_predict_layers", 0);
+  const int blocks = file.integer(model_key(file, "block_count"));
+  const int mtp_blocks = file.integer_or(model_key(file, "nextn_predict_layers"), 0);
   if (mtp_blocks < 0 || blocks <= mtp_blocks) throw_damaged(file.path(), "it has no layers");
   return blocks - mtp_blocks;
 }
@@ -84,21 +91,28 @@ std::vector<LayerKind> layer_kinds(const GgufFile& file, const GgufTensors& tens
 }
 
 ModelConfig read_config(const GgufFile& file, const GgufTensors& tensors) {
-  const auto size = [&](const std::string& key) { return file.integer("qwen35." + key); };
+  const auto size = [&](const std::string& key) { return file.integer(model_key(file, key)); };
   ModelConfig config;
   config.layers = layer_kinds(file, tensors);
   config.hidden_size = size("embedding_length");
-  config.mlp_size = size("feed_forward_length");
+  if (has_experts(file)) {
+    set_experts(file.path(),
+                {size("expert_count"), size("expert_used_count"), size("expert_feed_forward_length"),
+                 size("expert_shared_feed_forward_length")},
+                config);
+  } else {
+    config.mlp_size = size("feed_forward_length");
+  }
   config.vocab_rows = tensors.rows("token_embd.weight");
   config.query_heads = size("attention.head_count");
   // Ollama states a count for each layer, which is 0 for the recurrent ones.
-  for (const int heads : file.integers("qwen35.attention.head_count_kv"))
+  for (const int heads : file.integers(model_key(file, "attention.head_count_kv")))
     config.kv_heads = std::max(config.kv_heads, heads);
   config.gdn_key_heads = size("ssm.group_count");
   config.gdn_value_heads = size("ssm.time_step_rank");
   config.max_positions = size("context_length");
-  config.rms_epsilon = file.real("qwen35.attention.layer_norm_rms_epsilon");
-  config.rope_theta = file.real("qwen35.rope.freq_base");
+  config.rms_epsilon = file.real(model_key(file, "attention.layer_norm_rms_epsilon"));
+  config.rope_theta = file.real(model_key(file, "rope.freq_base"));
   config.tied_embeddings = !tensors.contains("output.weight");
   config.has_mtp = has_gguf_mtp(tensors, layer_count(file));
   read_rope_scaling(file, config);
@@ -116,8 +130,10 @@ GgufRotation add_mtp_layer(const std::filesystem::path& path, const GgufFile& mo
   const GgufFile file(first_gguf_part(path));
   check_architecture(file);
   const int layers = layer_count(model);
-  const bool fits = file.integer_or("qwen35.nextn_predict_layers", 0) > 0 && layer_count(file) == layers &&
-                    file.integer("qwen35.embedding_length") == model.integer("qwen35.embedding_length");
+  const bool fits =
+      file.integer_or(model_key(file, "nextn_predict_layers"), 0) > 0 && layer_count(file) == layers &&
+      file.integer(model_key(file, "embedding_length")) == model.integer(model_key(model, "embedding_length")) &&
+      has_experts(file) == has_experts(model);
   // The model's own MTP layer, if it has one, may be merged or named otherwise, so none of it stays.
   tensors.remove(gguf_block_prefix(layers));
   tensors.remove("mtp.");
@@ -182,7 +198,10 @@ class GgufModel final : public ModelFile {
     matrix.input = rotation.input_of(location.name, columns);
     if (matrix.input.empty()) matrix.input = rotation.input_of(stored.name, columns);
     const std::string scale = location.scale_name();
-    if (tensors_.contains(scale)) matrix.row_scales.assign(rows, tensors_.values(scale, 1).front());
+    if (tensors_.contains(scale)) {
+      const int scales = location.expert >= 0 && tensors_.count(scale) > 1 ? config_.experts.count : 1;
+      matrix.row_scales.assign(rows, tensors_.values(scale, scales)[scales > 1 ? location.expert : 0]);
+    }
     if (rotation.is_untiled(stored.name) && stored.tiling == Tiling::kColumns) return matrix;
     if (stored.tiling == Tiling::kColumns) {
       matrix.column_heads.resize(config_.gdn_value_heads);
@@ -212,7 +231,7 @@ class GgufModel final : public ModelFile {
   [[nodiscard]] GgufLocation locate(const std::string& name) const {
     GgufLocation location = layout_->locate(name);
     // Only Ollama writes that key.
-    const bool is_tiled = file_.integer_or("qwen35.ssm.v_head_reordered", 1) != 0;
+    const bool is_tiled = file_.integer_or(model_key(file_, "ssm.v_head_reordered"), 1) != 0;
     if (!is_tiled || config_.gdn_value_heads == config_.gdn_key_heads) location.plain.tiling = Tiling::kNone;
     return location;
   }

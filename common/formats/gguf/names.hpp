@@ -28,7 +28,8 @@ struct GgufName {
 
 inline std::string gguf_block_prefix(int block) { return "blk." + std::to_string(block) + "."; }
 
-/// `logical` is a name as ModelFile takes it. The MTP layer is the block after the model's `layers` layers.
+/// `logical` is a name as ModelFile takes it, without a routed expert's id. The MTP layer is the block after the
+/// model's `layers` layers.
 GgufName gguf_name(const std::string& logical, int layers);
 
 }  // namespace tandem

@@ -44,6 +44,9 @@ class GgufTensors {
   [[nodiscard]] bool contains(const std::string& name) const { return tensors_.contains(name); }
   [[nodiscard]] bool any_starts_with(const std::string& prefix) const;
   [[nodiscard]] int rows(const std::string& name) const { return find(name).rows; }
+  [[nodiscard]] std::int64_t count(const std::string& name) const {
+    return std::int64_t{rows(name)} * find(name).columns;
+  }
 
   /// `count` rows, from row `first` on, of a tensor that must have the given shape.
   [[nodiscard]] StoredMatrix matrix(const std::string& name, std::pair<int, int> shape, int first, int count) const;

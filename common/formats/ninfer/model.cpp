@@ -24,7 +24,7 @@ constexpr const char* kDraftTokens = "proposal/token_ids";
 
 using Names = std::vector<std::string>;
 
-/// By logical name, less any ".weight" or ".bias", and for a layer's tensors less its prefix.
+/// By logical name, less any ".weight" or ".bias", and for a layer's tensors less its prefix and any expert's id.
 const std::map<std::string, Names> kParameters = {
     {"embed_tokens", {kEmbedding}},
     {"norm", {"text/final_norm"}},
@@ -45,6 +45,14 @@ const std::map<std::string, Names> kParameters = {
     {"mlp.gate_proj", {"mlp/gate"}},
     {"mlp.up_proj", {"mlp/up"}},
     {"mlp.down_proj", {"mlp/down"}},
+    {"mlp.gate", {"moe/router"}},
+    {"mlp.shared_expert_gate", {"moe/shared_score"}},
+    {"mlp.shared_expert.gate_proj", {"moe/shared/gate"}},
+    {"mlp.shared_expert.up_proj", {"moe/shared/up"}},
+    {"mlp.shared_expert.down_proj", {"moe/shared/down"}},
+    {"mlp.experts.gate_proj", {"moe/experts/gate"}},
+    {"mlp.experts.up_proj", {"moe/experts/up"}},
+    {"mlp.experts.down_proj", {"moe/experts/down"}},
     {"self_attn.q_proj", {"attention/query", "attention/gate"}},
     {"self_attn.k_proj", {"attention/key"}},
     {"self_attn.v_proj", {"attention/value"}},
@@ -71,6 +79,10 @@ const std::map<std::string, Names> kParameters = {
 
 /// The parameters that make up a logical tensor, one after the other.
 Names parameters_of(const std::string& logical) {
+  if (const std::optional<ExpertName> expert = parse_expert_name(logical)) {
+    std::string name = parameters_of(expert->without_id).front();
+    return {name.insert(name.rfind('/'), "/" + std::to_string(expert->id))};
+  }
   const bool is_bias = logical.ends_with(".bias");
   std::string key = is_bias || logical.ends_with(".weight") ? logical.substr(0, logical.rfind('.')) : logical;
   std::string prefix;

@@ -16,6 +16,7 @@ constexpr int kPositions = 262144;
 constexpr float kRmsEpsilon = 1e-6F;
 constexpr float kRopeTheta = 1e7F;
 constexpr int kVisionHeadDim = 72;
+constexpr int kChosenExperts = 8;
 
 std::string layer_prefix(std::string_view component, std::size_t layer) {
   return fmt::format("{}/layers/{}/", component, layer);
@@ -27,7 +28,6 @@ class Shapes {
 
   [[nodiscard]] ModelConfig config() const {
     ModelConfig config{.hidden_size = at("text/token_embedding").columns,
-                       .mlp_size = at("text/layers/0/mlp/down").columns,
                        .vocab_rows = at("text/token_embedding").rows,
                        .max_positions = kPositions,
                        .rms_epsilon = kRmsEpsilon,
@@ -45,6 +45,13 @@ class Shapes {
         config.kv_heads =
             (has(pair) ? at(pair).rows : at(pair + "_gate_value").rows / 2) / kHeadDim - config.query_heads;
       }
+    }
+    if (const std::string moe = "text/layers/0/moe/"; has(moe + "router_shared_gate")) {
+      const int count = at(moe + "router_shared_gate").rows - 1;
+      set_experts(model_, {count, kChosenExperts, at(moe + "routed_down").columns, at(moe + "shared_down").columns},
+                  config);
+    } else {
+      config.mlp_size = at("text/layers/0/mlp/down").columns;
     }
     check_geometry(model_, config, {kHeadDim, kRotaryDim, kGdnHeadDim, kGdnHeadDim, kConvTaps});
     return config;
@@ -86,13 +93,26 @@ std::string newer_name(std::string name) {
   return name;
 }
 
+using Parts = std::vector<std::pair<std::string, int>>;
+
+/// The matrices of each routed expert in turn.
+Parts expert_parts(const ModelConfig& config, std::initializer_list<const char*> matrices) {
+  Parts parts;
+  for (int id = 0; id < config.experts.count; ++id) {
+    for (const char* matrix : matrices) parts.emplace_back(fmt::format("experts/{}/{}", id, matrix), 1);
+  }
+  return parts;
+}
+
 /// The parameters that a tensor holds one after the other, each with its relative size. Empty if it is only one.
-std::vector<std::pair<std::string, int>> fused_parts(const std::string& name, const ModelConfig& config) {
+Parts fused_parts(const std::string& name, const ModelConfig& config) {
+  if (name.ends_with("moe/routed_gate_up")) return expert_parts(config, {"gate", "up"});
+  if (name.ends_with("moe/routed_down")) return expert_parts(config, {"down"});
   const int queries = config.query_heads;
   const int keys = config.kv_heads;
   const int gdn_keys = config.gdn_key_heads;
   const int gdn_values = config.gdn_value_heads;
-  const std::map<std::string_view, std::vector<std::pair<std::string, int>>> fusions = {
+  const std::map<std::string_view, Parts> fusions = {
       {"attention/query_key", {{"query", queries}, {"key", keys}}},
       {"attention/gate_value", {{"gate", queries}, {"value", keys}}},
       {"attention/query_key_gate_value", {{"query", queries}, {"key", keys}, {"gate", queries}, {"value", keys}}},
@@ -101,6 +121,9 @@ std::vector<std::pair<std::string, int>> fused_parts(const std::string& name, co
       {"gdn/query_key_value_z", {{"query", gdn_keys}, {"key", gdn_keys}, {"value", gdn_values}, {"z", gdn_values}}},
       {"gdn/a_b_projection", {{"a_projection", 1}, {"b_projection", 1}}},
       {"mlp/gate_up", {{"gate", 1}, {"up", 1}}},
+      {"moe/router_shared_gate", {{"router", config.experts.count}, {"shared_score", 1}}},
+      {"moe/shared_gate_up", {{"shared/gate", 1}, {"shared/up", 1}}},
+      {"moe/shared_down", {{"shared/down", 1}}},
       {"attention/qkv", {{"query", 1}, {"key", 1}, {"value", 1}}},
       {"attention/qkv_bias", {{"query_bias", 1}, {"key_bias", 1}, {"value_bias", 1}}},
   };
@@ -113,10 +136,9 @@ std::vector<std::pair<std::string, int>> fused_parts(const std::string& name, co
 }  // namespace
 
 Directory as_version_3(const fs::path& model, const Directory& older) {
-  // Ids are such as "qwen3.8-27b". Those of mixtures of experts go on with their active size, as in "-a3b".
+  // Ids are such as "qwen3.8-27b".
   const std::string family = older.name.substr(0, older.name.find('-'));
-  if ((family != "qwen3.5" && family != "qwen3.6" && family != "qwen3.8") ||
-      older.name.find("b-a") != std::string::npos) {
+  if (family != "qwen3.5" && family != "qwen3.6" && family != "qwen3.8") {
     throw_other_architecture(model, older.name);
   }
   Directory directory;
@@ -133,7 +155,7 @@ Directory as_version_3(const fs::path& model, const Directory& older) {
     const Object* object = binding.front().object;
     std::uint64_t total = 0;
     for (const auto& [part, size] : parts) total += size;
-    if (object->elements() % total != 0) throw_damaged(model, "tensor " + id + " does not fit the model's heads");
+    if (object->elements() % total != 0) throw_damaged(model, "tensor " + id + " does not fit the model's geometry");
     std::uint64_t begin = 0;
     for (const auto& [part, size] : parts) {
       const std::uint64_t end = begin + object->elements() / total * size;

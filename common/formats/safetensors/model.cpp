@@ -118,6 +118,7 @@ class Model final : public ModelFile {
  public:
   Model(const fs::path& folder, Description description)
       : folder_(folder), shards_(folder), config_(std::move(description.config)), settings_(description.settings) {
+    if (config_.experts.count > 0) shards_.unstack_experts(config_.experts.count);
     if (has_matrix(shards_, "lm_head.weight")) config_.tied_embeddings = false;
     config_.has_mtp = has_matrix(shards_, "mtp.fc.weight");
     if (!has_matrix(shards_, "visual.pos_embed.weight")) config_.vision = {};

@@ -1,10 +1,13 @@
 #include "common/formats/safetensors/shards.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <tuple>
 
 #include "common/error.hpp"
 #include "common/formats/checks.hpp"
@@ -73,6 +76,36 @@ std::map<std::string, Tensor> read_shard(const fs::path& shard) {
   return tensors;
 }
 
+/// A module whose tensors have a first dimension for the experts.
+struct StackedModule {
+  std::string_view name;
+  std::vector<std::string_view> matrices;  ///< That an expert has there, in the order of their rows.
+};
+
+/// Those of transformers, then those of MLX.
+const std::vector<StackedModule> kStackedModules = {{"experts.gate_up_proj", {"gate_proj", "up_proj"}},
+                                                    {"experts.down_proj", {"down_proj"}},
+                                                    {"switch_mlp.gate_proj", {"gate_proj"}},
+                                                    {"switch_mlp.up_proj", {"up_proj"}},
+                                                    {"switch_mlp.down_proj", {"down_proj"}}};
+
+/// How a linear module's tensor would end, given what follows a stacked module's name: "", "_scale_inv" or ".weight".
+std::string module_suffix(std::string_view rest) {
+  const bool is_of_weight = rest.empty() || rest.starts_with("_scale") || rest == "_packed" || rest == "_global_scale";
+  return is_of_weight ? "weight" + std::string(rest) : std::string(rest.substr(1));
+}
+
+/// One of `parts` equal parts of the first dimension. A tensor with a single value there, a scale, serves them all.
+Tensor part_of(Tensor tensor, int part, int parts) {
+  if (tensor.shape.empty() || tensor.shape[0] == 1) return tensor;
+  if (tensor.shape[0] % parts != 0) throw_unknown_layout(tensor.file.path(), tensor.name + " does not fit the experts");
+  const std::size_t bytes = tensor.bytes.size() / parts;
+  tensor.bytes = tensor.bytes.subspan(part * bytes, bytes);
+  tensor.shape[0] /= parts;
+  std::tie(tensor.rows, tensor.columns) = rows_and_columns(tensor.file.path(), tensor.name, tensor.shape);
+  return tensor;
+}
+
 }  // namespace
 
 void Tensor::expect_shape(int wanted_rows, int wanted_columns) const {
@@ -103,6 +136,30 @@ const Tensor& Shards::at(const std::string& name) const {
                 "there, it has a layout that Tandem does not know.");
   }
   return *tensor;
+}
+
+void Shards::unstack_experts(int count) {
+  std::map<std::string, Tensor> views;
+  std::erase_if(tensors_, [&](const auto& entry) {
+    const auto& [name, stack] = entry;
+    const auto holds = [&](const StackedModule& module) { return entry.first.find(module.name) != std::string::npos; };
+    const auto module = std::ranges::find_if(kStackedModules, holds);
+    if (module == kStackedModules.end()) return false;
+    const std::size_t start = name.find(module->name);
+    const std::string suffix = module_suffix(std::string_view(name).substr(start + module->name.size()));
+    const int matrices = static_cast<int>(module->matrices.size());
+    for (int id = 0; id < count; ++id) {
+      Tensor expert = part_of(stack, id, count);
+      if (expert.shape.size() > 1 && expert.shape[0] == 1) expert.shape.erase(expert.shape.begin());
+      for (int i = 0; i < matrices; ++i) {
+        views.emplace(fmt::format("{}experts.{}.{}.{}", name.substr(0, start), id, module->matrices[i], suffix),
+                      part_of(expert, i, matrices));
+      }
+    }
+    return true;
+  });
+  tensors_.merge(views);
+  if (!views.empty()) throw_unused_tensor(folder_, views.begin()->second.name);  // The expert is there twice.
 }
 
 /// Some uploads add the MTP layer as a file that their index omits. The listed files win, module by module.

@@ -38,6 +38,9 @@ class Shards {
   [[nodiscard]] const Tensor& at(const std::string& name) const;
   [[nodiscard]] const std::map<std::string, Tensor>& all() const { return tensors_; }
 
+  /// Replaces each tensor that stacks the `count` routed experts by views of it, named as if each expert were apart.
+  void unstack_experts(int count);
+
  private:
   void add_unlisted_mtp(const std::filesystem::path& shard);
 

@@ -48,7 +48,10 @@ void print_geometry(const ModelFile& file, const TextAssets& text, const proto::
   print_line("Path", paths.model_path);
   print_line("Layers", fmt::format("{}: {} Gated DeltaNet, {} attention", config.layers.size(), recurrent,
                                    std::ssize(config.layers) - recurrent));
-  print_line("Widths", fmt::format("hidden {}, MLP {}", config.hidden_size, config.mlp_size));
+  const auto [experts, chosen] = config.experts;
+  print_line("Widths",
+             fmt::format("hidden {}, {} {}", config.hidden_size, experts > 0 ? "each expert" : "MLP", config.mlp_size));
+  if (experts > 0) print_line("Experts", fmt::format("{} of {} for each token, and a shared one", chosen, experts));
   print_line("Attention", fmt::format("{} query and {} KV heads of {}", config.query_heads, config.kv_heads, kHeadDim));
   print_line("Gated DeltaNet",
              fmt::format("{} key and {} value heads of {}", config.gdn_key_heads, config.gdn_value_heads, kGdnHeadDim));

@@ -79,7 +79,7 @@ std::string name_here(const std::string& foreign) {
 
 std::string program_help(const std::vector<Command>& commands) {
   std::string text =
-      "Tandem serves Qwen3.5, 3.6 and 3.8 dense models on two GPUs.\n\n"
+      "Tandem serves Qwen3.5, 3.6 and 3.8 models on two GPUs.\n\n"
       "Usage: tandem COMMAND [flags]\n\nCommands:\n";
   for (const Command& command : commands) text += entry(command.name, command.summary, kCommandColumn);
   return text + "\n`tandem COMMAND --help` lists a command's flags, and `tandem --version` prints the version.\n";

@@ -208,7 +208,7 @@ TEST_CASE("an unusable safetensors folder is refused with the cause") {
   check_file("model.safetensors", shard("x", "F32", "[65536, 65536, 1]", "1234"), "impossible shape");
   check_file("model.safetensors.index.json", R"({"weight_map": {"x": "../model.safetensors"}})", "elsewhere");
   check_file("model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "LFS");
-  check_file("config.json", R"({"model_type": "qwen3_5_moe"})", "qwen3_5_moe");
+  check_file("config.json", R"({"model_type": "qwen3_next"})", "qwen3_next");
   check_file("config.json", "{", "config.json is damaged");
   check_file("tokenizer.json", R"({"model": {"vocab": {"a": 8}}})", "no embedding row");
 

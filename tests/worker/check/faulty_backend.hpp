@@ -45,6 +45,18 @@ class FaultyBackend final : public kernels::Backend {
     cpu_->gated_linear(op);
     tamper({.op = "gated", .rows = op.product.rows, .out = op.out, .columns = op.product.weights->rows / 2});
   }
+  void route(const kernels::Route& op) override {
+    cpu_->route(op);
+    tamper({.op = "route", .rows = op.routing.pairs(), .sums = {op.routing.weights(), 1}, .columns = 1});
+  }
+  void expert_linear(const kernels::ExpertLinear& op) override {
+    cpu_->expert_linear(op);
+    if (op.stage == kernels::ExpertStage::kDown) {
+      tamper({.op = "experts", .rows = op.routing.rows, .sums = op.planes(), .columns = op.outputs()});
+    } else {
+      tamper({.op = "gated experts", .rows = op.routing.rows, .out = op.inner, .columns = op.outputs() / 2});
+    }
+  }
   void attention(const kernels::Attention& op) override {
     cpu_->attention(op);
     tamper({"attention", op.batch.width, op.batch.prefill, op.batch.sequences->position, {}, op.out, op.out.stride});

@@ -96,6 +96,28 @@ TEST_CASE("one corrupted value fails the check, which names the op") {
   }
 }
 
+TEST_CASE("the experts' choice and each of their types are checked") {
+  SmallRank rank;
+  rank.shape.model.experts = {256, 8};
+  MatrixShare share{WeightRole::kExperts, {}, {{0, kWidth}}, 3};
+  for (const BlockType type : {BlockType::kQ5_K, BlockType::kQ5_K, BlockType::kQ8_0}) {
+    const std::byte* data = rank.blocks.emplace_back(random_blocks(type, kWidth * kWidth, [] { return 0.1F; })).data();
+    share.parts.push_back({{type, kWidth, kWidth, data}, integers_from(0, kWidth)});
+  }
+  rank.samples.add(share);
+  const proto::Checked checked = rank.check("experts");
+  CHECK(checked.ops == 5);
+  CHECK(checked.largest_error < 1e-3);
+  for (const auto& [op, name] : {std::pair{"route", "choice of experts"},
+                                 {"experts", "product of experts with Q8_0"},
+                                 {"gated experts", "gated product of experts with Q5_K"}}) {
+    rank.backend.tamper = [hit = op](const Call& call) {
+      if (call.op == hit) corrupt_last_value(call);
+    };
+    CHECK_THROWS_WITH_AS(rank.check(name), Contains((std::string("the self-check failed: ") + name).c_str()), Error);
+  }
+}
+
 TEST_CASE("a route that fails is replaced, and no other") {
   SmallRank rank;
   const auto break_long_products = [&](const std::function<void(const Call&)>& fault, const Routes& stand_in) {
