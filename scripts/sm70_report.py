@@ -29,8 +29,21 @@ INSTRUCTION_BYTES = 16
 
 # An mma.m8n8k4 is four HMMA, and multiplies 32 x 4 weights with one tile of tokens.
 WEIGHTS_PER_HMMA = 32
-# Of the 330 that a scheduler has while 1,024 weights of 4.5 bits arrive at 850 GB/s.
-SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200}
+# The issue slots that a scheduler has while 1,024 weights of 4.5 bits arrive at 850 GB/s.
+MEMORY_SLOTS = 330
+# The bits a weight of the smallest type in each compact encoding. Its decoder must keep up with the memory.
+COMPACT_BITS = {
+    "NarrowGridEncoding": 3.1875,
+    "WideGridEncoding": 1.6875,
+    "ThreeBitEncoding": 3.5625,
+    "TwoBitEncoding": 2.625,
+    "TernaryEncoding<BitPairs>": 2.125,
+    "TernaryEncoding<Trits>": 1.75,
+    "TernaryEncoding<SignBits>": 1.125,
+}
+SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200} | {
+    f"linear<{name},1>": int(MEMORY_SLOTS * bits / 4.5) for name, bits in COMPACT_BITS.items()
+}
 
 # The experts' kernels have every decoder in their main loop, which takes a step of 32 x 256 weights through one.
 EXPERT_KERNELS = {"small_groups", "large_groups"}
@@ -49,6 +62,7 @@ Counted from sm_70 machine code.
   shared  Static bytes. What a launch adds is not in the machine code.
   blocks  On one SM of a V100, by registers and static shared memory, at the threads of the kernel's launch bounds.
   slots   Instructions per 1,024 weights in a linear kernel's main loop. For experts, with the median decoder.
+  budget  The slots that it may take. For a compact encoding, those that pass while its smallest type's bytes arrive.
   flight  KiB of global loads in flight on one of 80 SMs, averaged over the instructions of each hot loop that loads.
           The memory needs about 6 to stay busy.
   lead    The fewest HMMA between a streamed load of the main loop and the wait for it.
@@ -380,6 +394,7 @@ def format_table(kernels: list[Kernel]) -> str:
             "blocks",
             "HMMA",
             "slots",
+            "budget",
             "flight",
             "lead",
             "loads",
@@ -401,6 +416,7 @@ def format_table(kernels: list[Kernel]) -> str:
                 kernel.blocks_per_sm or "-",
                 count_hmma(kernel.code),
                 "-" if slots is None else round(slots),
+                SLOT_BUDGETS.get(kernel.name, "-"),
                 format_flights(flights) if kernel.warps_per_sm else "-",
                 "-" if kernel.least_lead is None else kernel.least_lead,
                 " ".join(f"{count}x{bits}" for bits, count in sorted(loads.items(), reverse=True)),

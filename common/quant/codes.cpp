@@ -3,35 +3,21 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "common/half.hpp"
-#include "common/quant/grids.hpp"
+#include "common/quant/block_fields.hpp"
+#include "common/quant/factored_blocks.hpp"
 
 // Each function below unpacks one block. Its comment lists the block's fields with their bytes; d and m are FP16.
 namespace tandem {
 namespace {
 
-using Bytes = const std::uint8_t*;
+using namespace block_fields;
+
 using Table = std::array<std::int8_t, 16>;
 
 constexpr int kValues = kCodeGroupValues;
-
-template <typename T>
-T read(Bytes bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof(T));
-  return value;
-}
-
-float half_at(Bytes bytes) { return to_float(read<Half>(bytes)); }
-
-/// Field `index` of a stream of `kBits`-bit fields that fill each byte from its lowest bit up.
-template <int kBits>
-int field(Bytes bytes, int index) {
-  return bytes[index / (8 / kBits)] >> (index % (8 / kBits) * kBits) & ((1 << kBits) - 1);
-}
 
 /// `code(i)` gives the group's value i.
 template <typename Code>
@@ -116,27 +102,10 @@ void fp8(Bytes b, CodeGroup* out) {
   for (int g = 0; g < 8; ++g) out[g] = {read<decltype(CodeGroup::codes)>(b + 4 + kValues * g), read<float>(b), 0};
 }
 
-// ---- One to three bits. ----
+// ---- One or two bits. ----
 
 /// Value i of group g, in 64 bytes of which each run of 32 holds four runs of 32 values.
 int bit_pair(Bytes pairs, int g, int i) { return pairs[g / 8 * 32 + g % 2 * kValues + i] >> (g / 2 % 4 * 2) & 3; }
-
-/// Scales and minimums 16, bit pairs 64, d, m.
-void q2_k(Bytes b, CodeGroup* out) {
-  for (int g = 0; g < 16; ++g) {
-    out[g] = group(half_at(b + 80) * static_cast<float>(b[g] & 15), -half_at(b + 82) * static_cast<float>(b[g] >> 4),
-                   [&](int i) { return bit_pair(b + 16, g, i); });
-  }
-}
-
-/// Third bits 32, bit pairs 64, 6-bit scales 12, d. Its levels -4 to 3 are the middle of kLinearTable.
-void q3_k(Bytes b, CodeGroup* out) {
-  for (int g = 0; g < 16; ++g) {
-    const int scale = field<4>(b + 96 + g % 8, g / 8) + 16 * field<2>(b + 104 + g % 4, g / 4) - 32;
-    out[g] = group(half_at(b + 108) * static_cast<float>(scale), 0,
-                   [&](int i) { return 4 + bit_pair(b + 32, g, i) + 4 * (b[g % 2 * kValues + i] >> (g / 2) & 1); });
-  }
-}
 
 /// Bit pairs 64, d.
 void tq2_0(Bytes b, CodeGroup* out) {
@@ -169,7 +138,7 @@ void trits(Bytes b, CodeGroup* out) {
   for (int g = 0; g < kGroups; ++g) out[g] = group(half_at(b), 0, [&](int i) { return codes[g * kValues + i]; });
 }
 
-// ---- Grids: runs of 8 or 4 values are entries of a table (grids.hpp), which hold indices of magnitudes. ----
+// ---- The types. ----
 
 /// The table in which code i is -magnitudes[i], and code 8 + i is +magnitudes[i].
 constexpr Table signed_table(const std::array<std::int8_t, 8>& magnitudes) {
@@ -181,105 +150,13 @@ constexpr Table signed_table(const std::array<std::int8_t, 8>& magnitudes) {
   return table;
 }
 
-/// Sets values 8 * `run` to 8 * `run` + 7 from 8 indices of `kBits` bits each. A set bit of `signs` negates.
-template <int kBits>
-void set_run(CodeGroup* out, int run, float scale, unsigned indices, unsigned signs) {
-  CodeGroup& to = out[run / 2];
-  to.scale = scale;
-  to.offset = 0;
-  for (int i = 0; i < 8; ++i) {
-    to.codes[run % 2 * 8 + i] = (indices >> (kBits * i) & ((1U << kBits) - 1)) | (~signs >> i & 1U) << 3U;
-  }
-}
-
-/// The low 7 bits, with their parity as the eighth.
-unsigned with_parity(unsigned signs) { return (signs & 127U) | (std::popcount(signs & 127U) & 1U) << 7U; }
-
-float odd_multiple(float unit, unsigned scale) { return unit * static_cast<float>(2 * scale + 1); }
-
-/// d, then for each 32 values: indices 4, and a word of four 7-bit signs and a scale.
-void iq2_xxs(Bytes b, CodeGroup* out) {
-  for (int run = 0; run < 32; ++run) {
-    const Bytes part = b + 2 + run / 4 * 8;
-    const auto word = read<std::uint32_t>(part + 4);
-    set_run<2>(out, run, odd_multiple(half_at(b) / 8, word >> 28U), kIq2XxsGrid[part[run % 4]],
-               with_parity(word >> (run % 4 * 7)));
-  }
-}
-
-/// d, 9-bit indices under 7-bit signs 64, scales 8.
-void iq2_xs(Bytes b, CodeGroup* out) {
-  for (int run = 0; run < 32; ++run) {
-    const auto both = read<std::uint16_t>(b + 2 + 2 * run);
-    set_run<2>(out, run, odd_multiple(half_at(b) / 8, field<4>(b + 66, run / 2)), kIq2XsGrid[both & 511U],
-               with_parity(both >> 9U));
-  }
-}
-
-/// d, indices 32, signs 32, high index bits 8, scales 8.
-void iq2_s(Bytes b, CodeGroup* out) {
-  for (int run = 0; run < 32; ++run) {
-    set_run<2>(out, run, odd_multiple(half_at(b) / 8, field<4>(b + 74, run / 2)),
-               kIq2SGrid[b[2 + run] | field<2>(b + 66, run) << 8], b[34 + run]);
-  }
-}
-
-/// d, indices 64, and words as in IQ2_XXS 32.
-void iq3_xxs(Bytes b, CodeGroup* out) {
-  for (int run = 0; run < 32; ++run) {
-    const auto word = read<std::uint32_t>(b + 66 + run / 4 * 4);
-    set_run<3>(out, run, odd_multiple(half_at(b) / 4, word >> 28U),
-               kIq3XxsGrid[b[2 + 2 * run]] | kIq3XxsGrid[b[3 + 2 * run]] << 12U, with_parity(word >> (run % 4 * 7)));
-  }
-}
-
-/// d, indices 64, high index bits 8, signs 32, scales 4.
-void iq3_s(Bytes b, CodeGroup* out) {
-  const auto entry = [&](int index) { return kIq3SGrid[b[2 + index] | field<1>(b + 66, index) << 8]; };
-  for (int run = 0; run < 32; ++run) {
-    set_run<3>(out, run, odd_multiple(half_at(b), field<4>(b + 106, run / 4)),
-               entry(2 * run) | entry(2 * run + 1) << 12U, b[74 + run]);
-  }
-}
-
 /// IQ1's levels are -1, 0 and 1, all shifted up or down by an eighth. These are in eighths: code 5 + 2 * i is grid
 /// value i shifted down, and the code after it is that value shifted up.
 constexpr Table kIq1Table{0, 0, 0, 0, 0, -9, -7, -1, 1, 7, 9};
 
-void set_iq1_run(CodeGroup* out, int run, float scale, unsigned index, bool down) {
-  CodeGroup& to = out[run / 2];
-  to.scale = scale;
-  to.offset = 0;
-  for (int i = 0; i < 8; ++i) to.codes[run % 2 * 8 + i] = (down ? 5 : 6) + 2 * (kIq1Grid[index] >> (2 * i) & 3U);
-}
-
-/// d, indices 32, then 16 bits for each 32 values: four times 3 high index bits, a 3-bit scale and the shift's sign.
-void iq1_s(Bytes b, CodeGroup* out) {
-  for (int run = 0; run < 32; ++run) {
-    const unsigned word = read<std::uint16_t>(b + 34 + run / 4 * 2);
-    set_iq1_run(out, run, odd_multiple(half_at(b) / 8, word >> 12U & 7U),
-                b[2 + run] | (word >> (run % 4 * 3) & 7U) << 8U, word >> 15U != 0);
-  }
-}
-
-/// Indices 32, nibbles of 3 high index bits and the shift's sign 16, then four times 16 bits: four 3-bit scales and a
-/// nibble of d.
-void iq1_m(Bytes b, CodeGroup* out) {
-  const auto words = read<std::array<std::uint16_t, 4>>(b + 48);
-  Half d{0};
-  for (int i = 0; i < 4; ++i) d.bits |= words[i] >> 12U << (4 * i);
-  for (int run = 0; run < 32; ++run) {
-    const unsigned nibble = field<4>(b + 32, run);
-    set_iq1_run(out, run, odd_multiple(to_float(d) / 8, words[run / 8] >> (run / 2 % 4 * 3) & 7U),
-                b[run] | (nibble & 7U) << 8U, nibble >= 8);
-  }
-}
-
-// ---- The types. ----
-
 struct Format {
   BlockType type;
-  void (*unpack)(Bytes, CodeGroup*);
+  void (*unpack)(Bytes, CodeGroup*);  ///< Null if the type has a Factoring.
   Coding coding;
 };
 
@@ -296,17 +173,17 @@ constexpr auto kFormats = std::to_array<Format>({
     {kQ4_1, q4_1, {.offsets = true}},
     {kQ5_0, q5_0, {.bits = 5, .zero = 16}},
     {kQ5_1, q5_1, {.bits = 5, .offsets = true}},
-    {kQ2_K, q2_k, {.bits = 2, .short_groups = true, .offsets = true}},
-    {kQ3_K, q3_k, {.kind = kTable, .short_groups = true, .table = kLinearTable}},
+    {kQ2_K, nullptr, {.bits = 2, .short_groups = true, .offsets = true}},
+    {kQ3_K, nullptr, {.kind = kTable, .short_groups = true, .table = kLinearTable}},
     {kIQ4_NL, q4_0, {.kind = kTable, .table = kIq4Table}},
     {kIQ4_XS, iq4_xs, {.kind = kTable, .table = kIq4Table}},
-    {kIQ3_S, iq3_s, {.kind = kTable, .table = signed_table({1, 3, 5, 7, 9, 11, 13, 15})}},
-    {kIQ3_XXS, iq3_xxs, {.kind = kTable, .table = signed_table({4, 12, 20, 28, 36, 44, 52, 62})}},
-    {kIQ2_S, iq2_s, {.kind = kTable, .short_groups = true, .table = kIq2Table}},
-    {kIQ2_XS, iq2_xs, {.kind = kTable, .short_groups = true, .table = kIq2Table}},
-    {kIQ2_XXS, iq2_xxs, {.kind = kTable, .table = kIq2Table}},
-    {kIQ1_M, iq1_m, {.kind = kTable, .short_groups = true, .table = kIq1Table}},
-    {kIQ1_S, iq1_s, {.kind = kTable, .table = kIq1Table}},
+    {kIQ3_S, nullptr, {.kind = kTable, .table = signed_table({1, 3, 5, 7, 9, 11, 13, 15})}},
+    {kIQ3_XXS, nullptr, {.kind = kTable, .table = signed_table({4, 12, 20, 28, 36, 44, 52, 62})}},
+    {kIQ2_S, nullptr, {.kind = kTable, .short_groups = true, .table = kIq2Table}},
+    {kIQ2_XS, nullptr, {.kind = kTable, .short_groups = true, .table = kIq2Table}},
+    {kIQ2_XXS, nullptr, {.kind = kTable, .table = kIq2Table}},
+    {kIQ1_M, nullptr, {.kind = kTable, .short_groups = true, .table = kIq1Table}},
+    {kIQ1_S, nullptr, {.kind = kTable, .table = kIq1Table}},
     {kMXFP4, mxfp4, {.kind = kE2M1}},
     {kNVFP4, nvfp4, {.kind = kE2M1, .short_groups = true}},
     {kTQ1_0, trits<16>, kTernary},
@@ -346,6 +223,7 @@ std::optional<Coding> coding_of(BlockType type) {
 void unpack_blocks(BlockType type, const std::byte* blocks, std::span<CodeGroup> groups) {
   const BlockInfo info = block_info(type);
   const Format& format = kFormats.at(format_index(type));
+  if (format.unpack == nullptr) return unpack_factored_blocks(type, blocks, groups);
   for (std::size_t g = 0; g < groups.size(); g += info.values / kValues, blocks += info.bytes) {
     format.unpack(reinterpret_cast<Bytes>(blocks), &groups[g]);
   }

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "common/error.hpp"
+#include "common/quant/gpu_bytes.hpp"
 #include "kernels/bench/reports.hpp"
 
 namespace tandem::kernels::bench {
@@ -26,6 +27,7 @@ struct Flags {
   std::string op;
   std::vector<std::string> types;
   std::vector<int> shape;
+  bool compact = false;
   std::string kv_type = "int8";
   int top_k = 1;
   Rows rows;
@@ -50,6 +52,7 @@ void add_op_flags(CLI::App& command, Flags& flags) {
       ->delimiter('x')
       ->expected(2)
       ->check(CLI::Range(1, kLongestContext));
+  command.add_flag("--compact", flags.compact, "Keep a product's low-bit weights near their size in the file");
   command.add_option("--kv-dtype", flags.kv_type, "Attention's KV")
       ->check(CLI::IsMember({"f16", "int8", "rk8v4", "rk4v4"}));
   command.add_option("--depth", flags.rows.depth, "Tokens before attention's rows")
@@ -62,6 +65,7 @@ void refuse_unused_flags(const CLI::App& command, const std::string& op) {
   const bool product = kProductShapes.contains(op);
   const std::pair<const char*, bool> uses[] = {{"--type", product},
                                                {"--shape", product},
+                                               {"--compact", product},
                                                {"--kv-dtype", op == "attention"},
                                                {"--depth", op == "attention"},
                                                {"--top-k", op == "sample"},
@@ -72,12 +76,13 @@ void refuse_unused_flags(const CLI::App& command, const std::string& op) {
 }
 
 MatrixShape product_shape(const Flags& flags) {
-  const MatrixShape shape = (Geometry{flags.ranks}.*kProductShapes.at(flags.op))();
+  MatrixShape shape = (Geometry{flags.ranks}.*kProductShapes.at(flags.op))();
+  shape.compact = flags.compact;
   if (flags.shape.empty()) return shape;
   if (flags.shape[0] % 16 != 0 || flags.shape[1] % kColumnMultiple != 0) {
     throw Error(fmt::format("--shape needs a multiple of 16 outputs and of {} columns", kColumnMultiple));
   }
-  return {flags.shape[0], flags.shape[1], shape.role};
+  return {flags.shape[0], flags.shape[1], shape.role, shape.compact};
 }
 
 std::vector<BlockType> product_types(const Flags& flags) {
@@ -98,7 +103,11 @@ std::unique_ptr<Workload> make_workload(Card& card, const Flags& flags) {
     return make_attention(card, model, static_cast<KvType>(type));
   }
   if (flags.op == "sample") return make_sampling(card, model, flags.top_k);
-  return make_product(card, product_shape(flags), product_types(flags));
+  const std::vector<BlockType> types = product_types(flags);
+  if (flags.compact && std::ranges::none_of(types, has_compact_form)) {
+    throw Error("--compact needs a --type of under 4 bits, such as IQ3_S");
+  }
+  return make_product(card, product_shape(flags), types);
 }
 
 Rows point_rows(Rows rows, const Workload& workload) {

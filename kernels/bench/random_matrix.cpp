@@ -19,6 +19,7 @@ WeightSource random_matrix(const MatrixShape& shape, const std::vector<BlockType
   }
   std::mt19937 random;
   WeightSource source{shape.role, {}, {{0, shape.columns}}, pools};
+  source.compact = shape.compact;
   for (int row = 0; row < shape.outputs; ++row) {
     const std::size_t part = row * types.size() / shape.outputs;
     source.rows.push_back({types[part], (*pools)[part].data() + random() % kRowStarts * block_info(types[part]).bytes});

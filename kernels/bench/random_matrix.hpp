@@ -10,6 +10,7 @@ struct MatrixShape {
   int outputs = 0;
   int columns = 0;
   WeightRole role = WeightRole::kProjection;
+  bool compact = false;  ///< As in WeightSource.
 };
 
 /// Its rows overlap in a small pool of random blocks, so that even the largest is made at once. The `types`

@@ -16,9 +16,12 @@ constexpr std::array<Rows, 6> kPasses{
 constexpr std::array kOtherEncodings{BlockType::kQ5_K,  BlockType::kQ6_K, BlockType::kQ8_0,  BlockType::kIQ4_XS,
                                      BlockType::kNVFP4, BlockType::kFP8,  BlockType::kPQ2_0, BlockType::kInt4,
                                      BlockType::kInt5,  BlockType::kInt6, BlockType::kF16};
+/// A type of each compact encoding.
+constexpr std::array kCompactEncodings{BlockType::kIQ3_S, BlockType::kIQ2_S,  BlockType::kQ3_K, BlockType::kQ2_K,
+                                       BlockType::kPQ2_0, BlockType::kPTQ1_0, BlockType::kQ1_0};
 constexpr int kShortRoundDepth = 4096;  ///< A short prefill starts at 0.
 constexpr int kLongDepth = 85'000;
-constexpr int kNameWidth = 26;
+constexpr int kNameWidth = 32;
 constexpr int kCellWidth = 20;
 
 using PassTimes = std::array<double, kPasses.size()>;
@@ -49,6 +52,9 @@ std::vector<Entry> suite_entries(Card& card, const Geometry& model) {
   add_product("mixer-out", model.mixer_out(), BlockType::kQ4_K, kProducts, Geometry::kLayers);
   add_product("head", model.head(), BlockType::kQ6_K, kHead, 1);
   for (const BlockType type : kOtherEncodings) add_product("down", model.down(), type, kNoClass, 0);
+  MatrixShape compact_down = model.down();
+  compact_down.compact = true;
+  for (const BlockType type : kCompactEncodings) add_product("down compact", compact_down, type, kNoClass, 0);
   entries.push_back({"add-norm", [&] { return make_add_norm(card, model); }, kNorms, 2 * Geometry::kLayers + 1});
   entries.push_back({"gdn", [&] { return make_gdn(card, model); }, kGdn, Geometry::kGdnLayers});
   const auto int8 = [&] { return make_attention(card, model, KvType::kInt8); };

@@ -103,9 +103,7 @@ struct GroupedEncoding {
 
   __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet& alphabet) const {
     const int group = piece * kGroups / kUnitPieces;
-    const auto of_unit = [&](std::uint32_t two) {
-      return unit % 2 == 0 ? __low2half2(as_half2(two)) : __high2half2(as_half2(two));
-    };
+    const auto of_unit = [&](std::uint32_t two) { return repeat_half(as_half2(two), unit % 2); };
     const half2 scale = of_unit(alphabet.extended ? word(factors[group], unit / 2) : word(factors[0], unit / 2));
     const half2 offset = of_unit(word(factors[kGroups + group], unit / 2));
     const auto pair = [&](int index) {
@@ -121,7 +119,7 @@ struct GroupedEncoding {
 #pragma unroll 1
     for (int unit = 0; unit < kSlabs * kLaneUnits; ++unit) {
       const CodedUnit from = CodedUnit::of<Mma>(source, unit);
-      for (int i = 0; i < (source.extended ? kFactors : 1); ++i) {
+      for (int i = 0; i < (source.alphabet.extended ? kFactors : 1); ++i) {
         reinterpret_cast<Half*>(&record.factors[i][lane_id()])[unit] =
             i < kGroups ? from.scales[i] : from.offsets[i - kGroups];
       }

@@ -25,11 +25,4 @@ auto with_encoding(BlockType type, Visitor visit) {
   return visit(GroupedEncoding<IntegerLevels<6>>{});
 }
 
-/// Calls `visit` with values of the context's primitive and of the encoding that holds `type`.
-template <typename Visitor>
-void with_kernel_types(const Context& context, BlockType type, Visitor visit) {
-  with_primitive(context.primitive,
-                 [&](auto mma) { with_encoding(type, [&](auto encoding) { visit(mma, encoding); }); });
-}
-
 }  // namespace tandem::kernels::cuda

@@ -8,6 +8,12 @@
 //   pack<Mma>(record, source)      writes this lane's part of a record from the file's blocks; its loops are kept
 //                                  rolled, or they would take long to compile
 //
+// and it may have:
+//
+//   kCompact                       true in the second, smaller encodings of low-bit types (compact_choice.cuh)
+//   kGridEntries                   the most words of a table in shared memory, which decode() finds at Alphabet::grid
+//   write_grid<kThreads>(alphabet, to)  writes this thread's part of that table
+//
 // Those here each read one family of blocks. All other types share the ones in coded_encodings.cuh.
 #pragma once
 
@@ -22,7 +28,7 @@ struct RecordSource {
   const std::uint8_t* first_row;  ///< At the record's first column.
   int row_bytes;
   int rows;
-  bool extended;  ///< As in Alphabet.
+  const Alphabet& alphabet;
 
   template <typename Mma>
   __device__ const std::uint8_t* row_of(int unit) const {
@@ -42,6 +48,17 @@ __device__ __forceinline__ std::uint32_t and_or(std::uint32_t a, std::uint32_t m
   std::uint32_t result;
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(a), "r"(mask), "r"(bits));
   return result;
+}
+
+/// For each of four nibbles, that byte of eight. From 8 on, it gives that byte's sign instead: 0 or 255.
+__device__ __forceinline__ std::uint32_t permute(std::uint32_t low, std::uint32_t high, std::uint32_t nibbles) {
+  std::uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
+  return bytes;
+}
+
+__device__ __forceinline__ half2 repeat_half(half2 two, int which) {
+  return which == 0 ? __low2half2(two) : __high2half2(two);
 }
 
 /// Unsigned codes of 4, 5 or 6 bits for the eight units of two slabs.
@@ -321,6 +338,15 @@ struct HalfEncoding {
 
 template <typename Encoding>
 inline constexpr int kRecordColumns = Encoding::kSlabs * kSlabColumns;
+
+template <typename Encoding>
+inline constexpr bool kIsCompact = requires { Encoding::kCompact; };
+
+template <typename Encoding>
+inline constexpr int kGridBytes = 0;
+template <typename Encoding>
+  requires requires { Encoding::kGridEntries; }
+inline constexpr int kGridBytes<Encoding> = Encoding::kGridEntries * sizeof(std::uint32_t);
 
 /// Rows past the end repeat the last.
 __device__ __forceinline__ float row_scale(const Segment& segment, int row) {

@@ -160,7 +160,7 @@ __device__ __forceinline__ void write_tiles(const Product& product, int plane, i
 }
 
 /// Adds the products of a run's records, for the 32 outputs from `first_row` on. `stage` is the copy of the tokens'
-/// columns that the block used last.
+/// columns that the block used last, or -1 before its first run. Shared memory holds the grid, and then those copies.
 template <typename Mma, typename Encoding, int kTiles>
 __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Product& product, const Cut::Run& run,
                                              int first_row, int& stage) {
@@ -169,7 +169,10 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
   extern __shared__ uint4 shared_memory[];
   // A warp past the last row still helps with the tokens. It repeats the last records and writes nothing.
   const int first_record = min(first_row, product.weights.rows - 1) / kSlabRows * product.cut.row_records;
-  const Alphabet& alphabet = product.weights.alphabet;
+  Alphabet alphabet = product.weights.alphabet;
+  // Adding this 0 keeps prmt's tables in the lane's registers. Later cards' compiler would fetch them for each use.
+  for (std::uint32_t* bytes : {&alphabet.magnitudes[0], &alphabet.magnitudes[2], &alphabet.levels[0]})
+    *bytes += threadIdx.y;
 
   TokenColumns<Shape> columns;
   Encoding weights[kDepth];
@@ -183,6 +186,11 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
   // A wait for one load is a wait for all that are in flight, so new ones are issued just after that wait.
   __builtin_assume(run.begin < run.end);
   load(run.begin, weights[0]);
+  if constexpr (kGridBytes<Encoding> > 0) {
+    if (stage < 0) Encoding::template write_grid<Shape::kThreads>(alphabet, shared_memory);
+    alphabet.grid = reinterpret_cast<const std::uint32_t*>(shared_memory);
+  }
+  stage = max(stage, 0);
   for (int first = run.begin; first < run.end; first += kDepth) {
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
@@ -192,7 +200,8 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
       } else {
         __syncthreads();
       }
-      auto& shared = reinterpret_cast<typename Shape::Shared*>(shared_memory)[stage];
+      auto& shared =
+          reinterpret_cast<typename Shape::Shared*>(shared_memory + kGridBytes<Encoding> / sizeof(uint4))[stage];
       columns.store(shared);
       if (kDepth == 2) load(first + i + 1, weights[(i + 1) % kDepth]);
       __syncthreads();
@@ -208,13 +217,14 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
 }
 
 /// An idle tile costs little while memory is the limit, so only the K-quants, which most files are made of, have every
-/// variant. Later cards run Volta's instruction only to check it: every tile count with Q4_K, and the fewest and the
-/// most with the others.
+/// variant. The compact encodings, which are for small cards and so for few streams, have three. Later cards run
+/// Volta's instruction only to check it: every tile count with Q4_K, and the fewest and the most with the others.
 template <typename Mma, typename Encoding>
 constexpr bool has_variant(int tiles, int architecture) {
   constexpr bool kIsQ4 = std::is_same_v<Encoding, AffineEncoding<4>>;
   if (kIsQ4 || tiles == 1 || tiles == 8) return true;
   if (std::is_same_v<Mma, VoltaMma> && architecture >= 75) return false;
+  if (kIsCompact<Encoding>) return tiles == 3;
   return tiles % 2 == 1 || std::is_same_v<Encoding, AffineEncoding<5>> || std::is_same_v<Encoding, SixBitEncoding>;
 }
 
@@ -229,7 +239,7 @@ __global__ void __launch_bounds__(Variant<Encoding, kTiles>::kThreads, Variant<E
     const int warp = blockIdx.x % Shape::kShareBlocks * Shape::kWarps + warp_id();
     const auto handover_of = [&](int writer) -> Handover& { return product.handovers[writer * kBandWarps + warp]; };
     const int first_step = cut.first_step(share);
-    int stage = 0;
+    int stage = -1;
     for (int end_step = cut.first_step(share + 1); end_step > first_step;) {
       const Cut::Run run = cut.last_run(first_step, end_step);
       end_step = run.band * cut.row_records;
@@ -257,7 +267,7 @@ void launch_variant(const Context& context, const Product& product) {
   if constexpr (has_variant<Mma, Encoding>(kTiles, 70)) {
     if (product.tokens <= kTiles * kTileRows && has_variant<Mma, Encoding>(kTiles, architecture)) {
       using Shape = Variant<Encoding, kTiles>;
-      const int shared_bytes = Shape::stages(architecture) * sizeof(typename Shape::Shared);
+      const int shared_bytes = kGridBytes<Encoding> + Shape::stages(architecture) * sizeof(typename Shape::Shared);
       return launch(context, linear_kernel<Mma, Encoding, kTiles>,
                     {dim3(product.cut.shares * Shape::kShareBlocks), Shape::kThreads, shared_bytes}, product);
     }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -16,6 +17,13 @@ struct Alphabet {
   float zero = 0;
   std::uint32_t magnitudes[4] = {};  ///< Of the table's entries, a byte each.
   bool extended = false;             ///< There are short groups or offsets.
+
+  // For the compact encodings (grid_encodings.cuh):
+  bool signs = false;
+  int high_bits = 0;             ///< Of an index, beyond its low byte: 0, 1, 2 or 4.
+  std::uint32_t levels[2] = {};  ///< Eight of the table's entries, plus 128, a byte each.
+  const std::uint32_t* grid = nullptr;
+  int grid_entries = 0;
 };
 
 /// An InputMap on the device. Null pointers stand for its empty vectors.
@@ -37,6 +45,7 @@ struct Segment {
   int row_records = 0;
   std::byte* records = nullptr;
   float* row_scales = nullptr;  ///< If not null, what each row's decoded weights must still be multiplied by.
+  bool compact = false;         ///< Its encoding is its type's compact one.
 
   /// Of the records of the first `count` rows.
   [[nodiscard]] std::size_t packed_bytes(int count) const;
@@ -57,13 +66,14 @@ class PackedWeights : public Weights {
   std::vector<DeviceInputMap> inputs;
   /// Gate row i is row 2 i and up row i the next, so that one thread ends up with both. Only with a single segment.
   bool interleaved = false;
-  std::optional<Memory> memory;  ///< Empty if the records lie in memory reserved for all weights.
+  std::optional<Memory> memory;                      ///< Empty if the records lie in memory reserved for all weights.
+  std::vector<std::shared_ptr<const Memory>> grids;  ///< Of its segments' alphabets.
 };
 
 /// A segment of no rows yet, and with no memory.
 Segment make_segment(const SourceRow& first, int first_row, int columns);
 
-/// Fills the records of `segment` from its rows on the device: CodedSlabs if the type has a Coding, or else blocks.
+/// Fills the records of `segment` from its rows on the device, as stage_rows() writes them.
 void pack(const Context& context, const Segment& segment, const std::byte* rows, std::size_t row_bytes);
 
 /// Writes the stored matrix as FP16 [rows, columns].

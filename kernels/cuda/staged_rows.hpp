@@ -4,13 +4,16 @@
 #include <cstddef>
 #include <span>
 
-#include "kernels/linear.hpp"
+#include "kernels/cuda/packed_weights.hpp"
 
 namespace tandem::kernels::cuda {
 
-std::size_t staged_row_bytes(BlockType type, int columns);
+std::size_t staged_row_bytes(const Segment& segment);
 
-/// Writes the `runs` of rows of one type to `out` as pack() takes them, and each row's Segment::row_scales to `scales`.
-void stage_rows(std::span<const SourceRow> rows, std::span<const ColumnRun> runs, std::byte* out, float* scales);
+/// Writes the `runs` of some of a segment's rows to `out`, and each row's Segment::row_scales to `scales`. They become
+/// FactoredBlocks if the segment is compact and its type has a Factoring, or else CodedSlabs if the type has a Coding.
+/// Other types keep their blocks.
+void stage_rows(const Segment& segment, std::span<const SourceRow> rows, std::span<const ColumnRun> runs,
+                std::byte* out, float* scales);
 
 }  // namespace tandem::kernels::cuda

@@ -15,12 +15,13 @@ struct TableLevels {
 
   __device__ __forceinline__ void load(const Stored& stored) { load_vectors(vectors, stored); }
 
-  /// The levels plus 128, as the bits of subnormal numbers, which count in 2^-24.
-  __device__ __forceinline__ half2 biased_level(int unit, int piece, int pair, const Alphabet& alphabet) const {
-    const std::uint32_t indices = word(vectors[unit], piece) >> (pair / 2 * 16);
-    const std::uint32_t negative = look_up(alphabet.magnitudes[0], alphabet.magnitudes[1], indices);
-    const std::uint32_t positive = look_up(alphabet.magnitudes[2], alphabet.magnitudes[3], indices ^ 0x8888U);
-    return as_half2(__byte_perm(0x80808080U + positive - negative, 0, pair % 2 == 0 ? 0x4140 : 0x4342));
+  /// Four levels of a piece, plus 128, a byte each. The magnitudes are under 128, so the wrong half's lookup gives 0.
+  __device__ __forceinline__ std::uint32_t biased_levels(int unit, int piece, int half,
+                                                         const Alphabet& alphabet) const {
+    const std::uint32_t indices = word(vectors[unit], piece) >> (16 * half);
+    const std::uint32_t negative = permute(alphabet.magnitudes[0], alphabet.magnitudes[1], indices);
+    const std::uint32_t positive = permute(alphabet.magnitudes[2], alphabet.magnitudes[3], indices ^ 0x8888U);
+    return 0x80808080U + positive - negative;
   }
 
   template <typename Code>
@@ -31,28 +32,23 @@ struct TableLevels {
       return bits;
     });
   }
-
- private:
-  /// For each of four nibbles, that byte of eight. From 8 on, prmt gives a byte's sign instead, and so here 0.
-  __device__ __forceinline__ static std::uint32_t look_up(std::uint32_t low, std::uint32_t high,
-                                                          std::uint32_t nibbles) {
-    std::uint32_t bytes;
-    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(nibbles));
-    return bytes;
-  }
 };
 
-/// Decodes to 2^-24 times the weights. The bias is a power of two, so its product with a scale is exact, and one
-/// fused multiply-add both removes it and scales.
+/// 2^-24 times a piece's weights, from its levels plus 128, a byte each. They are read as subnormal numbers. The bias
+/// is a power of two, so its product with a scale is exact, and one fused multiply-add both removes it and scales.
+__device__ __forceinline__ uint4 scale_levels(std::uint32_t first, std::uint32_t second, half2 scale) {
+  const half2 offset = __hmul2(scale, __float2half2_rn(-0x1p-17F));
+  const auto pair = [&](std::uint32_t bytes, std::uint32_t which) {
+    return as_bits(__hfma2(as_half2(__byte_perm(bytes, 0, which)), scale, offset));
+  };
+  return {pair(first, 0x4140), pair(first, 0x4342), pair(second, 0x4140), pair(second, 0x4342)};
+}
+
 struct TableEncoding : GroupedEncoding<TableLevels> {
   __device__ __forceinline__ uint4 decode(int unit, int piece, const Alphabet& alphabet) const {
     const half2 two = as_half2(alphabet.extended ? word(factors[piece / 2], unit / 2) : word(factors[0], unit / 2));
-    const half2 scale = unit % 2 == 0 ? __low2half2(two) : __high2half2(two);
-    const half2 offset = __hmul2(scale, __float2half2_rn(-0x1p-17F));
-    const auto pair = [&](int index) {
-      return as_bits(__hfma2(levels.biased_level(unit, piece, index, alphabet), scale, offset));
-    };
-    return {pair(0), pair(1), pair(2), pair(3)};
+    return scale_levels(levels.biased_levels(unit, piece, 0, alphabet), levels.biased_levels(unit, piece, 1, alphabet),
+                        repeat_half(two, unit % 2));
   }
 };
 

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "common/quant/codes.hpp"
+#include "common/quant/gpu_bytes.hpp"
+#include "kernels/cuda/compact_weights.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/staged_rows.hpp"
 
@@ -20,7 +22,8 @@ class Layout {
     const int columns = source.columns();
     for (int index = 0; const SourceRow& row : source.rows) {
       if (segments.empty() || segments.back().type != row.type || segments.back().input != row.input) {
-        segments.push_back(make_segment(row, index, columns));
+        const bool compact = source.compact && has_compact_form(row.type);
+        segments.push_back((compact ? make_compact_segment : make_segment)(row, index, columns));
       }
       ++segments.back().rows;
       ++index;
@@ -91,7 +94,8 @@ std::unique_ptr<Weights> WeightLoader::load(const WeightSource& source) {
   weights->inputs = layout.inputs;
   weights->interleaved = source.role == WeightRole::kGated && weights->segments.size() == 1;
   const std::vector<SourceRow> rows = weights->interleaved ? interleave_halves(source.rows) : source.rows;
-  for (const Segment& segment : weights->segments) {
+  for (Segment& segment : weights->segments) {
+    if (segment.compact) share_grid(*weights, segment);
     fill(segment, std::span(rows).subspan(segment.first_row, segment.rows), source.runs);
   }
   for (std::size_t i = 0; i < source.inputs.size(); ++i) {
@@ -108,8 +112,22 @@ std::byte* WeightLoader::place(PackedWeights& weights, std::size_t bytes) {
   return first;
 }
 
+void WeightLoader::share_grid(PackedWeights& weights, Segment& segment) {
+  const auto [place, is_new] = grids_.try_emplace(segment.type);
+  SharedGrid& grid = place->second;
+  if (is_new) grid.words = grid_words(segment.type);
+  if (grid.words.empty()) return;
+  if (!grid.memory) {
+    grid.memory = std::make_shared<const Memory>(device_memory(std::span(grid.words).size_bytes()));
+    upload(context_, reinterpret_cast<std::uint32_t*>(grid.memory->get()), grid.words);
+  }
+  weights.grids.push_back(grid.memory);
+  segment.alphabet.grid = reinterpret_cast<const std::uint32_t*>(grid.memory->get());
+  segment.alphabet.grid_entries = static_cast<int>(grid.words.size());
+}
+
 void WeightLoader::fill(const Segment& segment, std::span<const SourceRow> rows, std::span<const ColumnRun> runs) {
-  const std::size_t row_bytes = staged_row_bytes(segment.type, segment.columns);
+  const std::size_t row_bytes = staged_row_bytes(segment);
   std::vector<float> scales(segment.rows);
   const int batch_rows = static_cast<int>(kStagingBytes / row_bytes) / kBatchRowMultiple * kBatchRowMultiple;
   for (int first = 0; first < segment.rows; first += batch_rows) {
@@ -119,7 +137,7 @@ void WeightLoader::fill(const Segment& segment, std::span<const SourceRow> rows,
 
     Staging& staging = staging_[batches_++ % staging_.size()];
     staging.copied.wait();
-    stage_rows(rows.subspan(first, batch.rows), runs, staging.memory.get(), &scales[first]);
+    stage_rows(segment, rows.subspan(first, batch.rows), runs, staging.memory.get(), &scales[first]);
     check(cudaMemcpyAsync(scratch_.get(), staging.memory.get(), batch.rows * row_bytes, cudaMemcpyHostToDevice,
                           context_.stream));
     staging.copied.record(context_.stream);

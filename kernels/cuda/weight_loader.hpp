@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "kernels/cuda/packed_weights.hpp"
 
@@ -31,9 +33,16 @@ class WeightLoader {
     Event copied;
   };
 
+  /// An Alphabet::grid, which all matrices of a type share.
+  struct SharedGrid {
+    std::vector<std::uint32_t> words;
+    std::shared_ptr<const Memory> memory;
+  };
+
   static constexpr std::size_t kStagingBytes = std::size_t{32} << 20U;
 
   std::byte* place(PackedWeights& weights, std::size_t bytes);
+  void share_grid(PackedWeights& weights, Segment& segment);
   void fill(const Segment& segment, std::span<const SourceRow> rows, std::span<const ColumnRun> runs);
 
   const Context& context_;
@@ -43,6 +52,7 @@ class WeightLoader {
   Memory scratch_ = device_memory(kStagingBytes);
   std::optional<Memory> reserved_;
   std::span<std::byte> unused_;  ///< Of `reserved_`.
+  std::map<BlockType, SharedGrid> grids_;
 };
 
 }  // namespace tandem::kernels::cuda

@@ -50,8 +50,11 @@ TEST_CASE("backend: weights stay near their stored size") {
 TEST_CASE("backend: weights take what is planned for them" * doctest::skip(!on_gpu())) {
   for (const BlockType type : kBlockTypes) {
     CAPTURE(static_cast<int>(type));
-    const std::size_t bytes = backend().weight_bytes(random_weights({{{type, 256}}, {{0, 4096}}}));
-    CHECK(bytes - gpu_bytes(type, 256 * 4096) <= 256 * sizeof(float));
+    WeightSource source = random_weights({{{type, 256}}, {{0, 4096}}});
+    for (const bool compact : {false, true}) {
+      source.compact = compact;
+      CHECK(backend().weight_bytes(source) - gpu_bytes(type, 256 * 4096, compact) <= 256 * sizeof(float));
+    }
   }
 }
 

@@ -33,11 +33,28 @@ def listing(symbol, code):
     )
 
 
-def q4_k_loop(slots, hmma_before_wait=64):
+def compact(encoding, digits=None):
+    name = f"{len(encoding)}{encoding}" + (f"INS1_{len(digits)}{digits}EE" if digits else "")
+    return f"{NAMESPACE}13linear_kernelINS1_8VoltaMmaENS1_{name}ELi1EEEvNS2_7ProductE"
+
+
+COMPACT = [
+    *(compact(f"{name}Encoding") for name in ("WideGrid", "NarrowGrid", "ThreeBit", "TwoBit")),
+    *(compact("TernaryEncoding", digits) for digits in ("BitPairs", "Trits", "SignBits")),
+]
+
+
+def linear_loop(symbol, slots, hmma_before_wait=64):
     """64 HMMA stand for 2,048 weights."""
     body = [LOAD, *[HMMA] * 64, *["NOP"] * (2 * slots - 67), "@P0 BRA 0x10"]
     body.insert(1 + hmma_before_wait if hmma_before_wait < 64 else 0, WAIT)
-    return listing(Q4_K, ["LDG.E.U16.SYS R0, [R2]", *body, SPILL, "EXIT"])
+    return listing(symbol, ["LDG.E.U16.SYS R0, [R2]", *body, SPILL, "EXIT"])
+
+
+def q4_k_loop(slots, hmma_before_wait=64, wide_grid_slots=123):
+    """With the other kernels that have a budget."""
+    others = (linear_loop(symbol, wide_grid_slots if "WideGrid" in symbol else 40) for symbol in COMPACT)
+    return linear_loop(Q4_K, slots, hmma_before_wait) + "".join(others)
 
 
 @pytest.fixture
@@ -58,20 +75,22 @@ def test_counts_a_kernel_and_leaves_out_those_for_later_cards(report):
     result = report(q4_k_loop(200), listing(ATTENTION.replace("8VoltaMma", "9TuringMma"), ["EXIT"]))
     assert result.returncode == 0, result.stderr
     assert "attention" not in result.stdout
-    row = " ".join(result.stdout.splitlines()[-1].split())
+    rows = [" ".join(line.split()) for line in result.stdout.splitlines()]
     # Each of an SM's 8 warps has 512 bytes in flight, for all of the loop but its first two instructions.
-    assert row == "linear<AffineEncoding<4>,1> 133 1 0 4224 128 3 64 200 4 64 1x128 1x16"
+    assert "linear<AffineEncoding<4>,1> 133 1 0 4224 128 3 64 200 200 4 64 1x128 1x16" in rows
+    assert "linear<WideGridEncoding,1> 133 1 0 4224 128 3 64 123 123 4 64 1x128 1x16" in rows
 
 
 @pytest.mark.parametrize(
     ("dump", "problem"),
     [
         (q4_k_loop(201), "needs 201 issue slots"),
+        (q4_k_loop(100, wide_grid_slots=124), "linear<WideGridEncoding,1> needs 124 issue slots"),
         (q4_k_loop(100, hmma_before_wait=63), "waits for a streamed load in the step that issues it, after 63 HMMA"),
         ("", "no sm_70 code"),
         (q4_k_loop(100) + listing(ATTENTION, ["EXIT"]), "attention<Int8Page,6> has no HMMA"),
     ],
-    ids=["too many slots", "sunk load", "no code", "no HMMA"],
+    ids=["too many slots", "slower than the memory", "sunk load", "no code", "no HMMA"],
 )
 def test_fails_and_says_why(report, dump, problem):
     result = report(dump)
