@@ -52,7 +52,7 @@ class Backend {
   /// Waits for all earlier work.
   virtual void synchronize() = 0;
 
-  /// Host memory for copy_beside().
+  /// Host memory for copies, pinned if that can be done.
   [[nodiscard]] virtual Memory allocate_staging(std::size_t bytes) = 0;
   /// For one other thread: copies beside the queued work, in no order with it, and is done on return.
   virtual void copy_beside(const StridedCopy& copy) = 0;
@@ -69,6 +69,11 @@ class Backend {
   /// May be called once, with the sum of weight_bytes() to come, so that no matrix wastes the end of an allocation.
   virtual void reserve_weights(std::size_t /*bytes*/) {}
   [[nodiscard]] virtual std::unique_ptr<Weights> load(const WeightSource& source) = 0;
+  /// For a table that serves only Embed, with one `first_token`. It gives the same bits.
+  [[nodiscard]] virtual std::unique_ptr<Weights> load_on_host(const WeightSource& source) { return load(source); }
+  /// Caps weight_scratch_bytes() at kLeanScratchBytes for the matrices that are loaded from here on.
+  virtual void use_lean_scratch() {}
+  static constexpr std::size_t kLeanScratchBytes = std::size_t{96} << 20U;
   /// The memory that load() would keep.
   [[nodiscard]] virtual std::size_t weight_bytes(const WeightSource& source) const = 0;
   /// The memory, shared by all matrices, that the backend takes for itself if this is the largest one it loads.
@@ -113,5 +118,7 @@ class Backend {
 
 /// `threads` includes the caller's.
 std::unique_ptr<Backend> make_cpu_backend(int threads);
+/// A CPU backend that answers questions of size as the CUDA backend would, to plan for cards that are not there.
+std::unique_ptr<Backend> make_gpu_stand_in();
 
 }  // namespace tandem::kernels

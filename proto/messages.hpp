@@ -16,8 +16,8 @@ struct Failure {
   std::string message;
 };
 
-using CommandBody =
-    std::variant<Measure, Load, Check, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy, Await, Ping>;
+using CommandBody = std::variant<Measure, Load, Check, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy,
+                                 Await, Ping, TimeForms>;
 
 struct Command {
   std::uint64_t step = 0;  ///< Counts from 1 without gaps.
@@ -26,7 +26,7 @@ struct Command {
 
 struct Reply {
   std::uint64_t step = 0;  ///< Of the command it answers; 0 for Hello.
-  std::variant<Hello, Footprint, Progress, Ready, StepResult, Failure, Checked> body;
+  std::variant<Hello, Footprint, Progress, Ready, StepResult, Failure, Checked, FormTimes> body;
 };
 
 }  // namespace tandem::proto

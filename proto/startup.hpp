@@ -1,4 +1,5 @@
-// Start-up: Hello; Measure and Footprint; any number of Check and Checked; Load, any number of Progress, and Ready.
+// Start-up: Hello; Measure and Footprint; perhaps TimeForms and FormTimes; any number of Check and Checked; Load, any
+// number of Progress, and Ready.
 #pragma once
 
 #include <array>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "common/kv_type.hpp"
+#include "proto/arrangement.hpp"
 #include "proto/drafter.hpp"
 #include "proto/pages.hpp"
 
@@ -39,9 +41,11 @@ struct Measure {
   int vision_cells = 0;       ///< The most that one picture has. 0 leaves the vision tower unloaded.
   std::string mmproj_path{};  ///< A GGUF file with that tower. If empty, open_vision() looks for it.
   float yarn_factor = 1;      ///< 1 is the RoPE that the model was trained with.
+  bool whole_tower = false;   ///< All of the vision tower stays on the GPU, whatever it takes.
 };
 
-/// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load.
+/// One rank's memory in bytes. It needs weights + fixed + the three unit costs times their counts in Load. As measured,
+/// they are those of the default Arrangement.
 struct Footprint {
   std::string device_name;
   std::uint64_t free = 0;  ///< On the device, or the host for a CPU rank, with every rank's context created.
@@ -56,6 +60,22 @@ struct Footprint {
   std::uint64_t weight_growth = 0;   ///< Of `weights`, what repacking adds to the file's bytes.
   std::string grown_types{};         ///< Those that grow, such as "IQ2_S, Q3_K".
   std::vector<std::string> files{};  ///< The paths of all that the model is read from.
+  std::uint64_t per_4bit_page = 0;   ///< What `per_page` would be with KvType::kRk4V4.
+  Leeway leeway{};
+
+  [[nodiscard]] std::uint64_t bytes_on_host(const Arrangement& choice) const {
+    return (choice.embedding_on_host ? leeway.embedding : 0) + (choice.tower_on_host ? leeway.tower : 0);
+  }
+
+  /// The same costs under another arrangement, which leaves no leeway.
+  [[nodiscard]] Footprint under(const Arrangement& choice) const {
+    Footprint cost = *this;
+    cost.weights -= bytes_on_host(choice);
+    if (choice.lean_scratch) cost.fixed -= leeway.scratch;
+    for (const int matrix : choice.expanded) cost.weights += leeway.matrices.at(matrix).growth;
+    cost.leeway = {};
+    return cost;
+  }
 };
 
 /// Runs the self-check on the measured model.
@@ -82,6 +102,7 @@ struct Load {
   std::vector<std::string> avoided_routes{};
   std::uint64_t graph_bytes = 0;  ///< The most that CUDA graphs may take.
   std::uint64_t most_bytes = 0;   ///< The most that the rank may take, or 0 for all that is free.
+  Arrangement arrangement{};
 };
 
 struct Progress {

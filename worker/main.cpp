@@ -46,7 +46,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
   DeviceOptions& device = flags.device;
   app.add_option("--rank", device.rank, "This rank, from 0")->check(CLI::Range(0, kMaxRanks - 1));
   app.add_option("--ranks", device.ranks, "The number of ranks")->check(CLI::Range(1, kMaxRanks));
-  app.add_option("--backend", device.backend, "Where to compute")->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--backend", device.backend, "Where to compute")->check(CLI::IsMember({"cpu", "cuda", "imagined"}));
   app.add_option("--device", device.device, "The GPU's index");
   app.add_option("--kernels", device.kernels, "The GPU's kernels")->check(CLI::IsMember({"auto", "native", "volta"}));
   app.add_option("--shared-fd", device.shared_fd, "A memory file that all ranks have open");
@@ -66,7 +66,7 @@ class Service {
   [[noreturn]] void run() {
     try {
       start();
-      const auto spin = flags_.device.backend == "cpu" ? std::chrono::microseconds(0) : kGpuSpin;
+      const auto spin = flags_.device.backend == "cuda" ? kGpuSpin : std::chrono::microseconds(0);
       while (true) answer(channel_->receive(spin));
     } catch (const std::exception& error) {
       report(error);
@@ -89,11 +89,13 @@ class Service {
     if (const auto* measure = std::get_if<proto::Measure>(&command.body)) {
       footprint_ = worker_->measure(*measure);
       reply(footprint_);
+    } else if (std::holds_alternative<proto::TimeForms>(command.body)) {
+      reply(worker_->time_forms());
     } else if (const auto* check = std::get_if<proto::Check>(&command.body)) {
       reply(worker_->check(*check));
     } else if (const auto* load = std::get_if<proto::Load>(&command.body)) {
       proto::Ready ready = worker_->load(*load, [this](double fraction) { report_progress(fraction); });
-      meters_->note_memory(footprint_, *load, ready);
+      meters_->note_memory(footprint_.under(load->arrangement), *load, ready);
       reply(std::move(ready));
     } else {
       meters_->begin_step();

@@ -18,6 +18,7 @@
 #include "worker/cache/fingerprint.hpp"
 #include "worker/cache/mover.hpp"
 #include "worker/check/self_check.hpp"
+#include "worker/memory/low_bit_survey.hpp"
 #include "worker/model/shard_loader.hpp"
 #include "worker/step/runner.hpp"
 #include "worker/step/warm_up.hpp"
@@ -34,11 +35,6 @@ Capacity capacity_for(const proto::Measure& settings, int chunk, int slots, int 
 
 CollectiveOptions collective_for(const proto::Measure& settings, const ShardShape& shape, int chunk) {
   return {settings.route, std::max(chunk, kMaxRoundRows), shape.model.hidden_size};
-}
-
-/// A CPU rank gains nothing by keeping blocks elsewhere.
-std::size_t tower_budget(const Device& device) {
-  return device.kernels_name() == "cpu" ? std::numeric_limits<std::size_t>::max() : kTowerBudget;
 }
 
 /// For tests: whatever reads a part of a page that was never written then gives NaN.
@@ -66,21 +62,19 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
                                         ? make_synthetic_model(command.synthetic_layers)
                                         : open_model(command.model_path, command.drafter.layer_path());
   TowerBytes tower;
+  leeway_ = {};
   if (command.vision_cells > 0) {
     // It goes past the fingerprinted file, since the tower hashes its own weights.
     vision_file_ = open_vision(command.model_path, *file, command.mmproj_path);
-    tower = Tower::bytes({vision_file_->config(), rank_, ranks_, command.vision_cells}, tower_budget(device_));
+    const TowerShape tower_shape(vision_file_->config(), rank_, ranks_, command.vision_cells);
+    tower = Tower::bytes(tower_shape, tower_budget(false));
+    leeway_.tower = tower.weights - Tower::bytes(tower_shape, tower_budget(true)).weights;
   }
   file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
   drafter_ = make_drafter(command.drafter);
   const ShardShape& shape =
       shape_.emplace(file_->config(), rank_, ranks_, command.vocab_size, drafter_->kv_layers(), command.yarn_factor);
-  ShardLoader counter(backend, file_, shape);
-  samples_ = std::make_unique<self_check::MatrixSamples>();
-  counter.watch([this](const MatrixShare& share) { samples_->add(share); });
-  counter.model();
-  drafter_->load(counter);
-  weight_bytes_ = counter.bytes();
+  survey_weights();
   const auto bytes = [&](int chunk, int slots, int pages) {
     return Runner::bytes(shape, backend, *drafter_, capacity_for(command, chunk, slots, pages)) +
            device_.collective_bytes(collective_for(command, shape, chunk));
@@ -93,19 +87,49 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const int state_pages = count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers);
   const Growth growth =
       find_growth(count_types(*file_, 0, command.drafter.is_stored_layer()), device_.kernels_name() == "cpu");
-  return {.device_name = backend.device_name(),
-          .free = backend.free_bytes(),
-          .used = device_.used_bytes(),
-          .weights = weight_bytes_.matrices + weight_bytes_.vectors + tower.weights,
-          .fixed = base + weight_bytes_.scratch + state_pages * per_page + tower.buffers,
-          .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
-          .per_slot = bytes(0, 1, 0) - base,
-          .per_page = per_page,
-          .state_pages = state_pages,
-          .host_free = kernels::cpu::available_bytes(),
-          .weight_growth = growth.bytes / ranks_,
-          .grown_types = growth.types,
-          .files = mapped_paths()};
+  return {
+      .device_name = backend.device_name(),
+      .free = backend.free_bytes(),
+      .used = device_.used_bytes(),
+      .weights = weight_bytes_.matrices + weight_bytes_.vectors + tower.weights,
+      .fixed = base + weight_bytes_.scratch + state_pages * per_page + tower.buffers,
+      .per_chunk_token = ceil_div<std::size_t>(bytes(2 * kLong, 0, 0) - bytes(kLong, 0, 0), kLong),
+      .per_slot = bytes(0, 1, 0) - base,
+      .per_page = per_page,
+      .state_pages = state_pages,
+      .host_free = kernels::cpu::available_bytes(),
+      .weight_growth = growth.bytes / ranks_,
+      .grown_types = growth.types,
+      .files = mapped_paths(),
+      .per_4bit_page = per_page * kernels::head_page_bytes(KvType::kRk4V4) / kernels::head_page_bytes(command.kv_type),
+      .leeway = leeway_};
+}
+
+void Worker::survey_weights() {
+  kernels::Backend& backend = device_.backend();
+  samples_ = std::make_unique<self_check::MatrixSamples>();
+  low_bit_ = std::make_unique<LowBitSurvey>(backend);
+  ShardLoader counter(backend, file_, *shape_);
+  counter.watch([&](MatrixShare& share) {
+    if (has_two_forms(backend, share)) {
+      low_bit_->add(share);
+      samples_->add(share);  // The self-check is cached, so it covers whatever a later plan chooses.
+    }
+    share.compact = may_be_compact(share);
+    samples_->add(share);
+    if (share.only_looked_up && device_.kernels_name() != "cpu")
+      leeway_.embedding += backend.weight_bytes(share.outline());
+  });
+  counter.model();
+  drafter_->load(counter);
+  weight_bytes_ = counter.bytes();
+  leeway_.scratch = weight_bytes_.scratch - std::min(weight_bytes_.scratch, kernels::Backend::kLeanScratchBytes);
+  leeway_.matrices = low_bit_->matrices();
+}
+
+proto::FormTimes Worker::time_forms() {
+  require(low_bit_ != nullptr, "weights are timed after they are measured, and before they are loaded");
+  return low_bit_->time();
 }
 
 proto::Checked Worker::check(const proto::Check& command) {
@@ -122,17 +146,13 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
   samples_.reset();
+  low_bit_.reset();
   device_.backend().avoid_routes(command.avoided_routes);
   // Connecting first shows a bad link before the long wait for the weights.
   const CollectiveOptions limits = collective_for(settings_, shape, command.prefill_chunk);
   Connection connection = device_.connect(limits);
-  device_.backend().reserve_weights(weight_bytes_.matrices);
-  ShardLoader loader(device_.backend(), file_, shape, [&](const WeightBytes& loaded) {
-    on_progress(static_cast<double>(loaded.matrices) / static_cast<double>(weight_bytes_.matrices));
-  });
-  Shard shard = loader.model();
-  drafter_->load(loader);
-  if (vision_file_ != nullptr) load_tower(*connection.collective, limits);
+  Shard shard = load_weights(command.arrangement, on_progress);
+  if (vision_file_ != nullptr) load_tower(*connection.collective, limits, command.arrangement.tower_on_host);
   runner_ = std::make_unique<Runner>(device_, std::move(connection.collective), shape, std::move(shard), *drafter_,
                                      capacity_for(settings_, command.prefill_chunk, command.slots, command.pages),
                                      command, tower_.get());
@@ -155,9 +175,39 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
           device_.backend().rival_routes()};
 }
 
-void Worker::load_tower(Collective& collective, const CollectiveOptions& limits) {
+Shard Worker::load_weights(const proto::Arrangement& arrangement, const std::function<void(double)>& on_progress) {
+  const std::vector<int>& expanded = arrangement.expanded;
+  require(std::ranges::adjacent_find(expanded, std::greater_equal()) == expanded.end() &&
+              (expanded.empty() || (expanded.front() >= 0 && expanded.back() < std::ssize(leeway_.matrices))),
+          "the matrices to expand must exist, and be in order");
+  std::size_t bytes = weight_bytes_.matrices - (arrangement.embedding_on_host ? leeway_.embedding : 0);
+  for (const int matrix : expanded) bytes += leeway_.matrices[matrix].growth;
+
+  kernels::Backend& backend = device_.backend();
+  backend.reserve_weights(bytes);
+  if (arrangement.lean_scratch) backend.use_lean_scratch();
+  ShardLoader loader(backend, file_, *shape_, [&](const WeightBytes& loaded) {
+    on_progress(static_cast<double>(loaded.matrices) / static_cast<double>(bytes));
+  });
+  loader.watch([&, index = 0](MatrixShare& share) mutable {
+    const bool is_expanded = has_two_forms(backend, share) && std::ranges::binary_search(expanded, index++);
+    share.compact = may_be_compact(share) && !is_expanded;
+    share.on_host = share.only_looked_up && arrangement.embedding_on_host;
+  });
+  Shard shard = loader.model();
+  drafter_->load(loader);
+  return shard;
+}
+
+std::size_t Worker::tower_budget(bool on_host) const {
+  // A CPU rank gains nothing by keeping blocks elsewhere.
+  if (device_.kernels_name() == "cpu" || settings_.whole_tower) return std::numeric_limits<std::size_t>::max();
+  return on_host ? 0 : kTowerBudget;
+}
+
+void Worker::load_tower(Collective& collective, const CollectiveOptions& limits, bool on_host) {
   const TowerShape shape(vision_file_->config(), rank_, ranks_, settings_.vision_cells);
-  tower_ = std::make_unique<Tower>(device_.backend(), collective, limits, *vision_file_, shape, tower_budget(device_));
+  tower_ = std::make_unique<Tower>(device_.backend(), collective, limits, *vision_file_, shape, tower_budget(on_host));
   vision_file_.reset();
 }
 

@@ -15,6 +15,7 @@ class VisionFile;
 
 namespace tandem::worker {
 
+class LowBitSurvey;
 class Runner;
 class Mover;
 class Tower;
@@ -31,13 +32,18 @@ class Worker {
   ~Worker();
 
   proto::Footprint measure(const proto::Measure& command);
+  proto::FormTimes time_forms();
   proto::Checked check(const proto::Check& command);
   proto::Ready load(const proto::Load& command, const std::function<void(double fraction)>& on_progress);
   /// For any other command.
   proto::StepResult step(const proto::Command& command);
 
  private:
-  void load_tower(Collective& collective, const CollectiveOptions& limits);
+  /// Counts the weights in their default arrangement, and keeps samples of them.
+  void survey_weights();
+  Shard load_weights(const proto::Arrangement& arrangement, const std::function<void(double fraction)>& on_progress);
+  [[nodiscard]] std::size_t tower_budget(bool on_host) const;
+  void load_tower(Collective& collective, const CollectiveOptions& limits, bool on_host);
   /// Returns what the cache folder holds.
   std::vector<proto::DiskEntry> start_mover(const proto::Load& command);
 
@@ -49,6 +55,8 @@ class Worker {
   std::optional<ShardShape> shape_;
   WeightBytes weight_bytes_;
   std::unique_ptr<self_check::MatrixSamples> samples_;  ///< From measure() until load().
+  std::unique_ptr<LowBitSurvey> low_bit_;               ///< Likewise.
+  proto::Leeway leeway_;
   std::unique_ptr<Drafter> drafter_;
   std::unique_ptr<VisionFile> vision_file_;  ///< Null without vision, as is the tower.
   std::unique_ptr<Tower> tower_;

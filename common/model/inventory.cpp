@@ -19,6 +19,7 @@ std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool 
     if (use == types.end()) use = types.insert(use, {matrix.type_name(), loaded, loaded != matrix.type});
     ++use->matrices;
     use->weights += std::uint64_t{1} * tensor.rows * tensor.columns;
+    if (parse_expert_name(tensor.name)) use->expert_weights += std::uint64_t{1} * tensor.rows * tensor.columns;
     use->file_bytes += matrix.file_bytes();
   }
   std::ranges::stable_sort(types, std::greater(), &TypeUse::weights);
@@ -28,7 +29,9 @@ std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool 
 std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu) {
   std::uint64_t bytes = 0;
   for (const TypeUse& use : types) {
-    bytes += on_cpu ? stored_bytes(use.loaded, use.weights) : gpu_bytes(use.loaded, use.weights);
+    bytes += on_cpu ? stored_bytes(use.loaded, use.weights)
+                    : gpu_bytes(use.loaded, use.weights - use.expert_weights, /*compact=*/true) +
+                          gpu_bytes(use.loaded, use.expert_weights);
   }
   return bytes;
 }

@@ -17,12 +17,13 @@ struct TypeUse {
   int matrices = 0;
   std::uint64_t weights = 0;
   std::uint64_t file_bytes = 0;
+  std::uint64_t expert_weights = 0;  ///< Those of `weights` that cannot be compact.
 };
 
 /// Most weights first. `quantize_bits` is as for quantize_model().
 std::vector<TypeUse> count_types(const ModelFile& file, int quantize_bits, bool with_drafter);
 
-/// What those matrices take on all ranks together.
+/// What those matrices take on all ranks together, with the low-bit ones compact.
 std::uint64_t loaded_bytes(const std::vector<TypeUse>& types, bool on_cpu);
 
 /// What loading adds to the file's bytes, for the types to which it adds over 4%.

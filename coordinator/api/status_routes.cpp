@@ -29,6 +29,9 @@ Json memory_plan(const cluster::MemoryPlan& plan) {
             {"host", plan.host_pages * plan.page_bytes},
             {"disk", plan.disk_pages * plan.page_bytes}}},
           {"kvmem_window", plan.window.pages * kPageTokens},
+          {"embedding_on_host", plan.arrangement.embedding_on_host},
+          {"tower_on_host", plan.arrangement.tower_on_host},
+          {"expanded_matrices", plan.arrangement.expanded.size()},
           {"ranks", std::move(ranks)}};
 }
 
@@ -88,6 +91,7 @@ Json status(const ServedModel& model) {
   }
   return {{"version", TANDEM_VERSION},
           {"model", model.id},
+          {"model_bytes", model.cluster.model_bytes},
           {"chat_template", model.chat_template.name()},
           {"default_reasoning_effort", effort.empty() ? Json() : Json(effort)},
           {"vision", model.media != nullptr},

@@ -81,7 +81,8 @@ class ProcessCluster final : public Cluster {
     spawn(status_);
     const std::vector<proto::Footprint> footprints = measure();
     files_ = ModelFiles(footprints[0].files);
-    status_.memory = plan_model(options_, footprints);
+    status_.model_bytes = files_.bytes();
+    status_.memory = plan_model(options_, *workers_, footprints);
     for (const std::string& line : describe(status_.memory)) spdlog::info("{}", line);
     if (options_.memory.kvmem && status_.memory.window.pages == 0) {
       spdlog::warn("--kvmem has no effect: the whole context fits in --kv-capacity");
@@ -173,7 +174,8 @@ class ProcessCluster final : public Cluster {
                               .cache_dir = options_.cache_dir,
                               .avoided_routes = status.self_check.avoided_routes,
                               .graph_bytes = memory.graph_bytes,
-                              .most_bytes = options_.memory.rank_mib.value_or(0) * plan::kMib};
+                              .most_bytes = options_.memory.rank_mib.value_or(0) * plan::kMib,
+                              .arrangement = memory.arrangement};
     std::vector<proto::Ready> replies = workers_->ask<proto::Ready>(command, on_wake_, LoadProgress(workers_->ranks()));
     status.disk_entries.clear();
     for (proto::Ready& reply : replies) status.disk_entries.push_back(std::move(reply.disk_entries));

@@ -57,6 +57,7 @@ struct ClusterStatus {
   proto::GraphRoom graphs{};
   SelfCheck self_check{};
   std::vector<std::string> slower_routes{};  ///< Avoided since their stand-ins are faster on these cards.
+  std::uint64_t model_bytes = 0;             ///< Of its files. It tells quantizations of one model apart.
 };
 
 /// A fault is a worker that exits, fails, misses its deadline or disagrees with another. The call that finds one kills

@@ -23,4 +23,10 @@ void ModelFiles::require_same(const std::vector<std::string>& paths) const {
   }
 }
 
+std::uint64_t ModelFiles::bytes() const {
+  std::uint64_t sum = 0;
+  for (const auto& [path, stamp] : stamps_) sum += stamp ? stamp->bytes : 0;
+  return sum;
+}
+
 }  // namespace tandem::cluster

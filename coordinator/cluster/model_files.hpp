@@ -28,6 +28,7 @@ class ModelFiles {
   void require_unchanged() const;
   /// Throws ModelChanged unless new workers read these files and no others.
   void require_same(const std::vector<std::string>& paths) const;
+  [[nodiscard]] std::uint64_t bytes() const;
 
  private:
   std::map<std::string, std::optional<FileStamp>> stamps_;

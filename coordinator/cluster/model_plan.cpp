@@ -1,78 +1,119 @@
 #include "coordinator/cluster/model_plan.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "common/error.hpp"
-#include "common/formats/open.hpp"
-#include "common/half.hpp"
-#include "common/model/inventory.hpp"
 #include "common/model/quantized_model.hpp"
+#include "coordinator/cluster/form_gains.hpp"
+#include "coordinator/cluster/launch_tuning.hpp"
 #include "coordinator/cluster/worker_group.hpp"
 
 namespace tandem::cluster {
 namespace {
 
-// What only a GPU rank needs, as estimates.
+using Footprints = std::vector<proto::Footprint>;
+
+/// What a rank on an imagined card is taken to hold before it loads anything: its CUDA context and a cuBLAS handle.
 constexpr std::uint64_t kContextBytes = 544 * plan::kMib;
-constexpr std::uint64_t kRuntimeBytes = 64 * plan::kMib;  ///< Mailboxes, and the scratch of attention in a round.
 
-/// Without those that are rounded to 4 bits for drafting, whose size depends neither on `bits` nor on the device.
-std::uint64_t matrix_bytes_per_rank(const ClusterOptions& options, const ModelFile& file, int bits, bool on_cpu) {
-  return loaded_bytes(count_types(file, bits, options.model.drafter.is_stored_layer()), on_cpu) /
-         options.placement.ranks;
-}
-
-std::optional<plan::MemoryPlan> try_plan(const ClusterOptions& options,
-                                         const std::vector<proto::Footprint>& footprints) {
+/// 0 if there is no plan.
+int context_with(const ClusterOptions& options, const plan::MemoryOptions& memory, const Footprints& footprints) {
   try {
-    return plan::plan_memory(options.memory, options.model_max_context, options.placement, footprints);
+    return plan::plan_memory(memory, options.model_max_context, options.placement, footprints).max_context;
   } catch (const Error&) {
-    return std::nullopt;
+    return 0;
   }
 }
 
-/// Empty if no number of bits helps.
-std::string advise_quantizing(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(options.model.model_path, ignored)) return {};
-  const std::unique_ptr<ModelFile> file = open_model(options.model.model_path, options.model.drafter.layer_path());
-  const bool on_cpu = options.placement.on_cpu();
-  const std::uint64_t now = matrix_bytes_per_rank(options, *file, options.model.quantize_bits, on_cpu);
-  std::string advice;
-  for (const int bits : kQuantizeBits) {
-    const std::uint64_t saved = now - std::min(now, matrix_bytes_per_rank(options, *file, bits, on_cpu));
-    std::vector<proto::Footprint> lighter = footprints;
-    for (proto::Footprint& cost : lighter) cost.weights -= std::min(cost.weights, saved);
-    const std::optional<plan::MemoryPlan> plan = try_plan(options, lighter);
-    if (!plan) continue;
-    advice += fmt::format("{} --quantize {} ({} tokens of context)", advice.empty() ? ". It fits with" : " or", bits,
-                          plan->max_context);
-    if (plan->max_context == options.memory.max_context.value_or(options.model_max_context)) break;
+Footprints with_4bit_kv(Footprints footprints) {
+  for (proto::Footprint& cost : footprints) {
+    if (cost.per_4bit_page == 0) continue;
+    cost.state_pages = static_cast<int>(cost.state_pages * cost.per_page / cost.per_4bit_page);
+    cost.per_page = cost.per_4bit_page;
   }
-  return advice;
+  return footprints;
+}
+
+/// The flags that would give more than `context` tokens. They change results or speed, so the plan only proposes them.
+std::vector<std::string> propose(const ClusterOptions& options, const plan::MemoryOptions& memory,
+                                 const Footprints& footprints, int context) {
+  std::vector<std::string> proposals;
+  if (context == memory.max_context.value_or(options.model_max_context)) return proposals;
+  const auto consider = [&](std::string flags, const plan::MemoryOptions& changed, const Footprints& costs) {
+    const int tokens = context_with(options, changed, costs);
+    if (!memory.max_context) flags += fmt::format(" --max-context {}", tokens);
+    if (tokens > context) proposals.push_back(std::move(flags));
+  };
+  if (memory.arrangement.low_bit == plan::LowBit::kExpanded) {
+    plan::MemoryOptions compact = memory;
+    compact.arrangement.low_bit = plan::LowBit::kCompact;
+    consider("--low-bit compact", compact, footprints);
+  }
+  if (options.model.kv_type != KvType::kRk4V4) consider("--kv-dtype rk4v4", memory, with_4bit_kv(footprints));
+  if (!memory.kvmem && memory.prefix_reuse && !memory.kv_capacity && !options.placement.on_cpu()) {
+    plan::MemoryOptions windowed = memory;
+    windowed.kvmem = true;
+    consider("--kvmem", windowed, footprints);
+  }
+  return proposals;
+}
+
+std::vector<std::string> propose_quantizing(const ClusterOptions& options, WorkerGroup& workers,
+                                            std::uint64_t weights_now) {
+  std::vector<std::string> proposals;
+  proto::Measure model = options.model;
+  for (const int bits : kQuantizeBits) {
+    model.quantize_bits = bits;
+    const Footprints lighter = measure_model(options.placement, workers, model);
+    const int tokens = lighter[0].weights < weights_now ? context_with(options, options.memory, lighter) : 0;
+    if (tokens > 0) proposals.push_back(fmt::format("--quantize {} ({} tokens of context)", bits, tokens));
+    if (tokens == options.memory.max_context.value_or(options.model_max_context)) break;
+  }
+  return proposals;
 }
 
 }  // namespace
 
-plan::MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints) {
+plan::MemoryPlan plan_model(const ClusterOptions& options, WorkerGroup& workers, const Footprints& footprints) {
+  const auto find_gains = [&] {
+    if (options.placement.imagined) return plan::assume_gains(footprints[0]);
+    const StartCache cache(StartCache::default_folder(), launch_key(options, options.kernels), kFormGains);
+    return find_form_gains(footprints[0], cache, [&] { return workers.ask<proto::FormTimes>(proto::TimeForms{}); });
+  };
   try {
-    return plan::plan_memory(options.memory, options.model_max_context, options.placement, footprints);
-  } catch (const Error& shortage) {
-    throw Error(shortage.what() + advise_quantizing(options, footprints));
+    plan::MemoryPlan plan =
+        plan::plan_memory(options.memory, options.model_max_context, options.placement, footprints, find_gains);
+    plan::MemoryOptions same_shape = options.memory;  // Or what a flag saves would go to these two.
+    same_shape.slots = plan.slots;
+    same_shape.prefill_chunk = plan.prefill_chunk;
+    if (const auto longer = propose(options, same_shape, footprints, plan.max_context); !longer.empty()) {
+      plan.notes.push_back(fmt::format("for a longer context, give {}", fmt::join(longer, " or ")));
+    }
+    return plan;
+  } catch (const plan::Shortage& shortage) {
+    std::vector<std::string> flags = propose_quantizing(options, workers, footprints[0].weights);
+    std::ranges::copy(propose(options, options.memory, footprints, 0), std::back_inserter(flags));
+    if (flags.empty()) throw;
+    throw plan::Shortage(fmt::format("{}. It fits with {}", shortage.what(), fmt::join(flags, " or ")));
   }
 }
 
-std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options) {
-  const Event never;
-  WorkerGroup workers(options, never);
-  workers.connect();
-  return workers.ask<proto::Footprint>(options.model);
+Footprints measure_model(const plan::Placement& placement, WorkerGroup& workers, const proto::Measure& model) {
+  Footprints footprints = workers.ask<proto::Footprint>(model);
+  for (int rank = 0; placement.imagined && rank < placement.ranks; ++rank) {
+    footprints[rank].device_name = placement.devices[rank].name;
+    footprints[rank].free = placement.devices[rank].free_bytes;
+    footprints[rank].used = kContextBytes;
+  }
+  return footprints;
 }
 
 plan::Placement imagine_cards(const std::vector<int>& gibibytes) {
   plan::Placement placement;
+  placement.imagined = true;
   for (const int size : gibibytes) {
     const std::uint64_t bytes = 1024 * plan::kMib * size;
     placement.devices.push_back({.index = placement.ranks++,
@@ -81,32 +122,6 @@ plan::Placement imagine_cards(const std::vector<int>& gibibytes) {
                                  .free_bytes = bytes - kContextBytes});
   }
   return placement;
-}
-
-std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& options, const ModelFile& file,
-                                                      std::vector<proto::Footprint> on_cpu) {
-  const ModelConfig& config = file.config();
-  const int ranks = options.placement.ranks;
-  const int bits = options.model.quantize_bits;
-  const std::uint64_t cpu_matrices = matrix_bytes_per_rank(options, file, bits, true);
-  const std::uint64_t gpu_matrices = matrix_bytes_per_rank(options, file, bits, false);
-  const Growth growth = find_growth(count_types(file, bits, options.model.drafter.is_stored_layer()), false);
-  // A prefill expands one matrix at a time to FP16, and has two inboxes for each peer's rows.
-  const int widest = std::max(2 * config.mlp_size, 2 * (config.gdn_key_heads + config.gdn_value_heads) * kGdnHeadDim);
-  const std::uint64_t expanded = sizeof(Half) * widest * config.hidden_size / ranks;
-  const std::uint64_t inbox_row = sizeof(Half) * 2 * (ranks - 1) * config.hidden_size;
-  for (int rank = 0; rank < ranks; ++rank) {
-    proto::Footprint& cost = on_cpu[rank];
-    cost.device_name = options.placement.devices[rank].name;
-    cost.free = options.placement.devices[rank].free_bytes;
-    cost.used = kContextBytes;
-    cost.weights = cost.weights - std::min(cost.weights, cpu_matrices) + gpu_matrices;
-    cost.weight_growth = growth.bytes / ranks;
-    cost.grown_types = growth.types;
-    cost.fixed += expanded + kRuntimeBytes;
-    cost.per_chunk_token += inbox_row;
-  }
-  return on_cpu;
 }
 
 }  // namespace tandem::cluster

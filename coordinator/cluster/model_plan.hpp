@@ -1,24 +1,25 @@
-// Memory plans that need a look at the model's matrices, or that no load follows.
+// Memory plans that need more of the workers than one measurement, or that no load follows.
 #pragma once
 
 #include <vector>
 
-#include "common/model/model_file.hpp"
 #include "coordinator/cluster/cluster.hpp"
 
 namespace tandem::cluster {
 
-/// plan_memory(), whose Error also names each --quantize with which the model would fit.
-plan::MemoryPlan plan_model(const ClusterOptions& options, const std::vector<proto::Footprint>& footprints);
+class WorkerGroup;
 
-/// Starts the workers only to ask what the model would cost. Call it on the main thread, like start_cluster().
-std::vector<proto::Footprint> measure_cluster(const ClusterOptions& options);
+/// plan_memory() for workers that have answered with `footprints`. It has them time low-bit weights if need be, and
+/// adds the flags that would give a longer context. Its Error names those with which the model would fit, and then the
+/// workers are of no further use.
+plan::MemoryPlan plan_model(const ClusterOptions& options, WorkerGroup& workers,
+                            const std::vector<proto::Footprint>& footprints);
+
+/// Has the workers measure `model`. On imagined cards, it fills in what only a card could tell them.
+std::vector<proto::Footprint> measure_model(const plan::Placement& placement, WorkerGroup& workers,
+                                            const proto::Measure& model);
 
 /// One rank on each of some cards that need not be there, of so many GiB.
 plan::Placement imagine_cards(const std::vector<int>& gibibytes);
-
-/// What the ranks of `options.placement` would need, from what as many CPU ranks need.
-std::vector<proto::Footprint> estimate_gpu_footprints(const ClusterOptions& options, const ModelFile& file,
-                                                      std::vector<proto::Footprint> on_cpu);
 
 }  // namespace tandem::cluster

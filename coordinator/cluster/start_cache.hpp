@@ -23,6 +23,7 @@ struct CacheKind {
 
 inline constexpr CacheKind kLaunchChoice{"launch", "configuration", "time the launch configurations"};
 inline constexpr CacheKind kRouteChoice{"route", "choice", "time the prefill routes"};
+inline constexpr CacheKind kFormGains{"low-bit", "gains", "time the low-bit weights"};
 inline constexpr CacheKind kPassedSelfCheck{"self-check", "result", "run the self-check"};
 
 /// One key's file. Trouble with it is only logged.

@@ -30,7 +30,7 @@ std::vector<std::string> worker_arguments(const ClusterOptions& options, int ran
   add("--endpoint", endpoint);
   add("--rank", rank);
   add("--ranks", placement.ranks);
-  add("--backend", placement.on_cpu() ? "cpu" : "cuda");
+  add("--backend", placement.on_cpu() ? "cpu" : placement.imagined ? "imagined" : "cuda");
   add("--device", placement.on_cpu() ? 0 : placement.devices[rank].index);
   add("--kernels", options.kernels);
   add("--shared-fd", shared_descriptor);

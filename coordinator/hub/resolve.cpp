@@ -8,6 +8,7 @@
 
 #include "common/ascii.hpp"
 #include "common/os/file.hpp"
+#include "coordinator/hub/default_model.hpp"
 #include "coordinator/hub/download.hpp"
 #include "coordinator/hub/terminal.hpp"
 
@@ -16,12 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kLargeModel = "lmstudio-community/Qwen3.8-27B-GGUF:Q4_K_M";
-constexpr const char* kSmallModel = "unsloth/Qwen3.5-0.8B-GGUF:Q8_0";
-
-constexpr std::uint64_t kLargeModelBytes = 16'900'000'000;
-constexpr std::uint64_t kRankWorkingBytes = 3'000'000'000;  ///< KV pages, recurrent state and scratch.
-constexpr std::uint64_t kUnaskedBytes = 2'000'000'000;      ///< The most to download of a model that nobody named.
+constexpr std::uint64_t kUnaskedBytes = 2'000'000'000;  ///< The most to download of a model that nobody named.
 
 constexpr std::chrono::seconds kCheckTimeout{3};  ///< For a listing that the start can do without.
 constexpr std::chrono::seconds kListingTimeout{15};
@@ -170,12 +166,6 @@ class ModelSource::Remote {
   std::string listing_failure_;
 };
 
-std::string default_model(std::span<const std::uint64_t> gpu_bytes) {
-  const bool fits =
-      !gpu_bytes.empty() && std::ranges::min(gpu_bytes) >= kLargeModelBytes / gpu_bytes.size() + kRankWorkingBytes;
-  return fits ? kLargeModel : kSmallModel;
-}
-
 ModelSource::ModelSource(const std::string& model, std::span<const std::uint64_t> gpu_bytes, bool update)
     : path_(model) {
   std::error_code cause;
@@ -183,13 +173,14 @@ ModelSource::ModelSource(const std::string& model, std::span<const std::uint64_t
     if (update) spdlog::warn("--update-model has no effect: {} is a local path", model);
     return;
   }
-  const std::string name = model.empty() ? default_model(gpu_bytes) : model;
+  const DefaultModel fallback = default_model(gpu_bytes);
+  const std::string name = model.empty() ? fallback.id : model;
   const std::optional<ModelId> id = ModelId::parse(name);
   if (!id) {
     throw Error(fmt::format("{}: {}. MODEL is a file, a folder or a Hugging Face id, owner/repo[:quant]", name,
                             cause ? cause.message() : "no such file or folder"));
   }
-  if (model.empty()) spdlog::info("no MODEL was given; {} suits this hardware", name);
+  if (model.empty()) spdlog::info("no MODEL was given, so {} is chosen: {}", name, fallback.reason);
   remote_ = std::make_unique<Remote>(*id, update);
   if (update && remote_->is_offline()) spdlog::warn("--update-model has no effect while HF_HUB_OFFLINE is set");
   try {

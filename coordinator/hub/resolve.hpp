@@ -34,7 +34,4 @@ class ModelSource {
   std::filesystem::path path_;
 };
 
-/// The id of a 4-bit 27B if it fits in `gpu_bytes` with room for a useful context, and otherwise that of the 0.8B.
-std::string default_model(std::span<const std::uint64_t> gpu_bytes);
-
 }  // namespace tandem::hub

@@ -28,11 +28,6 @@ constexpr int kGraphMib = 96;
 constexpr int kLargeGraphMib = 384;            ///< About ten rounds' graphs, on a driver that has large ones.
 constexpr std::uint64_t kMostPages = 1 << 22;  ///< In a lower tier.
 
-std::string format_bytes(std::uint64_t bytes) {
-  const double mib = static_cast<double>(bytes) / kMib;
-  return mib < 1024 ? fmt::format("{:.0f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
-}
-
 std::uint64_t graph_bytes(const MemoryOptions& options, const Placement& placement) {
   if (placement.on_cpu()) return 0;
   return kMib * options.graph_mib.value_or(has_large_graphs(placement.driver) ? kLargeGraphMib : kGraphMib);
@@ -139,19 +134,34 @@ std::string advise(const MemoryOptions& options, const Budget& budget, Shape lea
   return fmt::format("{} would fit", fmt::join(flags, " "));
 }
 
-Shape choose_shape(const MemoryOptions& options, int longest_context, bool on_cpu, const Budget& budget) {
-  const int default_chunk = std::min(on_cpu ? kCpuChunk : kGpuChunk, round_up(longest_context, kPageTokens));
-  const Shape start{options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
-  const std::vector<Shape> shapes = shapes_from(start, !options.prefill_chunk, !options.slots);
+/// What the plan aims for.
+struct Wishes {
+  Wishes(const MemoryOptions& options, int model_max_context, bool on_cpu)
+      : longest(options.max_context.value_or(
+            options.kvmem ? model_max_context
+                          : std::min(model_max_context, options.kv_capacity.value_or(model_max_context)))),
+        demanded(options.kv_capacity || options.kvmem ? options.kv_capacity : options.max_context) {
+    const int default_chunk = std::min(on_cpu ? kCpuChunk : kGpuChunk, round_up(longest, kPageTokens));
+    shape = {options.prefill_chunk.value_or(default_chunk), options.slots.value_or(kMaxSlots)};
+  }
 
-  const std::optional<int> demanded = options.kv_capacity || options.kvmem ? options.kv_capacity : options.max_context;
-  const int fewest_pages = pages_for(demanded.value_or(1));
-  for (int pages = pages_for(demanded.value_or(std::min(longest_context, kUsefulContext))); pages >= fewest_pages;
-       pages /= 2) {
+  [[nodiscard]] int whole_pages() const { return pages_for(demanded.value_or(longest)); }
+  /// For fewer than these, the shape shrinks.
+  [[nodiscard]] int useful_pages() const { return pages_for(demanded.value_or(std::min(longest, kUsefulContext))); }
+
+  int longest;                  ///< Context.
+  std::optional<int> demanded;  ///< The tokens that flags ask the GPU to hold.
+  Shape shape;
+};
+
+Shape choose_shape(const MemoryOptions& options, const Wishes& wishes, const Budget& budget) {
+  const std::vector<Shape> shapes = shapes_from(wishes.shape, !options.prefill_chunk, !options.slots);
+  const int fewest_pages = pages_for(wishes.demanded.value_or(1));
+  for (int pages = wishes.useful_pages(); pages >= fewest_pages; pages /= 2) {
     if (const std::optional<Shape> shape = budget.first_fit(shapes, pages)) return *shape;
   }
-  throw Error(budget.describe_shortage(shapes.back(), fewest_pages) + "; " +
-              advise(options, budget, shapes.back(), fewest_pages));
+  throw Shortage(budget.describe_shortage(shapes.back(), fewest_pages) + "; " +
+                 advise(options, budget, shapes.back(), fewest_pages));
 }
 
 void check_limits(const MemoryOptions& options, int model_max_context) {
@@ -247,12 +257,19 @@ void plan_swaps(std::uint64_t host_free, MemoryPlan& plan) {
 }  // namespace
 
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
-                       const std::vector<proto::Footprint>& footprints) {
+                       const std::vector<proto::Footprint>& measured, const FindGains& find_gains) {
   check_limits(options, model_max_context);
+  const Wishes wishes(options, model_max_context, placement.on_cpu());
+  const auto holds = [&](int pages) -> Fits {
+    return
+        [&, pages](const auto& costs) { return Budget(placement, costs, options).pages_beside(wishes.shape) >= pages; };
+  };
+  Arranged arranged = arrange(options.arrangement, measured, holds(wishes.whole_pages()), holds(wishes.useful_pages()),
+                              [&] { return find_gains ? find_gains() : assume_gains(measured.front()); });
+  const std::vector<proto::Footprint> footprints = costs_under(arranged.choice, measured);
   const Budget budget(placement, footprints, options);
-  const int longest = options.max_context.value_or(
-      options.kvmem ? model_max_context : std::min(model_max_context, options.kv_capacity.value_or(model_max_context)));
-  const Shape shape = choose_shape(options, longest, placement.on_cpu(), budget);
+  const int longest = wishes.longest;
+  const Shape shape = choose_shape(options, wishes, budget);
 
   int pages = std::min(budget.pages_beside(shape), shape.slots * pages_for(longest));
   if (placement.on_cpu()) {
@@ -268,6 +285,8 @@ MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, cons
                   .prefill_chunk = shape.chunk,
                   .ranks = {}};
   plan.graph_bytes = graph_bytes(options, placement);
+  plan.arrangement = std::move(arranged.choice);
+  plan.notes = std::move(arranged.notes);
   for (const proto::Footprint& cost : footprints) {
     plan.ranks.push_back({.device_name = cost.device_name,
                           .free = cost.free,
@@ -298,6 +317,7 @@ std::vector<std::string> describe(const MemoryPlan& plan) {
     lines.push_back(fmt::format("  weights grow as they are loaded: {} take {} more on each rank than in the file",
                                 first.grown_types, format_bytes(first.weight_growth)));
   }
+  for (const std::string& note : plan.notes) lines.push_back("  " + note);
   if (plan.swap_pages > 0) {
     lines.push_back(
         fmt::format("  swapped requests: up to {} of host memory", format_bytes(plan.swap_pages * plan.page_bytes)));

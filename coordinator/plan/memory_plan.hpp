@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "common/error.hpp"
+#include "coordinator/plan/arrangement.hpp"
 #include "coordinator/plan/placement.hpp"
 #include "proto/messages.hpp"
 
@@ -26,6 +28,7 @@ struct MemoryOptions {
   bool kvmem = false;                    ///< --kvmem
   std::optional<int> retrieve_tokens{};  ///< --kvmem-retrieve
   std::optional<int> graph_mib{};        ///< --graph-memory-mib, or 0 under --no-cuda-graph.
+  ArrangementOptions arrangement{};
 };
 
 /// Bytes.
@@ -66,11 +69,21 @@ struct MemoryPlan {
 
   WindowPlan window{};
   std::uint64_t graph_bytes = 0;  ///< For each GPU rank's CUDA graphs.
+
+  proto::Arrangement arrangement{};
+  std::vector<std::string> notes{};  ///< For the log: what the arrangement does, and why.
 };
 
-/// Throws Error, naming a flag value that would fit, if the options do not. `footprints` is by rank.
+/// The model and the sizes that were asked for do not fit the ranks' memory.
+class Shortage : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Throws Error, naming a flag value that would fit, if the options do not. `measured` is by rank. Without
+/// `find_gains`, every low-bit type is taken to be faster expanded.
 MemoryPlan plan_memory(const MemoryOptions& options, int model_max_context, const Placement& placement,
-                       const std::vector<proto::Footprint>& footprints);
+                       const std::vector<proto::Footprint>& measured, const FindGains& find_gains = {});
 
 /// Lines for the log.
 std::vector<std::string> describe(const MemoryPlan& plan);

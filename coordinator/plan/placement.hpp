@@ -49,6 +49,7 @@ struct Placement {
   std::string notice;                   ///< Why this is less than was asked for, or empty.
   std::vector<std::string> warnings{};  ///< About the driver.
   std::string driver{};
+  bool imagined = false;  ///< The cards are not there, so the ranks can only measure a model.
 
   [[nodiscard]] bool on_cpu() const { return devices.empty(); }
 };

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "kernels/cpu/gpu_sizes.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/ops.hpp"
 #include "kernels/vision.hpp"
@@ -12,7 +13,7 @@ namespace tandem::kernels {
 namespace {
 
 /// Does everything at once, so nothing is ever waited for.
-class CpuBackend final : public Backend {
+class CpuBackend : public Backend {
  public:
   explicit CpuBackend(int threads) : context_(threads) { result_.reserve(kMaxResultBytes); }
 
@@ -87,7 +88,24 @@ class CpuBackend final : public Backend {
   std::vector<std::byte> result_;
 };
 
+class GpuStandIn final : public CpuBackend {
+ public:
+  GpuStandIn() : CpuBackend(1) {}
+
+  [[nodiscard]] std::size_t weight_bytes(const WeightSource& source) const override {
+    return cpu::gpu_weight_bytes(source);
+  }
+  [[nodiscard]] std::size_t weight_scratch_bytes(const WeightSource& source) const override {
+    return cpu::gpu_weight_scratch_bytes(source);
+  }
+  [[nodiscard]] std::size_t attention_scratch_bytes(int query_heads, int kv_heads, int rows) const override {
+    return cpu::gpu_attention_scratch_bytes(query_heads, kv_heads, rows);
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<Backend> make_gpu_stand_in() { return std::make_unique<GpuStandIn>(); }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) { return std::make_unique<CpuBackend>(threads); }
 

@@ -8,6 +8,8 @@
 #include "kernels/backend.hpp"
 #include "kernels/cuda/experts.hpp"
 #include "kernels/cuda/head_tail.hpp"
+#include "kernels/cuda/host_memory.hpp"
+#include "kernels/cuda/host_table.hpp"
 #include "kernels/cuda/ops.hpp"
 #include "kernels/cuda/products.hpp"
 #include "kernels/cuda/vision_ops.hpp"
@@ -79,7 +81,7 @@ class CudaBackend final : public Backend {
   void copy_strided(const StridedCopy& op) override { queue_copy(op, context_.stream); }
   void synchronize() override { check(cudaStreamSynchronize(context_.stream)); }
 
-  Memory allocate_staging(std::size_t bytes) override { return pinned_memory(bytes); }
+  Memory allocate_staging(std::size_t bytes) override { return host_memory(bytes); }
 
   void copy_beside(const StridedCopy& op) override {
     check(cudaSetDevice(device_));  // Each thread has its own current device.
@@ -109,6 +111,13 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Weights> load(const WeightSource& source) override {
     if (source.role != WeightRole::kExperts) return loader_.load(source);
     return std::make_unique<PackedExperts>(context_, source, loader_.load(source));
+  }
+  std::unique_ptr<Weights> load_on_host(const WeightSource& source) override {
+    return std::make_unique<HostTable>(context_, source);
+  }
+  void use_lean_scratch() override {
+    loader_.limit_scratch(kLeanScratchBytes);
+    products_.limit_scratch(kLeanScratchBytes);
   }
   [[nodiscard]] std::size_t weight_bytes(const WeightSource& source) const override {
     return WeightLoader::weight_bytes(source);
@@ -168,7 +177,10 @@ class CudaBackend final : public Backend {
 
   void route(const Route& op) override { cuda::route(context_, op); }
   void expert_linear(const ExpertLinear& op) override { cuda::expert_linear(context_, op); }
-  Partials embed(const Embed& op) override { return cuda::embed(context_, op); }
+  Partials embed(const Embed& op) override {
+    const auto* on_host = dynamic_cast<const HostTable*>(op.table);
+    return on_host != nullptr ? on_host->embed(op) : cuda::embed(context_, op);
+  }
   void add_norm(const AddNorm& op) override { cuda::add_norm(context_, op); }
   void norm(const Norm& op) override { cuda::norm(context_, op); }
   void copy_rows(const CopyRows& op) override { cuda::copy_rows(context_, op); }

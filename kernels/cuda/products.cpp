@@ -141,6 +141,7 @@ Partials Products::expanded(const Linear& op, Half* scratch) {
   const int stride = product_stride(weights.rows);
   const std::size_t needed_rows = stride + (weights.inputs.empty() ? 0 : kMappedRows);
   const bool fits_spare = sizeof(Half) * needed_rows * weights.columns <= op.spare.size();
+  if (!fits_spare && needed_rows * weights.columns > scratch_halves_) return expanded_in_slices(op, scratch);
   const HalfRows matrix{fits_spare ? reinterpret_cast<Half*>(op.spare.data()) : scratch, weights.columns};
   const Weights* held = std::exchange(fits_spare ? in_spare_ : in_scratch_, op.weights);
   if (!op.repeats || held != op.weights) expand(context_, weights, matrix.data);
@@ -159,6 +160,39 @@ Partials Products::expanded(const Linear& op, Half* scratch) {
                         op.scratch + std::ptrdiff_t{row} * stride + first->first_row, stride});
     }
     first = end;
+  }
+  return {op.scratch, stride};
+}
+
+Partials Products::expanded_in_slices(const Linear& op, Half* scratch) {
+  constexpr int kSliceMultiple = 256;  // Of cuBLAS's tiles, and of the rows that share records.
+  const auto& weights = static_cast<const PackedWeights&>(*op.weights);
+  const int stride = product_stride(weights.rows);
+  const int room = static_cast<int>(scratch_halves_ / weights.columns) - (weights.inputs.empty() ? 0 : kMappedRows);
+  const int most_rows = room / kSliceMultiple * kSliceMultiple;
+  if (most_rows <= 0) return streamed(op, scratch);
+  const HalfRows mapped = HalfRows{scratch, weights.columns}.from_row(most_rows);
+  in_scratch_ = nullptr;
+
+  PackedWeights slice{WeightSource{}};
+  for (const Segment& segment : weights.segments) {
+    const int slice_rows = round_up(ceil_div(segment.rows, ceil_div(segment.rows, most_rows)), kSliceMultiple);
+    for (int first = 0; first < segment.rows; first += slice_rows) {
+      slice.segments = {segment};
+      Segment& part = slice.segments.front();
+      part.first_row = 0;
+      part.rows = std::min(slice_rows, segment.rows - first);
+      part.records += segment.packed_bytes(first);
+      if (part.row_scales != nullptr) part.row_scales += first;
+      expand(context_, slice, scratch);
+      const int step = segment.input < 0 ? op.rows : kMappedRows;
+      for (int row = 0; row < op.rows; row += step) {
+        const int rows = std::min(step, op.rows - row);
+        if (segment.input >= 0) map_input(context_, weights.inputs[segment.input], op.x.from_row(row), rows, mapped);
+        cublas_.multiply({scratch, part.rows, weights.columns, segment.input < 0 ? op.x : mapped, rows,
+                          op.scratch + std::ptrdiff_t{row} * stride + segment.first_row + first, stride});
+      }
+    }
   }
   return {op.scratch, stride};
 }

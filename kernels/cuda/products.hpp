@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 
 #include "kernels/cuda/cublas.hpp"
 #include "kernels/cuda/packed_weights.hpp"
@@ -26,6 +27,8 @@ class Products {
 
   /// Streamed products leave this many SMs free. That changes how they are cut, and so their bits.
   void leave_free(int multiprocessors) { free_sms_ = multiprocessors; }
+  /// `scratch` has only this many bytes, so a larger matrix is expanded in slices.
+  void limit_scratch(std::size_t bytes) { scratch_halves_ = bytes / sizeof(Half); }
 
   /// Streams the packed weights into the tensor cores, once for each kMaxRoundRows rows. With a `gated_out`, the
   /// weights must be interleaved, and SwiGLU goes there instead of the result.
@@ -40,8 +43,11 @@ class Products {
     Event done;
   };
 
+  Partials expanded_in_slices(const Linear& op, Half* scratch);
+
   const Context& context_;
   Cublas& cublas_;
+  std::size_t scratch_halves_ = std::numeric_limits<std::size_t>::max();
   int free_sms_ = 0;
   Memory handovers_;
   /// What `scratch` and the last Linear::spare hold, expanded.

@@ -82,7 +82,7 @@ void WeightLoader::reserve(std::size_t bytes) {
 }
 
 std::unique_ptr<Weights> WeightLoader::load(const WeightSource& source) {
-  if (const std::size_t needed = scratch_bytes(source); needed > scratch_bytes_) {
+  if (const std::size_t needed = std::min(scratch_bytes(source), most_scratch_bytes_); needed > scratch_bytes_) {
     check(cudaStreamSynchronize(context_.stream));
     scratch_.reset();
     scratch_ = device_memory(needed);

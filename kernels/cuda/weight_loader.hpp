@@ -3,12 +3,14 @@
 
 #include <array>
 #include <cstddef>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "kernels/cuda/host_memory.hpp"
 #include "kernels/cuda/packed_weights.hpp"
 
 namespace tandem::kernels::cuda {
@@ -21,6 +23,7 @@ class WeightLoader {
   [[nodiscard]] static std::size_t scratch_bytes(const WeightSource& source);
 
   void reserve(std::size_t bytes);
+  void limit_scratch(std::size_t bytes) { most_scratch_bytes_ = bytes; }
   [[nodiscard]] std::unique_ptr<Weights> load(const WeightSource& source);
 
   /// For the products with any loaded matrix. While loading, it holds rows on their way to be packed.
@@ -29,7 +32,7 @@ class WeightLoader {
  private:
   /// One is filled by the CPU while the other is copied to the GPU.
   struct Staging {
-    Memory memory = pinned_memory(kStagingBytes);
+    Memory memory = host_memory(kStagingBytes);
     Event copied;
   };
 
@@ -49,6 +52,7 @@ class WeightLoader {
   std::array<Staging, 2> staging_;
   std::size_t batches_ = 0;
   std::size_t scratch_bytes_ = kStagingBytes;
+  std::size_t most_scratch_bytes_ = std::numeric_limits<std::size_t>::max();
   Memory scratch_ = device_memory(kStagingBytes);
   std::optional<Memory> reserved_;
   std::span<std::byte> unused_;  ///< Of `reserved_`.

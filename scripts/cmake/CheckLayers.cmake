@@ -18,7 +18,7 @@ layer(common/formats common/model common/os common/quant)
 layer(proto common/os)
 
 layer(kernels common/model common/quant)
-layer(kernels/cpu common/os common/quant kernels)
+layer(kernels/cpu common/model common/os common/quant kernels)
 layer(kernels/cuda common/model common/os common/quant kernels cuda)
 layer(kernels/bench common/quant kernels kernels/cuda cuda)
 
@@ -29,7 +29,8 @@ layer(worker/cache common/model common/os proto kernels kernels/cpu worker/model
 layer(worker/vision common/model kernels worker/cache worker/device worker/model)
 layer(worker/step common/quant proto kernels worker/cache worker/device worker/draft worker/model worker/vision)
 layer(worker/draft common/model common/quant proto kernels worker/model worker/step)
-layer(worker/check proto kernels worker/model)
+layer(worker/memory common/quant proto kernels worker/model)
+layer(worker/check common/quant proto kernels worker/model)
 layer(worker/metrics common/metrics proto worker/device)
 layer(worker/doctor common/model common/os kernels/cuda worker worker/device cuda)
 

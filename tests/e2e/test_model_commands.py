@@ -134,7 +134,7 @@ def hollow_27b(checkpoint, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("cards", "bits"), [("14,14", 6), ("20", 4), ("24,24", 8)])
+@pytest.mark.parametrize(("cards", "bits"), [("13,13", 6), ("20", 4), ("24,24", 8)])
 def test_quantize_is_suggested_when_bf16_does_not_fit(hollow_27b, cards, bits):
     plan = run("inspect", hollow_27b, "--cards", cards, flags=[]).stdout
     advice = re.search(rf"not enough memory.*It fits with --quantize {bits} \((\d+) tokens", plan)

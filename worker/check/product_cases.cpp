@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/quant/gpu_bytes.hpp"
 #include "worker/check/expert_cases.hpp"
 
 namespace tandem::worker::self_check {
@@ -73,6 +74,11 @@ std::set<std::string_view> type_names(const MatrixShare& share) {
   return names;
 }
 
+bool keeps_compact(const MatrixShare& share) {
+  return share.compact &&
+         std::ranges::any_of(share.parts, [](const MatrixPart& part) { return has_compact_form(part.stored.type); });
+}
+
 }  // namespace
 
 void MatrixSamples::add(const MatrixShare& share) {
@@ -81,15 +87,16 @@ void MatrixSamples::add(const MatrixShare& share) {
   if (share.role == WeightRole::kExperts) {
     for (const MatrixPart& part : share.parts) {
       const bool is_new =
-          kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), false).second;
+          kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), false, false).second;
       if (is_new) samples_.push_back(sample_experts(part, share.runs));
     }
     return;
   }
   const bool is_mixed = type_names(share).size() > 1;
+  const bool is_compact = keeps_compact(share);
   const std::size_t known = kinds_.size();
   for (const MatrixPart& part : share.parts) {
-    kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), is_mixed);
+    kinds_.emplace(share.role, part.stored.type, columns, !part.stored.input.empty(), is_mixed, is_compact);
   }
   if (kinds_.size() == known) return;
   for (MatrixPart& part : samples_.emplace_back(share).parts)
@@ -100,8 +107,8 @@ std::vector<Case> MatrixSamples::cases() const {
   std::vector<Case> cases;
   for (const MatrixShare& sample : samples_) {
     const WeightSource source = sample.source(nullptr);
-    const std::string weights =
-        fmt::format("{} weights of {} columns", fmt::join(type_names(sample), " and "), source.columns());
+    const std::string weights = fmt::format("{}{} weights of {} columns", keeps_compact(sample) ? "compact " : "",
+                                            fmt::join(type_names(sample), " and "), source.columns());
     if (source.role == WeightRole::kExperts) {
       std::ranges::move(expert_cases(source, input_width(source), weights), std::back_inserter(cases));
       continue;

@@ -17,8 +17,8 @@ class MatrixSamples {
   [[nodiscard]] std::vector<Case> cases() const;
 
  private:
-  /// Role, type, columns, whether the input is mapped, and whether the matrix has other types too.
-  std::set<std::tuple<kernels::WeightRole, BlockType, int, bool, bool>> kinds_;
+  /// Role, type, columns, and whether the input is mapped, the matrix has other types too, and it is compact.
+  std::set<std::tuple<kernels::WeightRole, BlockType, int, bool, bool, bool>> kinds_;
   std::vector<MatrixShare> samples_;
 };
 

@@ -9,6 +9,7 @@
 #include "common/os/cores.hpp"
 #include "common/os/memory.hpp"
 #include "worker/device/host_group.hpp"
+#include "worker/device/link_sizes.hpp"
 #include "worker/device/lone_rank.hpp"
 #include "worker/device/lost_write.hpp"
 #include "worker/device/metered_collective.hpp"
@@ -59,10 +60,9 @@ void require_automatic(const CollectiveOptions& options) {
               " is for GPUs, but the ranks run on the CPU; drop that flag");
 }
 
-class CpuDevice final : public Device {
+class CpuDevice : public Device {
  public:
-  explicit CpuDevice(const DeviceOptions& options)
-      : backend_(kernels::make_cpu_backend(std::max(1, usable_cores() / options.ranks))) {
+  CpuDevice(const DeviceOptions& options, std::unique_ptr<kernels::Backend> backend) : backend_(std::move(backend)) {
     if (options.ranks > 1) group_.emplace(options.shared_fd, options.rank, options.ranks);
   }
 
@@ -102,8 +102,26 @@ class CpuDevice final : public Device {
   Traffic traffic_;
 };
 
+/// Gives a GPU's sizes, so that Worker::measure() runs as it would on a card.
+class ImaginedCard final : public CpuDevice {
+ public:
+  explicit ImaginedCard(const DeviceOptions& options)
+      : CpuDevice(options, kernels::make_gpu_stand_in()), ranks_(options.ranks) {}
+
+  [[nodiscard]] std::string kernels_name() const override { return "imagined"; }
+  [[nodiscard]] std::size_t collective_bytes(const CollectiveOptions& options) const override {
+    return ranks_ > 1 ? gpu_collective_bytes(options, ranks_) : 0;
+  }
+
+ private:
+  int ranks_;
+};
+
 }  // namespace
 
-std::unique_ptr<Device> open_cpu_device(const DeviceOptions& options) { return std::make_unique<CpuDevice>(options); }
+std::unique_ptr<Device> open_cpu_device(const DeviceOptions& options) {
+  if (options.backend == "imagined") return std::make_unique<ImaginedCard>(options);
+  return std::make_unique<CpuDevice>(options, kernels::make_cpu_backend(std::max(1, usable_cores() / options.ranks)));
+}
 
 }  // namespace tandem::worker

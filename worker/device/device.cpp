@@ -10,7 +10,7 @@
 namespace tandem::worker {
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {
-  if (options.backend == "cpu") return open_cpu_device(options);
+  if (options.backend != "cuda") return open_cpu_device(options);
 #ifdef TANDEM_CUDA
   return open_cuda_device(options);
 #else

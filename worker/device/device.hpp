@@ -74,7 +74,7 @@ struct GraphUse {
 struct DeviceOptions {
   int rank = 0;
   int ranks = 1;
-  std::string backend;  ///< "cpu" or "cuda".
+  std::string backend;  ///< "cpu", "cuda", or "imagined" for a rank that only measures what a GPU would need.
   int device = 0;
   std::string kernels;  ///< "auto", "native" or "volta".
   int shared_fd = -1;   ///< A memory file that all ranks have open.
@@ -85,7 +85,7 @@ class Device {
   virtual ~Device() = default;
 
   [[nodiscard]] virtual kernels::Backend& backend() = 0;
-  /// "cpu", "volta" or "native".
+  /// "cpu", "volta", "native" or "imagined".
   [[nodiscard]] virtual std::string kernels_name() const = 0;
   /// All that this rank holds of the backend's memory, with what the runtime takes for itself.
   [[nodiscard]] virtual std::size_t used_bytes() const = 0;

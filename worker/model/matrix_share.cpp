@@ -50,6 +50,7 @@ struct WrittenRow {
 
 WeightSource MatrixShare::outline() const {
   WeightSource result{role, {}, runs, nullptr};
+  result.compact = compact;
   result.experts = experts;
   std::size_t total = 0;
   for (const MatrixPart& part : parts) total += part.rows.size();
@@ -72,9 +73,9 @@ WeightSource MatrixShare::source(const std::shared_ptr<const void>& file) const 
   const auto memory = std::make_shared<RowMemory>(RowMemory{file, {}});
   result.owner = memory;
   // Written rows hold only the runs. Parts share their runs, so if that moves columns, every part is copied.
-  const bool compact = std::ranges::any_of(
+  const bool only_runs = std::ranges::any_of(
       parts, [&](const MatrixPart& part) { return part.stored.writer && part.stored.columns != result.columns(); });
-  if (compact) result.runs = {{0, result.columns()}};
+  if (only_runs) result.runs = {{0, result.columns()}};
 
   std::vector<WrittenRow> written;
   std::size_t done = 0;
@@ -82,7 +83,7 @@ WeightSource MatrixShare::source(const std::shared_ptr<const void>& file) const 
     return result.rows[place_of(*this, done++, result.rows.size())].data;
   };
   for (const auto& [stored, rows] : parts) {
-    if (!compact && !stored.writer) {
+    if (!only_runs && !stored.writer) {
       for (const int row : rows) next_data() = stored.row(row);
       continue;
     }

@@ -19,8 +19,11 @@ struct MatrixShare {
   kernels::WeightRole role = kernels::WeightRole::kProjection;
   std::vector<MatrixPart> parts;  ///< Stacked. Their `stored.input` maps the rank's x to the columns of `runs`.
   std::vector<kernels::ColumnRun> runs;
-  int experts = 0;          ///< As in WeightSource.
-  bool alternates = false;  ///< The rows are taken from the first and the second half of the stack in turn.
+  int experts = 0;              ///< As in WeightSource.
+  bool alternates = false;      ///< The rows are taken from the first and the second half of the stack in turn.
+  bool only_looked_up = false;  ///< An embedding table that is not also the head.
+  bool on_host = false;         ///< Of such a table.
+  bool compact = false;         ///< As in kernels::WeightSource.
 
   /// With no rows' data, to ask a backend for its size.
   [[nodiscard]] kernels::WeightSource outline() const;

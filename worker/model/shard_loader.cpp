@@ -47,7 +47,9 @@ const kernels::Weights* ShardLoader::embedding() {
   if (!table.stored.input.columns.empty()) {
     throw Error("the embedding's columns are stored in another order; use another quantization of the model");
   }
-  return matrix({WeightRole::kTable, {std::move(table)}, {{0, hidden_}}});
+  MatrixShare share{WeightRole::kTable, {std::move(table)}, {{0, hidden_}}};
+  share.only_looked_up = !shape_.model.tied_embeddings;
+  return matrix(std::move(share));
 }
 
 /// Channels may go to the ranks in any order. In that of the last matrix's columns, its input needs no reordering.
@@ -156,7 +158,7 @@ const kernels::Weights* ShardLoader::stack(WeightRole role, const std::string& p
                                            std::initializer_list<const char*> names) {
   MatrixShare share{role, {}, {{0, hidden_}}};
   for (const char* name : names) share.parts.push_back({read_matrix(prefix + name), own_indices(prefix + name)});
-  return matrix(share);
+  return matrix(std::move(share));
 }
 
 const kernels::Weights* ShardLoader::own_columns(const std::string& name) {
@@ -173,13 +175,13 @@ const float* ShardLoader::own_values(const std::string& name) {
   return upload(own);
 }
 
-const kernels::Weights* ShardLoader::matrix(const MatrixShare& share) {
+const kernels::Weights* ShardLoader::matrix(MatrixShare share) {
   if (watcher_) watcher_(share);
   const kernels::WeightSource source = on_loaded_ ? share.source(file_) : share.outline();
-  bytes_.matrices += backend_.weight_bytes(source);
+  if (!share.on_host) bytes_.matrices += backend_.weight_bytes(source);
   bytes_.scratch = std::max(bytes_.scratch, backend_.weight_scratch_bytes(source));
   if (!on_loaded_) return nullptr;
-  store_.matrices.push_back(backend_.load(source));
+  store_.matrices.push_back(share.on_host ? backend_.load_on_host(source) : backend_.load(source));
   on_loaded_(bytes_);
   return store_.matrices.back().get();
 }

@@ -37,8 +37,8 @@ class ShardLoader {
   [[nodiscard]] const ShardShape& shape() const { return shape_; }
   [[nodiscard]] const WeightBytes& bytes() const { return bytes_; }
 
-  /// Shows `watcher` each matrix from here on.
-  void watch(std::function<void(const MatrixShare&)> watcher) { watcher_ = std::move(watcher); }
+  /// Shows `watcher` each matrix from here on. It may choose the matrix's form and place.
+  void watch(std::function<void(MatrixShare&)> watcher) { watcher_ = std::move(watcher); }
   /// From here on, each matrix that is read by its name, but a router, passes through `converter`.
   void convert(std::function<StoredMatrix(StoredMatrix)> converter) { converter_ = std::move(converter); }
 
@@ -47,7 +47,7 @@ class ShardLoader {
   Layer layer(const std::string& prefix, LayerKind kind);
   /// Of a matrix whose columns are split, so that an all-reduce must follow its product.
   const kernels::Weights* own_columns(const std::string& name);
-  const kernels::Weights* matrix(const MatrixShare& share);
+  const kernels::Weights* matrix(MatrixShare share);
   /// Of a small tensor.
   const float* own_values(const std::string& name);
 
@@ -80,7 +80,7 @@ class ShardLoader {
   const ShardShape& shape_;
   OnLoaded on_loaded_;
   TensorTable table_{shape_.model};
-  std::function<void(const MatrixShare&)> watcher_;
+  std::function<void(MatrixShare&)> watcher_;
   std::function<StoredMatrix(StoredMatrix)> converter_ = std::identity();
   int hidden_ = shape_.model.hidden_size;
   WeightStore store_;

@@ -11,10 +11,11 @@
 #include "common/limits.hpp"
 #include "common/model/inventory.hpp"
 #include "common/model/vision_file.hpp"
-#include "common/quant/gpu_bytes.hpp"
 #include "coordinator/cli/commands/drafter_choice.hpp"
 #include "coordinator/cli/commands/model_setup.hpp"
+#include "coordinator/cli/flags/vision_flags.hpp"
 #include "coordinator/cluster/model_plan.hpp"
+#include "coordinator/cluster/worker_group.hpp"
 #include "coordinator/hub/terminal.hpp"
 #include "coordinator/media/settings.hpp"
 #include "coordinator/text/template_style.hpp"
@@ -80,7 +81,7 @@ void print_types(const std::vector<TypeUse>& types) {
   print_row("Type", "Matrices", "Weights", "Bits", "In the file", "On the GPUs");
   TypeUse all{.name = "All"};
   for (const TypeUse& use : types) {
-    print_use(use, gpu_bytes(use.loaded, use.weights));
+    print_use(use, loaded_bytes({use}, /*on_cpu=*/false));
     all.matrices += use.matrices;
     all.weights += use.weights;
     all.file_bytes += use.file_bytes;
@@ -88,23 +89,22 @@ void print_types(const std::vector<TypeUse>& types) {
   print_use(all, loaded_bytes(types, /*on_cpu=*/false));
 }
 
-/// For cards that are only imagined, CPU ranks do the measuring.
-std::vector<proto::Footprint> measure(const InspectOptions& options, const ModelFile& file) {
-  if (options.cards.empty()) return cluster::measure_cluster(options.cluster);
-  cluster::ClusterOptions stand_in = options.cluster;
-  stand_in.placement.devices.clear();
-  return cluster::estimate_gpu_footprints(options.cluster, file, cluster::measure_cluster(stand_in));
-}
-
-void print_plan(const InspectOptions& options, const ModelFile& file) {
-  const std::vector<proto::Footprint> footprints = measure(options, file);
+void print_plan(const cluster::ClusterOptions& options) {
+  const Event never;
+  cluster::WorkerGroup workers(options, never);
+  workers.connect();
+  const std::vector<proto::Footprint> footprints = cluster::measure_model(options.placement, workers, options.model);
   try {
-    for (const std::string& line : describe(cluster::plan_model(options.cluster, footprints)))
+    for (const std::string& line : describe(cluster::plan_model(options, workers, footprints)))
       std::cout << line << '\n';
   } catch (const Error& shortage) {
     std::cout << "No memory plan: " << shortage.what() << '\n';
   }
-  if (!options.cards.empty()) std::cout << "This is an estimate; on the cards themselves, leave out --cards.\n";
+  if (!options.placement.imagined) return;
+  std::cout << "This is an estimate; on the cards themselves, leave out --cards.\n";
+  if (!footprints[0].leeway.matrices.empty() && options.memory.arrangement.low_bit == plan::LowBit::kAuto) {
+    std::cout << "It takes expanded weights to be the faster ones. A real start times both forms.\n";
+  }
 }
 
 }  // namespace
@@ -127,6 +127,7 @@ void add_inspect_flags(Flags& flags, InspectOptions& options) {
   flags.toggle("--vision", [&model] { model.vision_cells = media::Settings().max_tokens; }, "Plan for the tower too");
   flags.text("--mmproj", "FILE", model.mmproj_path,
              "A GGUF file with the vision tower; implies --vision [as for serve]");
+  add_residency_flag(flags, options);
   flags.then([&flags, &options] {
     proto::Measure& paths = options.cluster.model;
     if (!paths.mmproj_path.empty()) paths.vision_cells = media::Settings().max_tokens;
@@ -152,7 +153,7 @@ int run_inspect(InspectOptions options) {
   std::cout << '\n';
   print_types(count_types(*file, cluster.model.quantize_bits, /*with_drafter=*/true));
   std::cout << std::endl;
-  print_plan(options, *file);
+  print_plan(cluster);
   return std::cout.flush() ? 0 : kExitFailure;
 }
 

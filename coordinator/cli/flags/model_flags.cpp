@@ -83,6 +83,10 @@ void add_memory_flags(Flags& flags, ModelOptions& options) {
   flags.automatic("--max-concurrency", memory.slots, kMaxSlots, "Requests that run together [8, or what fits]");
   flags.automatic("--prefill-chunk", memory.prefill_chunk, kMaxTokens, "Prompt tokens a step [4096, or what fits]");
   flags.automatic("--device-memory-mib", memory.rank_mib, kMaxInt, "The most that a rank uses [what is free]");
+  flags.choice("--low-bit", memory.arrangement.low_bit, plan::kLowBitNames,
+               "The form of 1- to 3-bit weights [auto: expanded where they fit and are faster so]");
+  flags.toggle("--embedding-host", memory.arrangement.embedding_on_host,
+               "Keep the embedding table in host memory [if memory is short]");
 }
 
 void add_cache_flags(Flags& flags, ModelOptions& options) {

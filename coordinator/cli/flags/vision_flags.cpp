@@ -42,6 +42,16 @@ void add_url_flags(Flags& flags, media::FetchRules& rules) {
 
 }  // namespace
 
+Flag& add_residency_flag(Flags& flags, ModelOptions& options) {
+  const std::vector<std::string> names{"auto", "resident", "overlay"};
+  return flags.choice("--vision-residency", names,
+                      "overlay keeps the tower in host memory between pictures [auto: if memory is short]",
+                      [names, &cluster = options.cluster](std::size_t index) {
+                        cluster.model.whole_tower = names[index] == "resident";
+                        cluster.memory.arrangement.tower_on_host = names[index] == "overlay";
+                      });
+}
+
 void add_vision_flags(Flags& flags, ServeOptions& options) {
   media::Settings& settings = options.media;
   int& vision_cells = options.cluster.model.vision_cells;
@@ -61,6 +71,7 @@ void add_vision_flags(Flags& flags, ServeOptions& options) {
       .needs("--vision");
   flags.mebibytes("--vision-cache-mib", settings.cache_bytes, kMaxCacheMib, "Host memory for decoded pictures [1024]")
       .needs("--vision");
+  add_residency_flag(flags, options).needs("--vision");
   add_url_flags(flags, settings.fetch);
   flags.then([&] {
     if (vision_cells > 0) vision_cells = settings.max_tokens;

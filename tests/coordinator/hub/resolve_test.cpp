@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "common/error.hpp"
+#include "coordinator/hub/default_model.hpp"
 #include "tests/coordinator/hub/mock_hub.hpp"
 
 namespace tandem::hub {
@@ -268,15 +269,31 @@ TEST_CASE_FIXTURE(Fixture, "nothing is fetched that cannot be stored") {
   CHECK(hub.count("/resolve/") == 0);
 }
 
-TEST_CASE("the default is the 27B where it fits") {
-  const auto is_large = [](const std::vector<std::uint64_t>& gpu_bytes) {
-    return default_model(gpu_bytes).find("27B") != std::string::npos;
+TEST_CASE("the default is the best 27B that fits") {
+  const auto quant = [](std::vector<std::uint64_t> mebibytes) {
+    for (std::uint64_t& size : mebibytes) size <<= 20U;
+    return ModelId::parse(default_model(mebibytes).id).value().quant;
   };
-  CHECK(is_large({15 * kGib, 15 * kGib}));
-  CHECK(is_large({23 * kGib}));
-  CHECK_FALSE(is_large({15 * kGib}));
-  CHECK_FALSE(is_large({31 * kGib, 8 * kGib}));
-  CHECK_FALSE(is_large({}));
+  CHECK(quant({15500, 15500}) == "Q4_K_M");
+  CHECK(quant({23500}) == "Q4_K_M");
+  CHECK(quant({15500}) == "IQ3_S");
+  CHECK(quant({31500, 8100}) == "IQ3_S");
+  CHECK(quant({11500}) == "IQ2_S");
+  CHECK(quant({11000}) == "IQ2_XS");
+  CHECK(quant({7800}) == "PTQ1_0");
+  CHECK(quant({7200}) == "PTQ1_0");
+  CHECK(quant({5800}) == "Q8_0");
+  CHECK(default_model({}).id == kSmallModel);
+  CHECK(default_model(std::vector{15 * kGib}).reason == Contains("Q4_K_M would need 19.9 GB"));
+}
+
+TEST_CASE("a small card's default picks its file, with the MTP layer") {
+  std::vector<File> files;
+  for (const std::string quant : {"IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"}) {
+    for (const char* ending : {".gguf", "-mtp.gguf"}) files.push_back({"Qwen3.8-27B-GSQ-RCO-" + quant + ending});
+  }
+  const ModelId id = ModelId::parse(default_model(std::vector{23 * kGib / 2}).id).value();
+  CHECK(select_files(id, files).at(0).path == "Qwen3.8-27B-GSQ-RCO-IQ2_S-mtp.gguf");
 }
 
 TEST_CASE_FIXTURE(Fixture, "a small default is downloaded unasked, and then taken from the cache") {
@@ -289,7 +306,7 @@ TEST_CASE_FIXTURE(Fixture, "a small default is downloaded unasked, and then take
 
 TEST_CASE_FIXTURE(Fixture, "a large default is downloaded only after a yes") {
   announce_size(fs::space(home).capacity + 10 * kGib);  // So that a download ends at the check for room.
-  const Contains advice(("Pass " + default_model(kTwoCards)).c_str());
+  const Contains advice(("Pass " + default_model(kTwoCards).id).c_str());
   {
     const Streams no_terminal(open("/dev/null", O_RDWR));
     CHECK_THROWS_WITH_AS(resolve_model("", kTwoCards), advice, Error);

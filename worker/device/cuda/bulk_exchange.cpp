@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/link_error.hpp"
+#include "worker/device/link_sizes.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -11,23 +12,18 @@ namespace {
 namespace cuda = kernels::cuda;
 using kernels::AddNorm;
 
+static_assert(cuda::sealed_stride(0) == kSealHalves);
+
 std::size_t sealed_bytes(int rows, int width) { return sizeof(Half) * rows * cuda::sealed_stride(width); }
 
 }  // namespace
-
-// The extra rows let a pass cut its chunk at a whole page.
-int BulkExchange::lane_rows(const CollectiveOptions& options) { return options.max_rows / kLanes + kPageTokens; }
-
-std::size_t BulkExchange::device_bytes(const CollectiveOptions& options) {
-  return sealed_bytes(lane_rows(options), options.width) * 2 * kLanes;
-}
 
 BulkExchange::BulkExchange(const cuda::Context& context, HostGroup& group, const CollectiveOptions& options,
                            const OpenLink& open_link)
     : context_(context),
       rank_(group.rank()),
       ranks_(group.ranks()),
-      box_bytes_(sealed_bytes(lane_rows(options), options.width)) {
+      box_bytes_(sealed_bytes(rows_in_lane(options), options.width)) {
   for (Lane& lane : lanes_) lane.link = open_link(box_bytes_);
 }
 

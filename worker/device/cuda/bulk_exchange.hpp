@@ -17,16 +17,11 @@ namespace tandem::worker {
 
 class BulkExchange {
  public:
-  /// The device memory that its links take.
-  static std::size_t device_bytes(const CollectiveOptions& options);
-
   /// All ranks construct theirs together.
   BulkExchange(const kernels::cuda::Context& context, HostGroup& group, const CollectiveOptions& options,
                const OpenLink& open_link);
   ~BulkExchange();
 
-  /// The rows of the model's width that fill a lane. More are sent in several trips.
-  static int lane_rows(const CollectiveOptions& options);
   /// Whether begin_add_norm() leaves each rank only its share of the residual.
   [[nodiscard]] bool scatters() const { return ranks_ > 2; }
 

@@ -10,6 +10,7 @@
 #include "worker/device/cuda/mailbox_collective.hpp"
 #include "worker/device/cuda/nccl_collective.hpp"
 #include "worker/device/cuda/probe.hpp"
+#include "worker/device/link_sizes.hpp"
 #include "worker/device/route_choice.hpp"
 
 namespace tandem::worker {
@@ -19,15 +20,8 @@ namespace cuda = kernels::cuda;
 
 constexpr std::chrono::seconds kProbePatience{3};
 constexpr std::chrono::seconds kServingPatience{120};
-/// Small buffers, streams, and the driver's rounding of the large buffers.
-constexpr std::size_t kSlackBytes = std::size_t{16} << 20U;
-/// An allowance for NCCL's own code and buffers, which it keeps even if it is not chosen.
-constexpr std::size_t kNcclBytes = std::size_t{256} << 20U;
 
-/// Between two cards there is one path, which the copy engines fill, so NCCL is not worth its memory.
-bool nccl_competes(const CollectiveOptions& options, int ranks) {
-  return options.route == proto::Route::kAuto && ranks > 2;
-}
+static_assert(cuda::box_bytes(1) == kMailboxBytes);
 
 /// Among a V100's links, only NVLink carries atomic operations.
 bool has_nvlink(int device, int peer) {
@@ -184,11 +178,6 @@ class Chooser {
 }  // namespace
 
 // The probe and the routes that lose take more for a moment, but that is before the weights are loaded.
-std::size_t gpu_collective_bytes(const CollectiveOptions& options, int ranks) {
-  const bool uses_nccl = options.route == proto::Route::kNccl || nccl_competes(options, ranks);
-  return cuda::box_bytes(ranks) + BulkExchange::device_bytes(options) + kSlackBytes + (uses_nccl ? kNcclBytes : 0);
-}
-
 Connection choose_gpu_collective(kernels::Backend& backend, HostGroup& group, const CollectiveOptions& options) {
   return Chooser(backend, group, options).choose();
 }

@@ -6,9 +6,6 @@
 
 namespace tandem::worker {
 
-/// As Device::collective_bytes, for two ranks or more.
-std::size_t gpu_collective_bytes(const CollectiveOptions& options, int ranks);
-
 /// As Device::connect, for two ranks or more.
 Connection choose_gpu_collective(kernels::Backend& backend, HostGroup& group, const CollectiveOptions& options);
 

@@ -7,6 +7,7 @@
 #include "worker/device/cuda/choice.hpp"
 #include "worker/device/cuda/cuda_graphs.hpp"
 #include "worker/device/cuda/event_idle_meter.hpp"
+#include "worker/device/link_sizes.hpp"
 #include "worker/device/lone_rank.hpp"
 #include "worker/device/metered_collective.hpp"
 

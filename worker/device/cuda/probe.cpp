@@ -11,6 +11,7 @@
 #include "common/error.hpp"
 #include "kernels/backend.hpp"
 #include "kernels/cuda/exchange.hpp"
+#include "worker/device/link_sizes.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -166,7 +167,7 @@ class Trials {
 }  // namespace
 
 ProbeTimes probe(GpuCollective& route, kernels::Backend& backend, HostGroup& group, const CollectiveOptions& options) {
-  const int all_rows = kLanes * BulkExchange::lane_rows(options);
+  const int all_rows = kLanes * rows_in_lane(options);
   std::optional<Trials> trials;
   group.together([&] { trials.emplace(route, backend, group, all_rows, options.width); });
 
