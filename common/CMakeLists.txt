@@ -3,4 +3,5 @@ tandem_library(tandem_common SOURCES *.cpp quant/*.cpp model/*.cpp formats/*.cpp
 add_subdirectory(http)
 add_subdirectory(metrics)
 add_subdirectory(os)
-set_source_files_properties(quant/blocks.cpp quant/codes.cpp quant/planes.cpp quant/quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(quant/blocks.cpp quant/codes.cpp quant/factored_blocks.cpp quant/planes.cpp
+                            quant/quantize.cpp PROPERTIES COMPILE_OPTIONS -O3)
