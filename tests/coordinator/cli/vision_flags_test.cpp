@@ -13,6 +13,17 @@ TEST_CASE("The tower reserves room for the largest picture, and only with --visi
   CHECK(std::holds_alternative<EarlyExit>(parse({"--mmproj", "tower.gguf"})));
 }
 
+TEST_CASE("NInfer's flags for small cards keep their meaning") {
+  const ServeOptions lean =
+      accepted({"--embedding-host", "--vision", "--vision-residency", "cpu", "--vision-max-merged", "256"});
+  CHECK(lean.cluster.memory.arrangement.embedding_on_host);
+  CHECK(lean.cluster.memory.arrangement.tower_on_host);
+  CHECK(lean.cluster.model.vision_cells == 256);
+  CHECK(lean.flag_warnings.size() == 1);
+  CHECK(accepted({"--vision", "--vision-residency", "resident"}).cluster.model.whole_tower);
+  CHECK(std::holds_alternative<EarlyExit>(parse({"--vision-residency", "overlay"})));
+}
+
 TEST_CASE("URLs are fetched only on request, and hosts are named without ports") {
   CHECK(!accepted({"--vision"}).media.fetch.allowed);
   const ServeOptions options = accepted({"--vision", "--vision-urls", "--vision-url-hosts", "files.lan,fd00::7"});

@@ -60,6 +60,7 @@ proto::StepResult ScriptedWorker::run(const proto::CommandBody& command) {
 }
 
 void ScriptedWorker::apply(const proto::Measure& /*command*/) { require(false, "Measure is for start-up"); }
+void ScriptedWorker::apply(const proto::TimeForms& /*command*/) { require(false, "TimeForms is for start-up"); }
 void ScriptedWorker::apply(const proto::Check& /*command*/) { require(false, "Check is for start-up"); }
 void ScriptedWorker::apply(const proto::Load& /*command*/) { require(false, "Load is for start-up"); }
 void ScriptedWorker::apply(const proto::Configure& /*command*/) { require(false, "Configure is for start-up"); }

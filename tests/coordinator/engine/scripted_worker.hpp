@@ -67,6 +67,7 @@ class ScriptedWorker {
   };
 
   void apply(const proto::Measure& command);
+  void apply(const proto::TimeForms& command);
   void apply(const proto::Check& command);
   void apply(const proto::Load& command);
   void apply(const proto::Configure& command);
