@@ -20,6 +20,7 @@
 
 namespace tandem::kernels {
 
+class DflashOps;
 class VisionOps;
 
 /// `rows` runs of `width` bytes, whose starts lie a pitch apart. Either side is the backend's memory or the host's.
@@ -95,6 +96,7 @@ class Backend {
   [[nodiscard]] virtual std::vector<std::string> rival_routes() const { return {}; }
 
   [[nodiscard]] virtual std::unique_ptr<VisionOps> make_vision_ops() = 0;
+  [[nodiscard]] virtual std::unique_ptr<DflashOps> make_dflash_ops() = 0;
 
   virtual Partials embed(const Embed& op) = 0;
   virtual Partials linear(const Linear& op) = 0;

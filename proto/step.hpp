@@ -53,6 +53,9 @@ struct Prefill {
   /// and pictures, takes it up at `first_layer`. A new chunk abandons the one that is paused. Pauses change no bits.
   int first_layer = 0;
   int most_layers = 0;  ///< 0 for all that are left.
+  /// From the chunk's end to the next planned checkpoint, or else to the prompt's end. A drafter that sees only a
+  /// window skips the tokens that will have left it by then.
+  int tokens_to_stop = 0;
 
   [[nodiscard]] bool is_followed() const { return next_token >= 0 || sample; }
 };

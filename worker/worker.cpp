@@ -71,9 +71,10 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
     leeway_.tower = tower.weights - Tower::bytes(tower_shape, tower_budget(true)).weights;
   }
   file_ = std::make_shared<FingerprintedFile>(quantize_model(std::move(file), command.quantize_bits));
-  drafter_ = make_drafter(command.drafter);
+  drafter_ = make_drafter(command.drafter, *file_, backend, rank_, ranks_);
   const ShardShape& shape =
       shape_.emplace(file_->config(), rank_, ranks_, command.vocab_size, drafter_->kv_layers(), command.yarn_factor);
+  shape_->drafter_outputs = drafter_->widest_product();
   survey_weights();
   const auto bytes = [&](int chunk, int slots, int pages) {
     return Runner::bytes(shape, backend, *drafter_, capacity_for(command, chunk, slots, pages)) +
@@ -84,7 +85,8 @@ proto::Footprint Worker::measure(const proto::Measure& command) {
   const std::size_t base = bytes(0, 0, 0);
   const std::size_t per_page = bytes(0, 0, 1) - base;
   const std::array region_bytes{drafter_->checkpoint_bytes(), shape.recurrent_bytes()};
-  const int state_pages = count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers);
+  const int state_pages =
+      count_state_pages(region_bytes, per_page / shape.kv_layers, shape.kv_layers, drafter_->appendix_bytes());
   const Growth growth =
       find_growth(count_types(*file_, 0, command.drafter.is_stored_layer()), device_.kernels_name() == "cpu");
   return {
@@ -121,6 +123,7 @@ void Worker::survey_weights() {
       leeway_.embedding += backend.weight_bytes(share.outline());
   });
   counter.model();
+  if (drafter_->kv_layers() == 0) file_->freeze();  // The pages do not depend on such a drafter.
   drafter_->load(counter);
   weight_bytes_ = counter.bytes();
   leeway_.scratch = weight_bytes_.scratch - std::min(weight_bytes_.scratch, kernels::Backend::kLeanScratchBytes);

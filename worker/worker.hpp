@@ -38,6 +38,9 @@ class Worker {
   /// For any other command.
   proto::StepResult step(const proto::Command& command);
 
+  /// Once a model is measured.
+  [[nodiscard]] const Drafter& drafter() const { return *drafter_; }
+
  private:
   /// Counts the weights in their default arrangement, and keeps samples of them.
   void survey_weights();

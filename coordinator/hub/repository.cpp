@@ -200,6 +200,18 @@ void check_parts(const ModelId& id, std::span<const File> weights) {
   }
 }
 
+std::vector<File> choose_model(const ModelId& id, const Models& models) {
+  const std::vector<std::string> found = id.quant.empty() ? default_matches(models) : matches(models, id.quant);
+  if (found.size() != 1) {
+    const std::string cause =
+        id.quant.empty() ? " has several models" : (found.empty() ? " has no " : " has more than one ") + id.quant;
+    throw Error(id.repository + cause + "; pass " + id.repository + ":QUANT with one of " + list_quants(models));
+  }
+  std::vector<File> chosen = models.at(found[0]);
+  check_parts(id, chosen);
+  return chosen;
+}
+
 /// Empty if there are no weights.
 std::vector<File> safetensors_folder(const ModelId& id, std::span<const File> files) {
   std::vector<File> chosen;
@@ -269,14 +281,33 @@ std::vector<File> select_files(const ModelId& id, std::span<const File> files) {
     if (!id.quant.empty()) throw Error(id.repository + " has no GGUF model; leave out ':" + id.quant + "'");
     return folder;
   }
-  const std::vector<std::string> found = id.quant.empty() ? default_matches(models) : matches(models, id.quant);
-  if (found.size() != 1) {
-    const std::string cause =
-        id.quant.empty() ? " has several models" : (found.empty() ? " has no " : " has more than one ") + id.quant;
-    throw Error(id.repository + cause + "; pass " + id.repository + ":QUANT with one of " + list_quants(models));
+  return choose_model(id, models);
+}
+
+std::vector<File> select_drafter_files(const ModelId& id, std::span<const File> files) {
+  const bool has_folder = id.quant.empty() && std::ranges::any_of(files, is_safetensors);
+  // The files that are most plainly named as such a drafter.
+  for (const std::string_view word : {"DFLASH2", "DFLASH", ""}) {
+    Models models;
+    for (const File& file : files) {
+      const std::string upper = to_upper(file.path);
+      if (upper.ends_with(".GGUF") && contains(upper, word)) models[std::string(stem_of(file.path))].push_back(file);
+    }
+    if (word.empty() && (has_folder || !mentions_drafter(id.repository))) break;
+    for (auto& [stem, parts] : models) std::ranges::sort(parts, {}, &File::path);
+    if (!models.empty()) return choose_model(id, models);
   }
-  std::vector<File> chosen = models.at(found[0]);
+  // A folder with a tokenizer is a whole model, which is not worth a download to find that out.
+  const auto config = std::ranges::find(files, "config.json", &File::path);
+  const bool is_model =
+      std::ranges::count(files, "tokenizer.json", &File::path) > 0 && !mentions_drafter(id.repository);
+  if (!has_folder || config == files.end() || is_model) {
+    throw Error(id.repository + " has no DFlash2 drafter" + (id.quant.empty() ? "" : " as " + id.quant));
+  }
+  std::vector<File> chosen;
+  std::ranges::copy_if(files, std::back_inserter(chosen), is_safetensors);
   check_parts(id, chosen);
+  chosen.insert(chosen.begin(), *config);
   return chosen;
 }
 

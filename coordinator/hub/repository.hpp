@@ -36,6 +36,9 @@ struct Snapshot {
 /// Throws Error, with the quants on offer, unless `id` picks exactly one whole model.
 std::vector<File> select_files(const ModelId& id, std::span<const File> files);
 
+/// The same for a DFlash2 drafter, which may lie beside a model, and has no tokenizer.
+std::vector<File> select_drafter_files(const ModelId& id, std::span<const File> files);
+
 /// The vision projector, in F16 if there is a choice, since the tower computes in that. Empty if there is none.
 std::vector<File> select_projector(std::span<const File> files);
 

@@ -202,6 +202,21 @@ fs::path ModelSource::projector() {
   }
 }
 
+fs::path ModelSource::drafter(const std::string& name, bool update) {
+  std::error_code cause;
+  if (fs::exists(name, cause)) return name;
+  const std::optional<ModelId> id = ModelId::parse(name);
+  if (!id) {
+    throw Error(fmt::format("{}: {}. --draft-model is a file, a folder or a Hugging Face id, owner/repo[:quant]", name,
+                            cause ? cause.message() : "no such file or folder"));
+  }
+  try {
+    return Remote(*id, update).obtain(Remote::Role::kModel, std::bind_front(select_drafter_files, *id));
+  } catch (const Error& error) {
+    throw Error(fmt::format("--draft-model {} is no local path, and cannot be downloaded: {}", name, error.what()));
+  }
+}
+
 std::vector<fs::path> ModelSource::mtp_files() {
   if (!is_gguf(path_)) return {};
   std::vector<fs::path> paths;

@@ -26,6 +26,8 @@ class ModelSource {
   std::filesystem::path projector();
   /// Files that may hold the MTP layer that a GGUF model lacks, best first. A failed download is only logged.
   std::vector<std::filesystem::path> mtp_files();
+  /// For a drafter that is named like a model, by a path or by an id.
+  static std::filesystem::path drafter(const std::string& name, bool update);
 
  private:
   class Remote;

@@ -7,6 +7,7 @@
 #include "kernels/cpu/gpu_sizes.hpp"
 #include "kernels/cpu/memory.hpp"
 #include "kernels/cpu/ops.hpp"
+#include "kernels/dflash.hpp"
 #include "kernels/vision.hpp"
 
 namespace tandem::kernels {
@@ -59,6 +60,7 @@ class CpuBackend : public Backend {
   [[nodiscard]] std::size_t attention_scratch_bytes(int, int, int) const override { return 0; }
 
   [[nodiscard]] std::unique_ptr<VisionOps> make_vision_ops() override { return cpu::make_vision_ops(context_); }
+  [[nodiscard]] std::unique_ptr<DflashOps> make_dflash_ops() override { return cpu::make_dflash_ops(context_); }
 
   Partials embed(const Embed& op) override { return cpu::embed(op, context_); }
   Partials linear(const Linear& op) override { return cpu::linear(op, context_); }

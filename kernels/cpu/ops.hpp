@@ -21,6 +21,7 @@ struct Context {
 std::unique_ptr<Weights> load(const WeightSource& source);
 std::unique_ptr<Weights> load_experts(const WeightSource& source);
 std::unique_ptr<VisionOps> make_vision_ops(Context& context);
+std::unique_ptr<DflashOps> make_dflash_ops(Context& context);
 
 Partials embed(const Embed& op, Context& context);
 Partials linear(const Linear& op, Context& context);

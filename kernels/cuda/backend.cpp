@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/backend.hpp"
+#include "kernels/cuda/dflash_ops.hpp"
 #include "kernels/cuda/experts.hpp"
 #include "kernels/cuda/head_tail.hpp"
 #include "kernels/cuda/host_memory.hpp"
@@ -161,6 +162,7 @@ class CudaBackend final : public Backend {
   }
 
   std::unique_ptr<VisionOps> make_vision_ops() override { return cuda::make_vision_ops(context_, cublas_); }
+  std::unique_ptr<DflashOps> make_dflash_ops() override { return cuda::make_dflash_ops(context_); }
 
   Partials linear(const Linear& op) override {
     if (streams(op)) return products_.streamed(op, loader_.scratch());

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <array>
 #include <system_error>
 
@@ -135,18 +136,23 @@ void DiskStore::read(const proto::DiskEntry& entry, int pages, std::byte* buffer
   const OpenFile file(path_of(entry), OpenFile::Mode::kRead);
   proto::DiskEntry found;
   const Header header = read_header(file, found);
-  if (std::cmp_not_equal(header.pages, pages) || found.parent != entry.parent || found.tokens != entry.tokens) {
+  if ((!entry.is_state && std::cmp_not_equal(header.pages, pages)) || found.parent != entry.parent ||
+      found.tokens != entry.tokens) {
     fail(file, "it is of another conversation");
   }
   std::uint64_t checksum = header.checksum;
-  for (int i = 0; i < pages; ++i) {
+  for (int i = 0; std::cmp_less(i, header.pages); ++i) {
     file.read(buffer, page_bytes_);
     checksum = hash_bytes({buffer, page_bytes_}, checksum);
-    take(i);
+    if (i < pages) take(i);
   }
   std::uint64_t stored = 0;
   file.read(&stored, sizeof(stored));
   if (stored != checksum) fail(file, "its contents are damaged");
+  for (int i = static_cast<int>(header.pages); i < pages; ++i) {
+    std::fill_n(buffer, page_bytes_, std::byte{0});
+    take(i);
+  }
 }
 
 void DiskStore::erase(const proto::DiskEntry& entry) const { discard(path_of(entry)); }

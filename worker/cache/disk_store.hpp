@@ -29,7 +29,8 @@ class DiskStore {
 
   /// These two throw DiskError. `page(i)` gives the bytes of the entry's page i.
   void write(const proto::DiskEntry& entry, int pages, const std::function<const std::byte*(int)>& page) const;
-  /// Calls `take(i)` with page i in `buffer`. The pages are sound only if it returns.
+  /// Calls `take(i)` with page i in `buffer`. The pages are sound only if it returns. A state may have been
+  /// written with another appendix (state_pages.hpp): pages that it lacks are zeros, and further ones are left out.
   void read(const proto::DiskEntry& entry, int pages, std::byte* buffer, const std::function<void(int)>& take) const;
   void erase(const proto::DiskEntry& entry) const;
 

@@ -7,12 +7,12 @@
 namespace tandem::worker {
 
 StoredMatrix FingerprintedFile::matrix(const std::string& name, int rows, int columns) const {
-  matrix_shapes_[name] = {rows, columns};
+  if (!is_frozen_) matrix_shapes_[name] = {rows, columns};
   return file_->matrix(name, rows, columns);
 }
 
 std::vector<float> FingerprintedFile::values(const std::string& name, int count) const {
-  value_counts_[name] = count;
+  if (!is_frozen_) value_counts_[name] = count;
   return file_->values(name, count);
 }
 

@@ -19,11 +19,14 @@ class FingerprintedFile final : public ModelFile {
   [[nodiscard]] StoredMatrix matrix(const std::string& name, int rows, int columns) const override;
   [[nodiscard]] std::vector<float> values(const std::string& name, int count) const override;
 
+  /// The tensors that are asked for from here on do not count.
+  void freeze() { is_frozen_ = true; }
   /// A hash of `layout` and of every byte of those tensors.
   [[nodiscard]] std::uint64_t fingerprint(std::string_view layout) const;
 
  private:
   std::unique_ptr<ModelFile> file_;
+  bool is_frozen_ = false;
   mutable std::map<std::string, std::pair<int, int>> matrix_shapes_;
   mutable std::map<std::string, int> value_counts_;
 };

@@ -20,7 +20,7 @@ struct Piece {
 std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::span<const int> pages) {
   std::vector<std::size_t> sizes(state.regions.size());
   std::ranges::transform(state.regions, sizes.begin(), std::ranges::size);
-  require(std::ssize(pages) == count_state_pages(sizes, pool.layer_bytes, pool.layers) &&
+  require(std::ssize(pages) == count_state_pages(sizes, pool.layer_bytes, pool.layers, state.appendix.size()) &&
               std::ranges::all_of(pages, [&](int page) { return pool.has(page); }),
           "a state must fit its pages");
   std::vector<Piece> pieces;
@@ -29,8 +29,7 @@ std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::
     pieces.push_back({state.partial_page, state.layer_pitch, pool.at(pages[0]), pool.layer_bytes, layers});
   }
   std::size_t cell = layers;  // Counts the layers of all pages.
-  for (std::span<std::byte> left : state.regions) {
-    if (left.empty()) ++cell;
+  const auto add = [&](std::span<std::byte> left) {
     while (!left.empty()) {
       const std::size_t width = std::min(left.size(), pool.layer_bytes);
       const std::size_t rows = std::min(left.size() / width, layers - cell % layers);
@@ -39,7 +38,13 @@ std::vector<Piece> pieces_of(const PagePool& pool, const SlotState& state, std::
       left = left.subspan(width * rows);
       cell += rows;
     }
+  };
+  for (const std::span<std::byte> region : state.regions) {
+    if (region.empty()) ++cell;
+    add(region);
   }
+  cell = round_up(cell, layers);
+  add(state.appendix);
   return pieces;
 }
 
@@ -62,10 +67,12 @@ PagePool PagePool::on_host(std::byte* memory, int page_count) const {
   return pool;
 }
 
-int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers) {
+int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers,
+                      std::size_t appendix_bytes) {
   std::size_t taken = 0;
   for (const std::size_t bytes : region_bytes) taken += std::max<std::size_t>(1, ceil_div(bytes, layer_bytes));
-  return 1 + ceil_div(static_cast<int>(taken), layers);
+  return 1 + ceil_div(static_cast<int>(taken), layers) +
+         static_cast<int>(ceil_div(appendix_bytes, layer_bytes * layers));
 }
 
 void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages) {

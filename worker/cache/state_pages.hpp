@@ -1,7 +1,8 @@
 // A checkpoint's state is kept in KV pages, so one pool and one way of moving pages serve both.
 //
 // The first page is a copy of the sequence's partial last page. The layers of the others, taken in order, hold
-// the regions of the slot's state. Each region starts a layer and takes at least one, even if it is empty.
+// the regions of the slot's state. Each region starts a layer and takes at least one, even if it is empty. An appendix
+// starts a page of its own after those, so that a state without it is a prefix of the state with it.
 #pragma once
 
 #include <cstddef>
@@ -35,9 +36,11 @@ struct SlotState {
   std::vector<std::span<std::byte>> regions;  ///< The drafter's, then the recurrent state.
   std::byte* partial_page = nullptr;          ///< Its first layer; null if the sequence ends on a page edge.
   std::size_t layer_pitch = 0;
+  std::span<std::byte> appendix{};  ///< What the sequence can do without: see Drafter::appendix().
 };
 
-int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers);
+int count_state_pages(std::span<const std::size_t> region_bytes, std::size_t layer_bytes, int layers,
+                      std::size_t appendix_bytes = 0);
 
 /// Both only queue copies. `pages` are in `pool`.
 void save_state(kernels::Backend& backend, const PagePool& pool, const SlotState& state, std::span<const int> pages);

@@ -25,7 +25,7 @@ StoredMatrix in_four_bits(StoredMatrix matrix) {
   return rounded;
 }
 
-void DraftHead::load(ShardLoader& loader, std::span<const int> vocabulary) {
+void DraftHead::load(ShardLoader& loader, std::span<const int> vocabulary, bool as_stored) {
   const ShardShape& shape = loader.shape();
   const ModelConfig& model = shape.model;
   require(std::ssize(vocabulary) >= shape.ranks && std::ranges::is_sorted(vocabulary) && vocabulary.front() >= 0 &&
@@ -37,7 +37,8 @@ void DraftHead::load(ShardLoader& loader, std::span<const int> vocabulary) {
   vocab_size_ = shape.vocab_size;
   const auto read = [&](const char* name) { return loader.file().matrix(name, model.vocab_rows, model.hidden_size); };
   const StoredMatrix real = read(model.tied_embeddings ? "embed_tokens.weight" : "lm_head.weight");
-  StoredMatrix head = in_four_bits(model.has_draft_head ? read("mtp.draft_head.weight") : real);
+  StoredMatrix head = model.has_draft_head ? read("mtp.draft_head.weight") : real;
+  if (!as_stored) head = in_four_bits(std::move(head));
   table_ = loader.matrix({kernels::WeightRole::kTable, {{std::move(head), ids_}}, {{0, model.hidden_size}}});
 
   // Embed cannot decode a table whose columns are stored in another order, so such a head goes without a tail.

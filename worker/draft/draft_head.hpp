@@ -19,8 +19,8 @@ StoredMatrix in_four_bits(StoredMatrix matrix);
 /// This rank's part of the head. A drafter calls load(), lay_out() and plan_round() from its own.
 class DraftHead {
  public:
-  /// `vocabulary` is ascending token ids.
-  void load(ShardLoader& loader, std::span<const int> vocabulary);
+  /// `vocabulary` is ascending token ids. With `as_stored`, the rows are not rounded.
+  void load(ShardLoader& loader, std::span<const int> vocabulary, bool as_stored = false);
   void lay_out(Arena& arena);
   /// Brings the tail up to date. It overwrites Buffers::product.
   void plan_round(const DraftContext& context, const proto::Round& round);

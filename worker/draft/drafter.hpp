@@ -15,6 +15,7 @@ namespace tandem::worker {
 /// The parts of a rank that a drafter's steps use.
 struct DraftContext {
   kernels::Backend& backend;
+  Collective& collective;
   Model& model;
   const Buffers& buffers;
   Slots& slots;
@@ -30,6 +31,8 @@ class Drafter {
   [[nodiscard]] virtual int max_drafts() const { return 0; }
   /// The attention layers that it adds to every KV page, after the model's.
   [[nodiscard]] virtual int kv_layers() const { return 0; }
+  /// The most outputs of a product in Buffers::product, if those may be more than the model's.
+  [[nodiscard]] virtual int widest_product() const { return 0; }
 
   /// These two are called to measure memory, with a loader and an arena that only count, and then in earnest.
   virtual void load(ShardLoader& /*loader*/) {}
@@ -38,8 +41,16 @@ class Drafter {
   /// What a checkpoint must keep of a slot besides its pages, once nothing is left to commit: its size, and its place.
   [[nodiscard]] virtual std::size_t checkpoint_bytes() const { return 0; }
   [[nodiscard]] virtual void* checkpoint_region(int /*slot_index*/, const Slot& /*slot*/) const { return nullptr; }
-  /// The slot has its checkpoint region back, and `next_token` follows its tokens.
+  /// Likewise for state that it can do without. That comes last in a checkpoint, so a server with this drafter shares
+  /// its cache folder with one that has none. It is zeros, or another drafter's, if the checkpoint comes from there.
+  [[nodiscard]] virtual std::size_t appendix_bytes() const { return 0; }
+  [[nodiscard]] virtual void* appendix(int /*slot_index*/) const { return nullptr; }
+  /// The slot has its state back, and `next_token` follows its tokens.
   virtual void resume(const DraftContext& /*context*/, int /*slot_index*/, int /*next_token*/) {}
+
+  /// The model is about to run a layer on rows of `chunk`, or of a round if that is null. In a round it is recorded.
+  virtual void read_layer(const DraftContext& /*context*/, const LayerInput& /*input*/,
+                          const proto::Prefill* /*chunk*/) {}
   /// The model has read a chunk into `hidden`. Buffers::prompt_tokens holds it, and the token after it if there is one.
   virtual void read_chunk(const DraftContext& /*context*/, const proto::Prefill& /*chunk*/,
                           kernels::HalfRows /*hidden*/) {}
@@ -53,6 +64,7 @@ class Drafter {
   virtual void read_round(const DraftContext& /*context*/, const RoundShape& /*shape*/) {}
 };
 
-std::unique_ptr<Drafter> make_drafter(const proto::DrafterSpec& spec);
+std::unique_ptr<Drafter> make_drafter(const proto::DrafterSpec& spec, const ModelFile& model, kernels::Backend& backend,
+                                      int rank, int ranks);
 
 }  // namespace tandem::worker

@@ -8,7 +8,8 @@ namespace tandem::worker {
 namespace {
 
 int widest_product(const ShardShape& shape) {
-  return std::max({shape.attention_columns(), shape.gdn_columns(), 2 * shape.mlp_size, shape.model.hidden_size});
+  return std::max({shape.attention_columns(), shape.gdn_columns(), 2 * shape.mlp_size, shape.model.hidden_size,
+                   shape.drafter_outputs});
 }
 
 /// The experts that a row passes through; 0 in a dense model.

@@ -23,7 +23,8 @@ HalfRows Model::run_layers(const Decoder& decoder, Partials update, const Pass& 
     const kernels::Weights* mlp_in = std::visit([](const auto& mlp) { return mlp.first(); }, layer.mlp);
     const kernels::Weights* next_in = next != nullptr ? next->mixer_in : nullptr;
     for (const Part& part : parts) {
-      const Partials projected = backend_.linear(product(part, layer.mixer_in, await(part), layer.mixer_out));
+      const HalfRows x = enter(part, &layer - decoder.layers.data());
+      const Partials projected = backend_.linear(product(part, layer.mixer_in, x, layer.mixer_out));
       std::visit([&](const auto& mixer) { mix(mixer, layer.state_index, projected, part.pass); }, layer.mixer);
       update = backend_.linear(product(part, layer.mixer_out, buffers_.inner, mlp_in, spare));
       collective_.begin_add_norm(add_norm(part, update, layer.mlp_norm), part.lane);
@@ -54,6 +55,7 @@ void Model::start_residual(const Parts& parts, const Partials& update, const flo
     kernels::AddNorm first = add_norm(part, update, norm_weight);
     first.update.data = update.row(part.first_row - parts.begin()->first_row);
     first.accumulate = false;
+    if (collective_.scatters(first.rows)) backend_.zero(first.residual, sizeof(float) * first.rows * first.norm.width);
     collective_.begin_add_norm(first, part.lane);
   }
 }
@@ -98,6 +100,14 @@ kernels::Linear Model::product(const Part& part, const kernels::Weights* weights
 HalfRows Model::await(const Part& part) {
   collective_.finish_add_norm(part.lane);
   return buffers_.normed.from_row(part.first_row);
+}
+
+HalfRows Model::enter(const Part& part, std::ptrdiff_t layer) {
+  const HalfRows normed = await(part);
+  if (!part.pass.tap) return normed;
+  part.pass.tap({static_cast<int>(layer), buffers_.residual + std::ptrdiff_t{part.first_row} * shape_.model.hidden_size,
+                 part.pass.chunk ? part.first_row - kMaxRoundRows : 0, part.rows(), collective_.scatters(part.rows())});
+  return normed;
 }
 
 void Model::commit(const Batch& batch) {
@@ -174,23 +184,30 @@ void Model::sample(const Head& head, const Draw& draw) {
 
 void Model::sample(const Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw) {
   StepRows& step = buffers_.step->rows;
-  const kernels::History history{.counts = buffers_.token_counts,
-                                 .counts_stride = buffers_.vocab_rows,
-                                 .tokens = step.tokens.data(),
-                                 .biases = buffers_.biases,
-                                 .masks = buffers_.masks,
-                                 .mask_stride = buffers_.mask_words};
+  summarize(logits, vocabulary, draw);
+  backend_.pick({buffers_.all_summaries, shape_.ranks, draw.requests, draw.rows, step.samples.data(), draw.tokens,
+                 step.tokens.data()});
+}
+
+kernels::History Model::history() const {
+  return {.counts = buffers_.token_counts,
+          .counts_stride = buffers_.vocab_rows,
+          .tokens = buffers_.step->rows.tokens.data(),
+          .biases = buffers_.biases,
+          .masks = buffers_.masks,
+          .mask_stride = buffers_.mask_words};
+}
+
+void Model::summarize(const Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw) {
   if (draw.needs_cutoffs) {
     auto* whole = reinterpret_cast<float*>(buffers_.scratch);
     collective_.all_gather(logits.data, whole, sizeof(float) * draw.rows * logits.stride);
     backend_.find_cutoffs({whole, logits.stride, shape_.table_rows, shape_.vocab_size, draw.requests, draw.rows,
-                           history, buffers_.cutoffs});
+                           history(), buffers_.cutoffs});
   }
-  backend_.summarize({logits, vocabulary, draw.requests, draw.rows, history, buffers_.cutoffs, buffers_.slice_summaries,
-                      buffers_.own_summaries});
+  backend_.summarize({logits, vocabulary, draw.requests, draw.rows, history(), buffers_.cutoffs,
+                      buffers_.slice_summaries, buffers_.own_summaries});
   collective_.all_gather(buffers_.own_summaries, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
-  backend_.pick({buffers_.all_summaries, shape_.ranks, draw.requests, draw.rows, step.samples.data(), draw.tokens,
-                 step.tokens.data()});
 }
 
 Partials Model::embed(const int* tokens, int rows) {

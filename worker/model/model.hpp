@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -21,6 +22,15 @@ struct Draw {
   int* tokens = nullptr;       ///< Receives each row's token.
 };
 
+/// The residual of some rows of a pass, as it enters a layer.
+struct LayerInput {
+  int layer = 0;
+  const float* residual = nullptr;
+  int first_row = 0;
+  int rows = 0;
+  bool is_scattered = false;  ///< If so, one rank has each row, and the others have zeros there.
+};
+
 /// The rows of one pass through some layers.
 struct Pass {
   kernels::Batch batch;
@@ -32,6 +42,7 @@ struct Pass {
   int first_layer = 0;
   int most_layers = std::numeric_limits<int>::max();
   bool store_only = false;  ///< Whether attention only stores their keys and values.
+  std::function<void(const LayerInput&)> tap{};
 };
 
 class Model {
@@ -53,6 +64,9 @@ class Model {
   void sample(const Head& head, const Draw& draw);
   /// The same from this rank's logits for `draw.hidden`.
   void sample(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw);
+  /// Only as far as Buffers::all_summaries.
+  void summarize(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw);
+  [[nodiscard]] kernels::History history() const;
   [[nodiscard]] const Head& head() const { return shard_.head; }
 
   kernels::Partials linear(const kernels::Weights* weights, kernels::HalfRows x, int rows);
@@ -85,6 +99,8 @@ class Model {
                                         const kernels::Weights* next, std::span<std::byte> spare = {}) const;
   /// Waits for the part's exchange, and returns its normed rows.
   kernels::HalfRows await(const Part& part);
+  /// The same at the start of a layer, where the pass may be tapped.
+  kernels::HalfRows enter(const Part& part, std::ptrdiff_t layer);
   void mix(const AttentionMixer& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
   void mix(const kernels::GdnWeights& mixer, int layer, const kernels::Partials& projected, const Pass& pass);
   /// Waits for the part's exchange, and returns this rank's part of what the MLP adds. The hints are as in Linear.

@@ -33,7 +33,8 @@ struct ShardShape {
 
   int gdn_layers;
   int attention_layers;
-  int kv_layers;  ///< In a page: the model's attention layers, then the drafter's.
+  int kv_layers;            ///< In a page: the model's attention layers, then the drafter's.
+  int drafter_outputs = 0;  ///< Of the widest product that the drafter leaves in the model's buffer.
 
   [[nodiscard]] int attention_columns() const { return 2 * (query_heads + kv_heads) * kHeadDim; }
   [[nodiscard]] int gdn_columns() const { return 2 * (key_heads + value_heads) * kGdnHeadDim + 2 * value_heads; }

@@ -16,6 +16,7 @@ using PerRow = std::array<T, kMaxRoundRows>;
 /// The part of a step that goes back to the host.
 struct StepRows {
   PerRow<int> tokens;  ///< Anchors and drafts. The host leaves gaps where the drafter's tokens go.
+  int failed_drafts;   ///< Those whose logits were not finite.
   /// Of the final residuals of all passes so far. The host never writes it, or the samples.
   std::uint32_t checksum;
   PerRow<kernels::RowSample> samples;

@@ -34,6 +34,7 @@ class Runner {
   proto::StepResult run(const proto::Ping& command);
 
   [[nodiscard]] PagePool page_pool() const { return {buffers_, shape_.kv_layers}; }
+  [[nodiscard]] int max_drafts() const { return drafter_.max_drafts(); }
   HostPages& host_pages() { return host_pages_; }
 
  private:
@@ -78,12 +79,13 @@ class Runner {
   Buffers buffers_;
   Model model_;
   Slots slots_;
-  DraftContext draft_context_{backend_, model_, buffers_, slots_, graphs_};
+  DraftContext draft_context_{backend_, *collective_, model_, buffers_, slots_, graphs_};
   HostPages host_pages_;
   Tower* tower_;
   Picture encoded_;  ///< Without its pixels: the one whose rows the tower holds.
   const float* encoded_rows_ = nullptr;
   std::optional<ChunkProgress> paused_;
+  bool drafts_have_failed_ = false;
   Step step_{};  ///< The host's copy.
 };
 

@@ -21,7 +21,8 @@ proto::StepResult Runner::run(const proto::Prefill& command) {
                   .sum_queries = !command.pages_to_rate.empty(),
                   .chunk = step_.sequences[0],
                   .first_layer = command.first_layer,
-                  .most_layers = command.most_layers > 0 ? command.most_layers : layers_left};
+                  .most_layers = command.most_layers > 0 ? command.most_layers : layers_left,
+                  .tap = [&](const LayerInput& input) { drafter_.read_layer(draft_context_, input, &command); }};
   kernels::Partials embedded;
   if (pass.first_layer == 0) {
     if (pass.sum_queries) backend_.zero(buffers_.query_sums, sizeof(float) * buffers_.summary_floats);
@@ -66,6 +67,7 @@ void Runner::plan_chunk(const proto::Prefill& command) {
   const ChunkProgress progress{command.slot, command.position, command.tokens.size(), command.first_layer};
   require(std::exchange(paused_, std::nullopt) == progress || command.first_layer == 0,
           "a chunk must go on where it paused");
+  require(command.tokens_to_stop >= 0, "a chunk must not pass its stop");
   require(command.next_token < 0 || !command.sample, "only a prompt's last chunk may sample");
   const std::vector<int>& positions = command.rope_positions;
   require(positions.empty() || std::ssize(positions) == kRopeAxes * (rows + 1L),

@@ -1,3 +1,5 @@
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -23,6 +25,11 @@ proto::StepResult Runner::run(const proto::Round& command) {
   drafter_.read_round(draft_context_, shape);
   device_.idle_meter().end_round();
   const StepRows& rows = finish_results();
+  if (rows.failed_drafts > 0 && !std::exchange(drafts_have_failed_, true) && shape_.rank == 0) {
+    spdlog::warn(
+        "The drafter's logits are not finite, so its drafts are useless. The output is still right, but slow; "
+        "download the drafter again, or use another --spec");
+  }
 
   proto::StepResult result{.sequences = {}, .digest = rows.checksum};
   int first = 0;
@@ -100,8 +107,9 @@ void Runner::queue_round(const RoundShape& shape) {
   queue_commit_counts();
   drafter_.draft(draft_context_, shape);
   const Batch batch{step.sequences.data(), shape.sequences, shape.width};
-  const HalfRows hidden =
-      model_.run_layers(shard_.decoder, model_.embed(step.rows.tokens.data(), batch.rows()), {batch});
+  const Pass pass{.batch = batch,
+                  .tap = [&](const LayerInput& input) { drafter_.read_layer(draft_context_, input, nullptr); }};
+  const HalfRows hidden = model_.run_layers(shard_.decoder, model_.embed(step.rows.tokens.data(), batch.rows()), pass);
   model_.sample(shard_.head,
                 {hidden, batch.rows(), step.requests.data(), shape.needs_cutoffs, buffers_.sampled_tokens});
 }

@@ -22,7 +22,8 @@ SlotState Slots::state(int index) {
   auto* drafter_region = static_cast<std::byte*>(drafter_.checkpoint_region(index, slot));
   return {.regions = {{drafter_region, drafter_.checkpoint_bytes()}, buffers_.recurrent_memory(index)},
           .partial_page = slot.length % kPageTokens == 0 ? nullptr : pool.at(slot.pages[last_page]),
-          .layer_pitch = pool.pitch};
+          .layer_pitch = pool.pitch,
+          .appendix = {static_cast<std::byte*>(drafter_.appendix(index)), drafter_.appendix_bytes()}};
 }
 
 void Slots::open(const proto::Open& command) {
@@ -38,7 +39,9 @@ void Slots::open(const proto::Open& command) {
   slot.sampling = command.sampling;
   slot.top_logprobs = command.top_logprobs;
   slot.biased = !command.bias.empty();
-  for (const std::span<std::byte> region : state(command.slot).regions) {
+  SlotState fresh = state(command.slot);
+  fresh.regions.push_back(fresh.appendix);
+  for (const std::span<std::byte> region : fresh.regions) {
     if (!region.empty()) backend_.zero(region.data(), region.size());
   }
   backend_.zero(buffers_.token_counts + std::ptrdiff_t{command.slot} * buffers_.vocab_rows,

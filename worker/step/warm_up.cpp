@@ -29,6 +29,10 @@ void warm_up(Runner& runner, const proto::Load& load, int vocab_size) {
     runner.run(prompt);
   }
   runner.run(proto::Round{{{.position = lengths.back(), .drafts = {}, .new_pages = {}}}});
+  if (runner.max_drafts() == 0) return;
+  runner.run(proto::Open{});
+  runner.run(proto::Prefill{.tokens = {0}, .new_pages = {0}, .sample = true});
+  runner.run(proto::Round{{{.position = 1, .draft_count = 1, .drafts = {}, .new_pages = {}}}});
 }
 
 }  // namespace tandem::worker

@@ -134,7 +134,8 @@ Container::Container(const MappedFile& entry) {
   const std::uint64_t text_bytes = entry.slice(text_offset, header_number(entry)).size();
   const std::uint64_t start = round_up(text_offset + text_bytes, kPayloadAlignment);
 
-  use_json(path, entry.text().substr(text_offset, text_bytes), [&](const json& root) {
+  directory_.text = entry.text().substr(text_offset, text_bytes);
+  use_json(path, directory_.text, [&](const json& root) {
     DirectoryReader(path, directory_).read(root);
     const auto size_of = [&](std::size_t file) { return as_size(root.at("files").at(file).at("payload_bytes")); };
     payloads_.push_back({entry, entry.slice(start, has_parts ? size_of(0) : entry.size() - start)});

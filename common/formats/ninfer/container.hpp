@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/model/config.hpp"
@@ -49,6 +50,7 @@ struct Directory {
   /// What a parameter's input needs, by parameter and role.
   std::map<std::string, std::map<std::string, Binding>> auxiliaries;
   std::map<std::string, const Object*> resources;  ///< By file name.
+  std::string_view text{};                         ///< Its JSON, in the file.
 };
 
 /// Whether the file starts like a container or one of its parts.

@@ -15,6 +15,7 @@ namespace tandem::cli {
 std::unique_ptr<ModelFile> open_with_drafter(hub::ModelSource* source, ModelOptions& options);
 
 /// For `inspect`: each kind of drafter's name, and whether the model has it.
-std::vector<std::pair<std::string_view, std::string>> list_drafters(const ModelFile& file, const TextAssets& text);
+std::vector<std::pair<std::string_view, std::string>> list_drafters(const ModelFile& file, const TextAssets& text,
+                                                                    const proto::Measure& paths);
 
 }  // namespace tandem::cli

@@ -63,7 +63,7 @@ void print_geometry(const ModelFile& file, const TextAssets& text, const proto::
                                  ? ""
                                  : fmt::format(", times {} by the YaRN that the file states", config.yarn_factor)));
   print_line("Chat template", find_template_style(text.chat_template).name());
-  for (const auto& [name, presence] : list_drafters(file, text)) print_line(name, presence);
+  for (const auto& [name, presence] : list_drafters(file, text, paths)) print_line(name, presence);
   print_line("Vision", describe_vision(paths, file));
 }
 

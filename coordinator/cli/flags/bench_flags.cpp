@@ -29,7 +29,8 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
   });
 
   add_drafter_flags(flags, options, /*needs_model=*/true);
-  flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxDrafts, "Drafts a round, up to 7 [4]");
+  flags.whole("--draft-tokens", options.speculation.draft_tokens, 1, kMaxSequenceRows - 1,
+              "Drafts a round, up to 7, or 15 with dflash [4]");
   add_hardware_flags(flags, options);
   add_memory_flags(flags, options);
   add_download_flags(flags, options);

@@ -120,16 +120,31 @@ void add_cache_flags(Flags& flags, ModelOptions& options) {
 
 void add_drafter_flags(Flags& flags, ModelOptions& options, bool needs_model) {
   flags.group("Speculation");
-  flags.choice("--spec", options.speculation.mode, {"off", "mtp"}, "Whether to draft [mtp if the model has the layer]");
-  Flag& file = flags.text("--mtp", "FILE", options.mtp_path, "A GGUF file with the MTP layer");
-  if (needs_model) file.needs("MODEL");
-  flags.toggle("--mtp-as-stored", options.mtp_as_stored, "Do not round the MTP layer to 4 bits");
+  DrafterFiles& files = options.drafter_files;
+  engine::SpeculationOptions& speculation = options.speculation;
+  flags.choice("--spec", speculation.mode, {"off", "mtp", "dflash"},
+               "The drafter [dflash with --draft-model, or else mtp if the model has the layer]");
+  Flag& dflash = flags.text("--draft-model", "PATH", files.draft_model,
+                            "A DFlash2 drafter: a folder, a GGUF file or a hub id [the one in a .ninfer model]");
+  flags.toggle("--draft-as-stored", files.as_stored, "Do not round the drafter to 4 bits");
+  Flag& mtp = flags.text("--mtp", "FILE", files.mtp_path, "A GGUF file with the MTP layer");
+  flags.toggle("--mtp-as-stored", files.mtp_as_stored, "The same as --draft-as-stored, for the MTP layer alone");
+  if (needs_model) {
+    dflash.needs("MODEL");
+    mtp.needs("MODEL");
+  }
+  flags.then([&files, &speculation] {
+    if (speculation.mode != "dflash" && files.draft_model.empty() && speculation.draft_tokens > kMaxDrafts) {
+      throw BadFlag("--draft-tokens above " + std::to_string(kMaxDrafts) + " needs --spec dflash");
+    }
+  });
 }
 
 void add_speculation_flags(Flags& flags, ModelOptions& options) {
   add_drafter_flags(flags, options);
   engine::SpeculationOptions& speculation = options.speculation;
-  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxDrafts, "Drafts a round, up to 7 [auto]");
+  flags.automatic("--draft-tokens", speculation.draft_tokens, kMaxSequenceRows - 1,
+                  "Drafts a round, up to 7, or 15 with dflash [auto]");
   flags.toggle("--no-lookup", [&speculation] { speculation.lookup = false; }, "Copy no drafts from the context");
 }
 

@@ -47,7 +47,6 @@ void add_ninfer_flags(Flags& flags, ServeOptions& options) {
     };
     flags.custom(name, "N", warn, "No effect; " + reason);
   }
-  add_stand_ins(*flags.find("--spec"), {{"dflash", "mtp"}}, warnings);
   flags.custom("--vision-max-merged", "N", flags.find("--vision-max-tokens")->store, "The same as --vision-max-tokens")
       .needs("--vision");
   add_stand_ins(*flags.find("--vision-residency"), {{"cpu", "overlay"}}, warnings);

@@ -16,6 +16,14 @@
 
 namespace tandem::cli {
 
+/// Where the drafters' weights are, and how they are loaded.
+struct DrafterFiles {
+  std::string draft_model;  ///< A path or an id.
+  bool as_stored = false;
+  std::string mtp_path;
+  bool mtp_as_stored = false;
+};
+
 /// What to load, and where.
 struct ModelOptions {
   std::string model;  ///< If empty, `serve` chooses one by the hardware and `bench` makes one up.
@@ -24,8 +32,7 @@ struct ModelOptions {
   cluster::PlacementOptions placement;
   cluster::ClusterOptions cluster;  ///< Without what depends on the hardware or the model file.
   engine::SpeculationOptions speculation;
-  std::string mtp_path;
-  bool mtp_as_stored = false;
+  DrafterFiles drafter_files;
 };
 
 struct ServeOptions : ModelOptions {

@@ -31,6 +31,7 @@ void plan_entry(proto::RoundEntry& entry, Sequence& sequence, int most_drafts, i
 
 Rounds::Rounds(const Speculation& speculation, const Vocabulary& vocabulary)
     : has_drafter_(speculation.has_drafter()),
+      drafter_limit_(proto::most_drafts(speculation.drafter)),
       lookup_(speculation.lookup),
       listings_(vocabulary),
       fixed_drafts_(speculation.draft_tokens),
@@ -65,7 +66,7 @@ int Rounds::draft_count_for(std::span<Sequence* const> batch, int most_drafts) c
   if (fixed_drafts_) return *fixed_drafts_;
   std::vector<double> chances(batch.size());
   std::ranges::transform(batch, chances.begin(), [](const Sequence* each) { return each->acceptance.chance(); });
-  return tuner_.choose(chances, load_.depth, std::min(most_drafts, kMaxDrafts));
+  return tuner_.choose(chances, load_.depth, std::min(most_drafts, drafter_limit_));
 }
 
 proto::TailUpdate Rounds::update_tail(std::span<Sequence* const> batch) {

@@ -30,6 +30,7 @@ class Rounds {
   proto::TailUpdate update_tail(std::span<Sequence* const> batch);
 
   bool has_drafter_;
+  int drafter_limit_;
   bool lookup_;
   ListingEncoder listings_;
   std::optional<int> fixed_drafts_;

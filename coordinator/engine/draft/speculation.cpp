@@ -14,9 +14,13 @@ Speculation plan_speculation(const SpeculationOptions& options, proto::DrafterKi
   }
   Speculation speculation{.drafter = drafter, .draft_tokens = options.draft_tokens, .lookup = options.lookup};
   if (speculation.has_drafter()) {
+    if (const int most = proto::most_drafts(drafter); options.draft_tokens > most) {
+      spdlog::warn("{} makes at most {} drafts, so --draft-tokens is lowered to that", name_of(drafter), most);
+      speculation.draft_tokens = most;
+    }
     speculation.draft_vocabulary = choose_draft_vocabulary(text);
     spdlog::info("Speculation: {} (--draft-tokens {}, a head of {} tokens){}", name_of(drafter),
-                 options.draft_tokens ? std::to_string(*options.draft_tokens) : "auto",
+                 options.draft_tokens ? std::to_string(*speculation.draft_tokens) : "auto",
                  speculation.draft_vocabulary.size(), options.lookup ? " and context lookup" : "");
   } else {
     spdlog::log(!options.mode.empty() || options.draft_tokens ? spdlog::level::warn : spdlog::level::info,

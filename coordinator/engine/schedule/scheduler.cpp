@@ -374,6 +374,7 @@ Scheduler::Chunk Scheduler::plan_chunk(Sequence& sequence) {
   sequence.committed = sequence.prefilled = end;
   const bool is_last = sequence.prompt_left() == 0;
   chunk.next_token = is_last ? -1 : prompt[end];
+  chunk.tokens_to_stop = sequence.next_stop() - end;
   chunk.score = sequence.score_prompt;
   chunk.sample = is_last && sequence.transcript.room() > 0;
   if (chunk.sample) chunk.mask = sequence.transcript.mask();

@@ -71,10 +71,10 @@ struct Sequence : ResidentState {
   }
   /// What the rest of its prompt, or else a round without drafts, cannot do without.
   [[nodiscard]] int least_tokens() const { return transcript.length() + std::min(transcript.room(), 1); }
+  /// Its next checkpoint, or else the end of what it has to read.
+  [[nodiscard]] int next_stop() const { return checkpoints.empty() ? to_read : checkpoints.front(); }
   /// Where a chunk of at most `tokens` ends.
-  [[nodiscard]] int chunk_end(int tokens) const {
-    return std::min(prefilled + tokens, checkpoints.empty() ? to_read : checkpoints.front());
-  }
+  [[nodiscard]] int chunk_end(int tokens) const { return std::min(prefilled + tokens, next_stop()); }
   /// The tokens that a checkpoint would hold now. A reply's last token is left out even if it was a draft, so that
   /// drafts do not change where the next turn resumes.
   [[nodiscard]] int checkpoint_length() const { return committed + keep; }

@@ -28,12 +28,12 @@ TEST_CASE("a command line of NInfer's starts, and each flag without effect is wa
                                          "--max-request-mib",
                                          "384"});
   CHECK(options.placement.devices == std::vector{1});
-  CHECK(options.speculation.mode == "mtp");
+  CHECK(options.speculation.mode == "dflash");
   CHECK(options.cluster.model.kv_type == KvType::kInt8);
   CHECK(options.defaults.queue_timeout == 30s);
   CHECK(options.defaults.thinking_budget == 512);
   CHECK(options.stats_interval == 5s);
-  CHECK(options.flag_warnings.size() == 5);
+  CHECK(options.flag_warnings.size() == 4);
   CHECK(accepted({"--spec", "mtp", "--kv-dtype", "int8"}).flag_warnings.empty());
   CHECK(accepted({"--device", "0", "--devices", "2,3"}).placement.devices == std::vector{2, 3});
 }

@@ -9,11 +9,12 @@ namespace {
 
 using doctest::Contains;
 
-std::string select(const std::string& quant, const std::vector<std::string>& paths) {
+std::string select(const std::string& quant, const std::vector<std::string>& paths,
+                   decltype(&select_files) choose = select_files) {
   std::vector<File> files;
   for (const std::string& path : paths) files.push_back({.path = path});
   std::string chosen;
-  for (const File& file : select_files({"o/r", quant}, files)) chosen += (chosen.empty() ? "" : " ") + file.path;
+  for (const File& file : choose({"o/r", quant}, files)) chosen += (chosen.empty() ? "" : " ") + file.path;
   return chosen;
 }
 
@@ -25,6 +26,20 @@ TEST_CASE("ids are told from paths") {
     CAPTURE(path);
     CHECK_FALSE(ModelId::parse(path));
   }
+}
+
+TEST_CASE("a drafter is found alone or beside its model, and needs no tokenizer") {
+  const auto drafter = [](const char* quant, const std::vector<std::string>& paths) {
+    return select(quant, paths, select_drafter_files);
+  };
+  CHECK(drafter("", {"README.md", "model.safetensors", "config.json"}) == "config.json model.safetensors");
+  const std::vector<std::string> paths{"Q-27B-Q8_0.gguf", "dflash-Q-27B-Q8_0.gguf", "Q-27B-DFlash2-BF16.gguf",
+                                       "Q-27B-DFlash2-Q4_K_M.gguf", "Q-27B-DFlash2-Q8_0.gguf"};
+  CHECK(drafter("", paths) == paths[3]);
+  CHECK(drafter("Q8_0", paths) == paths[4]);
+  CHECK(drafter("", {paths[0], paths[1]}) == paths[1]);
+  CHECK_THROWS_WITH(drafter("", {paths[0]}), Contains("has no DFlash2 drafter"));
+  CHECK_THROWS_WITH(drafter("", {"config.json", "model.safetensors", "tokenizer.json"}), Contains("has no DFlash2"));
 }
 
 TEST_CASE("a quant picks one GGUF model") {

@@ -5,6 +5,7 @@
 
 #include "common/error.hpp"
 #include "kernels/backend.hpp"
+#include "kernels/dflash.hpp"
 #include "kernels/vision.hpp"
 
 namespace tandem::worker::self_check {
@@ -95,6 +96,7 @@ class FaultyBackend final : public kernels::Backend {
   [[nodiscard]] std::size_t weight_bytes(const kernels::WeightSource&) const override { unused(); }
   [[nodiscard]] std::size_t weight_scratch_bytes(const kernels::WeightSource&) const override { unused(); }
   std::unique_ptr<kernels::VisionOps> make_vision_ops() override { unused(); }
+  std::unique_ptr<kernels::DflashOps> make_dflash_ops() override { unused(); }
   void copy_rows(const kernels::CopyRows&) override { unused(); }
   void mean_keys(const kernels::MeanKeys&) override { unused(); }
   void sum_queries(const kernels::SumQueries&) override { unused(); }

@@ -61,6 +61,13 @@ TEST_CASE_FIXTURE(StoreWithEntry, "an entry of other tokens or another size is n
   CHECK_THROWS_WITH(read(entry, 3), doctest::Contains("another conversation"));
 }
 
+TEST_CASE_FIXTURE(StoreWithEntry, "a state is read without its appendix, or with one of zeros") {
+  const proto::DiskEntry state{.id = 9, .is_state = true};
+  store.write(state, 2, [&](int i) { return reinterpret_cast<const std::byte*>(&contents[i * kPageBytes]); });
+  CHECK(read(state, 1) == "page one");
+  CHECK(read(state, 3) == contents + std::string(kPageBytes, 0));
+}
+
 TEST_CASE_FIXTURE(StoreWithEntry, "a scan deletes what is misnamed or half-written, and leaves a stranger's file") {
   for (const char* name : {"1.pages", "2.pages.77.tmp", "notes.txt"}) fs::copy_file(file, file.parent_path() / name);
   CHECK(store.scan().size() == 1);
