@@ -21,6 +21,7 @@ from sm70_report import (
     Kernel,
     count_hmma,
     disassemble_some,
+    longest_way,
     parse_hot_kernels,
 )
 
@@ -142,8 +143,8 @@ def count_cycles(code: list[Instruction]) -> float:
 
 
 def count_step(kernel: Kernel) -> Loop:
-    """An expert kernel's warps each have a whole step in flight."""
-    cycles = sum(map(count_cycles, kernel.step_parts)) * 1024 / STEP_WEIGHTS
+    """With an expert kernel's slowest decoder. Each of its warps has a whole step in flight."""
+    cycles = count_cycles(longest_way(kernel.main_loop)) * 1024 / STEP_WEIGHTS
     return Loop(cycles, (kernel.warps_per_sm or 0) * STEP_WEIGHTS * TRUNK_BITS / 8)
 
 

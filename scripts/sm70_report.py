@@ -61,7 +61,7 @@ Counted from sm_70 machine code.
   spills  Loads and stores of local memory; "hot" are those in an innermost loop, or in a loop with HMMA.
   shared  Static bytes. What a launch adds is not in the machine code.
   blocks  On one SM of a V100, by registers and static shared memory, at the threads of the kernel's launch bounds.
-  slots   Instructions per 1,024 weights in a linear kernel's main loop. For experts, with the median decoder.
+  slots   Instructions per 1,024 weights in a linear kernel's main loop. For experts, with the slowest decoder.
   budget  The slots that it may take. For a compact encoding, those that pass while its smallest type's bytes arrive.
   flight  KiB of global loads in flight on one of 80 SMs, averaged over the instructions of each hot loop that loads.
           The memory needs about 6 to stay busy.
@@ -231,6 +231,23 @@ def find_leads(loop: list[Instruction]) -> list[tuple[Instruction, Lead]]:
     ]
 
 
+def longest_way(loop: list[Instruction]) -> list[Instruction]:
+    """Once round a loop whose branches exclude each other."""
+    blocks = split_blocks(loop)
+    known: dict[int, list[Instruction]] = {}
+
+    def way_from(start: int) -> list[Instruction]:
+        if start not in known:
+            known[start] = []  # A way that comes back here ends here.
+            last = blocks[start][-1]
+            ways = {last.target, last.address + INSTRUCTION_BYTES if last.falls_through else None}
+            onward = (way_from(way) for way in ways if way is not None and way in blocks)
+            known[start] = blocks[start] + max(onward, key=len, default=[])
+        return known[start]
+
+    return way_from(loop[0].address)
+
+
 def short_name(symbol: str) -> str:
     """Demangles as much as tells kernels apart, such as "linear<VoltaMma,AffineEncoding<4>,1>"."""
     token_pattern = re.compile(r"L[a-z](?P<number>\d+)E|S[0-9A-Z]*_|(?P<length>\d+)|.")
@@ -295,17 +312,10 @@ class Kernel:
         """The last template argument of a linear or attention kernel is its tiles of 8 rows."""
         return int(self.name.rstrip(">").rpartition(",")[2])
 
-    @cached_property
-    def step_parts(self) -> list[list[Instruction]]:
-        """What an expert kernel runs for a step: the block of its median decoder, and the rest of its main loop."""
-        blocks = split_blocks(self.main_loop).values()
-        decoders = sorted((block for block in blocks if any(step.streams for step in block)), key=len)
-        return [decoders[len(decoders) // 2], [step for block in blocks if block not in decoders for step in block]]
-
     @property
     def slots_per_1024_weights(self) -> float | None:
         if self.family in EXPERT_KERNELS and count_hmma(self.main_loop) > 0:
-            return 1024 * sum(map(len, self.step_parts)) / STEP_WEIGHTS
+            return 1024 * len(longest_way(self.main_loop)) / STEP_WEIGHTS
         if self.family != "linear" or count_hmma(self.main_loop) == 0:
             return None
         return 1024 * len(self.main_loop) * self.tiles / (count_hmma(self.main_loop) * WEIGHTS_PER_HMMA)

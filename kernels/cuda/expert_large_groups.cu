@@ -20,18 +20,19 @@ __global__ void __launch_bounds__(kExpertThreads, 1)
   if constexpr (kCompiles<Mma>) {
     __shared__ NarrowRows<kStackRows, kColumnMultiple> staged[kStacks];
     __shared__ int pairs[kLargeGroup];
-    const int place = warp_id() * kTileRows + lane_id() % kTileRows;
+    __shared__ float weights[kLargeGroup];
+    const int place = warp_id() * kTileRows + PairColumns::tile_row();
     const int expert = __ldg(product.groups.experts + blockIdx.y);
     const int pair = __ldg(product.groups.pairs + blockIdx.y * kLargeGroup + place);
     if (expert < 0) return;
     const ExpertMatrix& matrix = product.matrices[expert];
     const int first_row = blockIdx.x * kBlockOutputs + warp_id() * kSlabRows;
-    const int x_row = PairColumns::row_of(product, pair);
-    PairColumns columns;
-    columns.load(product, x_row, 0);
+    PairColumns columns(product, pair);
+    columns.load(0);
     prefetch(step_at(product, matrix, first_row, 0), matrix.step_bytes);
-    if (lane_id() < kTileRows) pairs[place] = pair;
-    const int count = __syncthreads_count(lane_id() < kTileRows && pair >= 0);
+    const bool leads = lane_id() % PairColumns::kRowLanes == 0;
+    if (leads) pairs[place] = pair, weights[place] = weight_of(product, pair);
+    const int count = __syncthreads_count(leads && pair >= 0);
 
     Tile tiles[kStacks][kStackTiles] = {};
 #pragma unroll 1
@@ -58,7 +59,7 @@ __global__ void __launch_bounds__(kExpertThreads, 1)
         }
       };
       multiply(0);
-      columns.load(product, has_next ? x_row : -1, step + 1);  // Into the registers that the first slab has left.
+      columns.load(has_next ? step + 1 : step);  // Into the registers that the first slab has left.
       multiply(1);
     }
 
@@ -68,8 +69,9 @@ __global__ void __launch_bounds__(kExpertThreads, 1)
     for (int tile = 0; tile < kStacks * kStackTiles; ++tile) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        write_outputs(product, pairs[tile * kTileRows + Mma::narrow_row(i)], row,
-                      tiles[tile / kStackTiles][tile % kStackTiles].of[i], row_scales);
+        const int own = tile * kTileRows + Mma::narrow_row(i);
+        write_outputs(product, pairs[own], weights[own], row, tiles[tile / kStackTiles][tile % kStackTiles].of[i],
+                      row_scales);
       }
     }
   }
