@@ -19,6 +19,7 @@ struct Plan {
   int rounds = 32;  ///< Timed at each depth and concurrency.
   int drafts = 0;   ///< What the engine drafts in each round.
   SamplingSettings sampling;
+  int reply_tokens = 400;  ///< The most in each reply on which the drafters are compared. 0 compares none.
 };
 
 struct Measurement {

@@ -105,7 +105,7 @@ std::string serving_section(const Report& report) {
     for (const Range& range : projection.by_link) text += fmt::format(" {} to {} |", range.least, range.most);
     text += '\n';
   }
-  return text;
+  return text + drafters_table(report);
 }
 
 }  // namespace

@@ -29,7 +29,9 @@ std::string heading(const Report& report) {
 
 }  // namespace
 
-std::string to_table(const Report& report) { return heading(report) + "\n" + measurements_table(report); }
+std::string to_table(const Report& report) {
+  return heading(report) + "\n" + measurements_table(report) + drafters_table(report);
+}
 
 std::string measurements_table(const Report& report) {
   std::string text =
@@ -48,7 +50,29 @@ std::string measurements_table(const Report& report) {
   return text;
 }
 
+std::string drafters_table(const Report& report) {
+  if (report.drafters.empty()) return {};
+  std::string text =
+      "\nOne stream after a short prompt, without lookup:\n\n"
+      "| Drafter | Text     | Tokens | Drafts a round | Tokens a round | Decode tok/s |\n"
+      "|---------|----------|-------:|---------------:|---------------:|-------------:|\n";
+  for (const DrafterScore& row : report.drafters) {
+    text += fmt::format("| {:7} | {:8} | {:6} | {:14.2f} | {:14.2f} | {:12.1f} |\n", row.drafter, row.text, row.tokens,
+                        row.drafts_per_round, row.tokens_per_round, row.decode_tokens_per_second);
+  }
+  return text;
+}
+
 std::string to_json(const Report& report) {
+  Json drafters = Json::array();
+  for (const DrafterScore& row : report.drafters) {
+    drafters.push_back({{"drafter", row.drafter},
+                        {"text", row.text},
+                        {"tokens", row.tokens},
+                        {"drafts_per_round", row.drafts_per_round},
+                        {"tokens_per_round", row.tokens_per_round},
+                        {"decode_tokens_per_second", row.decode_tokens_per_second}});
+  }
   Json rows = Json::array();
   for (const Measurement& row : report.measurements) {
     rows.push_back({{"depth", row.depth},
@@ -71,7 +95,8 @@ std::string to_json(const Report& report) {
                    {"draft_tokens", report.plan.drafts},
                    {"temperature", report.plan.sampling.temperature},
                    {"rounds", report.plan.rounds},
-                   {"measurements", std::move(rows)}};
+                   {"measurements", std::move(rows)},
+                   {"drafters", std::move(drafters)}};
   return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

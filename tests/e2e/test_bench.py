@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from checkpoints import TINY_QWEN
 from random_model import make_model, save_folder
 from server import EXTRA_FLAGS, TIMEOUT_SECONDS, serve
 
@@ -50,6 +51,24 @@ def test_synthetic_model_needs_no_file(bench):
 
 
 SHORT_RUN = ("--depths", 8, "--concurrency", 1, "--rounds", 1)
+
+
+@pytest.mark.skipif(not TINY_QWEN.exists(), reason=f"{TINY_QWEN} does not exist.")
+def test_drafters_are_compared_on_the_same_replies(bench, tmp_path):
+    flags = (TINY_QWEN / "gguf/Q4_K_M.gguf", *SHORT_RUN, "--reply-tokens", 12, "--draft-model", TINY_QWEN / "dflash2")
+    rows = json.loads(bench(*flags, "--json", "--report", tmp_path / "report.md"))["drafters"]
+    texts = ["code", "prose", "thinking"]
+    assert [(row["drafter"], row["text"]) for row in rows] == [
+        (name, text) for name in ("MTP", "DFlash2") for text in texts
+    ]
+    assert [row["tokens"] for row in rows[:3]] == [row["tokens"] for row in rows[3:]]
+    assert all(1 <= row["tokens_per_round"] <= 1 + row["drafts_per_round"] for row in rows)
+    assert min(max(row["tokens_per_round"] for row in half) for half in (rows[:3], rows[3:])) > 1
+    assert "| DFlash2 | thinking |" in (tmp_path / "report.md").read_text()
+
+    table = bench(*flags, "--spec", "dflash", "--draft-tokens", 1)
+    assert "| DFlash2 | code " in table
+    assert "| MTP " not in table
 
 
 def assert_anonymous(page, model_folder):

@@ -9,7 +9,7 @@ from reciting_model import save_reciting_model
 from server import serve
 
 SENTENCE = "the value of this string is not a file name or a list object"
-DRAFTERS = {"mtp": ()}
+DRAFTERS = {"mtp": (), "dflash": ("--draft-model", TINY_QWEN / "dflash2")}
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,13 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <fstream>
 #include <iostream>
+#include <iterator>
 
 #include "common/error.hpp"
+#include "common/formats/dflash/open.hpp"
 #include "common/os/process.hpp"
 #include "coordinator/bench/owner_page.hpp"
 #include "coordinator/bench/prompts.hpp"
@@ -25,7 +28,7 @@ bench::MakePrompt prompts_for(const TextAssets& text, bool synthetic) {
   };
 }
 
-bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
+bench::Report time_rounds(BenchOptions options, const ModelFile& file) {
   cluster::ClusterOptions& cluster = options.cluster;
   bench::Plan& plan = options.plan;
   const bool synthetic = options.model.empty();
@@ -52,6 +55,57 @@ bench::Report run_measurements(BenchOptions& options, const ModelFile& file) {
                        .cluster = ranks->status(),
                        .measurements = bench::measure(engine, ranks->status().memory, plan, prompts)};
   if (report.measurements.empty()) throw Error("nothing fits; give smaller --depths, --concurrency or --rounds");
+  return report;
+}
+
+/// The values of --spec to compare: the one that was given, or else each that there are weights for.
+std::vector<std::string> drafters_to_compare(const BenchOptions& options) {
+  const proto::Measure& model = options.cluster.model;
+  const bool uses_dflash = model.drafter.kind == proto::DrafterKind::kDflash;
+  const bool is_free = options.speculation.mode.empty();
+  std::vector<std::string> modes;
+  // Beside DFlash2, a separate file with the MTP layer has not been looked for yet.
+  if (model.drafter.is_layer() || (is_free && uses_dflash)) modes.emplace_back("mtp");
+  if (uses_dflash || (is_free && holds_dflash(model.model_path))) modes.emplace_back("dflash");
+  return modes;
+}
+
+/// Loads the model as `serve --spec MODE --no-lookup` would.
+std::vector<bench::DrafterScore> score_drafter(BenchOptions options, const std::string& mode) {
+  DrafterFiles& files = options.drafter_files;
+  if (mode == "mtp") {
+    files.draft_model.clear();
+  } else {
+    files = {.draft_model = files.draft_model, .as_stored = files.as_stored, .mtp_path = ""};
+  }
+  options.speculation.mode = mode;
+  options.speculation.lookup = options.update_model = false;
+  const std::unique_ptr<ModelFile> file = fetch_model(options);
+  const proto::DrafterKind kind = options.cluster.model.drafter.kind;
+  if (kind == proto::DrafterKind::kNone) return {};
+
+  const TextAssets text = file->text_assets();
+  engine::EngineOptions serving;
+  serving.vocabulary = {.token_bytes = std::vector<std::string>(text.tokens.size()), .stop_tokens = text.stop_tokens};
+  serving.speculation = describe_model(options, *file, text);
+  const std::unique_ptr<cluster::Cluster> ranks = cluster::start_cluster(options.cluster);
+  engine::Engine engine(*ranks, std::move(serving));
+  return bench::score_drafter(name_of(kind), engine, options.plan, Tokenizer(text));
+}
+
+bench::Report run_measurements(const BenchOptions& options, const ModelFile& file) {
+  bench::Report report = time_rounds(options, file);
+  if (options.model.empty() || options.plan.reply_tokens == 0) return report;
+  const std::vector<std::string> modes = drafters_to_compare(options);
+  if (modes.empty()) spdlog::info("There is no drafter to try on code, prose and thinking");
+  for (const std::string& mode : modes) {
+    spdlog::info("Loading the model again, to try --spec {} on code, prose and thinking", mode);
+    try {
+      std::ranges::move(score_drafter(options, mode), std::back_inserter(report.drafters));
+    } catch (const Error& error) {
+      spdlog::warn("--spec {} is left out: {}", mode, error.what());
+    }
+  }
   return report;
 }
 
@@ -99,7 +153,7 @@ int print(const bench::Report& report, bool json) {
 }
 
 /// A start that fails is worth a page too.
-int run_and_report(BenchOptions& options, const ModelFile& file) {
+int run_and_report(const BenchOptions& options, const ModelFile& file) {
   const cluster::ClusterOptions& cluster = options.cluster;
   write_page(options.report, "", std::ios::app);
   bench::OwnerPage page{TANDEM_VERSION, bench::describe_shape(file, cluster.model.quantize_bits), cluster.placement};

@@ -16,6 +16,10 @@ void add_bench_flags(Flags& flags, BenchOptions& options) {
   flags.list("--depths", plan.depths, 1, kMaxTokens, "Prompt lengths [512,4096,32768]");
   flags.list("--concurrency", plan.concurrencies, 1, kMaxSlots, "Streams that decode together [1,4,8]");
   flags.whole("--rounds", plan.rounds, 1, kMaxRounds, "Rounds to time at each depth and concurrency [32]");
+  flags
+      .whole("--reply-tokens", plan.reply_tokens, 0, kMaxTokens,
+             "The length of the replies that compare the drafters; 0 compares none [400]")
+      .needs("MODEL");
   flags.whole("--layers", options.layers, kFewestSyntheticLayers, kLayersOf27b, "Layers of the synthetic model [64]")
       .excludes("MODEL");
   flags.toggle("--greedy", [&plan] { plan.sampling.temperature = 0; }, "Take the best token");
