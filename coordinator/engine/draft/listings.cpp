@@ -57,10 +57,13 @@ std::optional<NumberedLine> parse_line(std::string_view line) {
   return std::nullopt;
 }
 
-bool is_blank(std::string_view line) { return line.find_first_not_of(" \t\r\n") == std::string_view::npos; }
+bool is_blank(std::string_view line) {
+  return std::ranges::all_of(line,
+                             [](char byte) { return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n'; });
+}
 
 /// Each line of `text` ends with a newline.
-void for_each_line(std::string_view text, const std::function<void(std::string_view)>& visit) {
+void for_each_line(std::string_view text, const auto& visit) {
   while (!text.empty()) {
     const std::size_t length = text.find('\n') + 1;
     visit(text.substr(0, length));
@@ -81,12 +84,11 @@ bool is_padded(std::string_view listing) {
 
 std::string ListingReader::read(std::string_view piece) {
   std::string ended;
-  for (const char byte : piece) {
-    line_ += byte;
-    if (byte != '\n') continue;
-    read_line(line_, ended);
+  for (std::size_t end = 0; (end = piece.find('\n')) != std::string_view::npos; piece.remove_prefix(end + 1)) {
+    read_line(line_.append(piece, 0, end + 1), ended);
     line_.clear();
   }
+  line_ += piece;
   return ended;
 }
 

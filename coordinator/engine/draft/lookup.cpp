@@ -19,11 +19,13 @@ constexpr int kLongestBackoff = 64;
 constexpr int kRoomForOutput = 16384;
 constexpr int kPlacesPerToken = 3;  ///< In the hash table. Listings can nearly double the tokens.
 
-std::size_t hash(std::span<const int> tokens) {
-  std::uint64_t value = 0;
-  for (const int token : tokens) value = (value + token) * 0x9e3779b97f4a7c15;
-  return value >> 32;
-}
+constexpr std::uint64_t kHashFactor = 0x9e3779b97f4a7c15;
+/// What a token has been multiplied by when it leaves the hash.
+constexpr std::uint64_t kOldestFactor = [] {
+  std::uint64_t power = 1;
+  for (int i = 0; i < Lookup::kMatchTokens; ++i) power *= kHashFactor;
+  return power;
+}();
 
 }  // namespace
 
@@ -31,7 +33,9 @@ Lookup::Lookup(int prompt_tokens, ListingEncoder& encoder)
     : prompt_tokens_(prompt_tokens),
       encoder_(&encoder),
       ends_(std::bit_ceil(kPlacesPerToken * static_cast<std::size_t>(prompt_tokens + kRoomForOutput))),
-      length_(kShortProposal) {}
+      length_(kShortProposal) {
+  tokens_.reserve(prompt_tokens + kRoomForOutput);
+}
 
 void Lookup::extend(std::span<const int> tokens) {
   for (; std::cmp_less(read_, tokens.size()); ++read_) {
@@ -47,9 +51,11 @@ void Lookup::append(int token) {
   // Staying with a source that goes on matching beats the latest occurrence when a file repeats itself.
   source_ = source_ > 0 && tokens_[source_] == token ? source_ + 1 : 0;
   const int end = static_cast<int>(tokens_.size());
+  if (end > kMatchTokens) hash_ -= kOldestFactor * tokens_[end - 1 - kMatchTokens];
+  hash_ = (hash_ + token) * kHashFactor;
   if (end < kMatchTokens) return;
   const auto ending_at = [&](int at) { return std::span(tokens_).subspan(at - kMatchTokens, kMatchTokens); };
-  const int earlier = std::exchange(ends_[hash(ending_at(end)) & (ends_.size() - 1)], end);
+  const int earlier = std::exchange(ends_[(hash_ >> 32U) & (ends_.size() - 1)], end);
   if (source_ == 0 && earlier > 0 && std::ranges::equal(ending_at(earlier), ending_at(end))) source_ = earlier;
 }
 

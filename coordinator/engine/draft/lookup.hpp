@@ -1,6 +1,7 @@
 // Drafts that copy what followed an earlier occurrence of a sequence's last tokens.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -32,6 +33,7 @@ class Lookup {
   /// Those tokens, in which each of the prompt's listings is followed by its plain text. Being later, that is
   /// preferred.
   std::vector<int> tokens_;
+  std::uint64_t hash_ = 0;  ///< Of the last kMatchTokens of those.
   /// A hash table from kMatchTokens tokens to where they last ended, or 0. Collisions overwrite, so a hit is checked.
   std::vector<int> ends_;
   int source_ = 0;  ///< The index of the token to copy next, or 0.
