@@ -148,6 +148,7 @@ proto::Ready Worker::load(const proto::Load& command, const std::function<void(d
               command.prefill_chunk < shape.model.max_positions + kPageTokens && command.host_pages >= 0 &&
               command.max_context >= 1 && command.max_context <= shape.model.max_positions,
           "the capacity must be within the limits");
+  shape.check_chunk(command.prefill_chunk);
   samples_.reset();
   low_bit_.reset();
   device_.backend().avoid_routes(command.avoided_routes);

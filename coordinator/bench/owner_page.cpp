@@ -115,8 +115,10 @@ std::string describe_shape(const ModelFile& file, int quantize_bits) {
   std::set<std::string_view> types;
   for (const TypeUse& use : count_types(file, quantize_bits, /*with_drafter=*/true))
     types.insert(block_info(use.loaded).name);
-  return fmt::format("{} layers, hidden size {}, MLP size {}; weights in {}", config.layers.size(), config.hidden_size,
-                     config.mlp_size, fmt::join(types, ", "));
+  const auto [experts, chosen] = config.experts;
+  const std::string mlp = experts > 0 ? fmt::format("{} of {} experts of", chosen, experts) : "MLP";
+  return fmt::format("{} layers, hidden size {}, {} size {}; weights in {}", config.layers.size(), config.hidden_size,
+                     mlp, config.mlp_size, fmt::join(types, ", "));
 }
 
 std::string without_paths(std::string_view text) {

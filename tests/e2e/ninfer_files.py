@@ -1,6 +1,5 @@
 """Writes a checkpoint as a .ninfer file, following NInfer's description of its container and layouts."""
 
-import functools
 import json
 import re
 import struct
@@ -221,9 +220,10 @@ class Recipe:
         """The parameters that each object holds."""
         objects: dict[str, list[str]] = {}
         for name in parameters:
-            objects.setdefault(functools.reduce(lambda text, rule: re.sub(*rule, text), MOE_OBJECTS, name), []).append(
-                name
-            )
+            holder = name
+            for pattern, replacement in MOE_OBJECTS:
+                holder = re.sub(pattern, replacement, holder)
+            objects.setdefault(holder, []).append(name)
         for prefix in sorted({name.rsplit("/", 1)[0] + "/" for name in parameters}):
             for fusion in VISION_FUSIONS if prefix.startswith("vision") else self.fusions:
                 members = [prefix + member for member in fusion.split()]

@@ -98,7 +98,8 @@ def save_experts(
     checkpoint: Checkpoint, folder: Path, scheme: Scheme = as_bf16, *, stacked: bool = False, **settings: Any
 ) -> Tensors:
     """Stores the routed experts in the scheme, and the rest in BF16. Returns the weights that the files stand for."""
-    stored, weights = {}, dict(checkpoint.tensors)
+    stored: Tensors = {}
+    weights = dict(checkpoint.tensors)
     for name, tensor in checkpoint.tensors.items():
         if ".experts." in name:
             module, weights[name] = scheme(tensor)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "common/error.hpp"
 #include "common/yarn.hpp"
@@ -48,6 +49,13 @@ ShardShape::ShardShape(const ModelConfig& config, int rank, int ranks, int vocab
         fmt::format("the tokenizer has {} tokens, but the model's tables have {} rows; they do not belong together",
                     vocab_size, config.vocab_rows));
   }
+}
+
+void ShardShape::check_chunk(int tokens) const {
+  // The outputs of a chunk's experts are found by offsets of 32 bits.
+  const int most = std::numeric_limits<int>::max() / (model.hidden_size * (model.experts.chosen + 1));
+  if (model.experts.count == 0 || tokens <= most) return;
+  throw Error(fmt::format("this model's experts take up to {} tokens at once; use a smaller --prefill-chunk", most));
 }
 
 }  // namespace tandem::worker

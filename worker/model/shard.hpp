@@ -36,6 +36,9 @@ struct ShardShape {
   int kv_layers;            ///< In a page: the model's attention layers, then the drafter's.
   int drafter_outputs = 0;  ///< Of the widest product that the drafter leaves in the model's buffer.
 
+  /// Throws Error if the kernels cannot take chunks of so many tokens.
+  void check_chunk(int tokens) const;
+
   [[nodiscard]] int attention_columns() const { return 2 * (query_heads + kv_heads) * kHeadDim; }
   [[nodiscard]] int gdn_columns() const { return 2 * (key_heads + value_heads) * kGdnHeadDim + 2 * value_heads; }
   [[nodiscard]] std::size_t recurrent_bytes() const { return sizeof(kernels::GdnHeadState) * gdn_layers * value_heads; }

@@ -9,7 +9,9 @@
 
 #include "common/quant/random_blocks.hpp"
 #include "kernels/backend.hpp"
+#include "tests/worker/small_config.hpp"
 #include "worker/draft/draft_head.hpp"
+#include "worker/model/shard.hpp"
 
 namespace tandem::worker {
 namespace {
@@ -98,6 +100,15 @@ TEST_CASE("a drafter's matrix is a close 4-bit copy, or the matrix itself if tha
 
   const RandomMatrix ternary(BlockType::kPQ2_0);
   CHECK(in_four_bits(ternary.stored).data == ternary.stored.data);
+}
+
+TEST_CASE("a chunk whose experts' outputs would overflow an offset is refused") {
+  ShardShape shape(small_config(2, /*vocab_rows=*/512, /*max_positions=*/256), 0, 1, 512, 0, 1);
+  shape.model.hidden_size = 2048;
+  CHECK_NOTHROW(shape.check_chunk(1 << 18));
+  shape.model.experts = {256, 8};
+  CHECK_NOTHROW(shape.check_chunk(1 << 16));
+  CHECK_THROWS_WITH(shape.check_chunk(1 << 17), doctest::Contains("--prefill-chunk"));
 }
 
 }  // namespace
