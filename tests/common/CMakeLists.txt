@@ -8,6 +8,6 @@ target_link_libraries(decode_blocks PRIVATE tandem_common)
 
 add_library(model_fuzzing STATIC formats/fuzzing.cpp)
 target_link_libraries(model_fuzzing PUBLIC tandem_common)
-foreach(reader gguf safetensors ninfer)
+foreach(reader dflash gguf safetensors ninfer)
   tandem_fuzz(${reader}_fuzz SOURCES formats/${reader}_fuzz.cpp LINKS model_fuzzing)
 endforeach()

@@ -9,7 +9,6 @@ from typing import Any
 
 import pytest
 import torch
-from dflash import DFlash2DraftModel
 from safetensors.torch import save_file
 from transformers import Qwen3_5ForCausalLM, Qwen3Config
 
@@ -71,7 +70,10 @@ def drafter_config(target: Qwen3_5ForCausalLM, taps: list[int]) -> dict[str, Any
 
 def make_drafter(config: dict[str, Any]) -> Any:
     """Attention is sharp, so that each key matters, and the selector moves a logit by about 1."""
-    drafter = DFlash2DraftModel(Qwen3Config.from_dict(json.loads(json.dumps(config)))).eval().requires_grad_(False)
+    package = pytest.importorskip("dflash")
+    drafter = (
+        package.DFlash2DraftModel(Qwen3Config.from_dict(json.loads(json.dumps(config)))).eval().requires_grad_(False)
+    )
     generator = torch.Generator().manual_seed(0)
     for name, weight in drafter.named_parameters():
         normal = torch.randn(weight.shape, generator=generator)
@@ -93,10 +95,12 @@ def save_drafter(drafter: Any, config: dict[str, Any], folder: Path) -> Path:
     return folder
 
 
-def add_to_ninfer(drafter: Any, config: dict[str, Any], container: ninfer_files.Container) -> dict[str, Any]:
+def add_to_ninfer(
+    weights: dict[str, torch.Tensor], config: dict[str, Any], container: ninfer_files.Container
+) -> dict[str, Any]:
     """Returns its component. The first layer's matrices are fused, as they are in files before version 3."""
     tensors = {}
-    for name, weight in drafter.named_parameters():
+    for name, weight in weights.items():
         parts = name.removesuffix(".weight").split(".")
         tensors["/".join(["dflash2", *(NINFER_NAMES.get(part, part) for part in parts)])] = weight
     for prefix, members in ("attention/", ["query", "key", "value"]), ("mlp/", ["gate", "up"]):

@@ -1,15 +1,23 @@
 """A server with the DFlash2 drafter: how it finds one, and that the drafter's context follows a sequence everywhere."""
 
+import base64
+import io
 import json
+import os
 import shutil
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from checkpoints import TINY_QWEN
+pytest.importorskip("gguf")
+import ninfer_files
+from checkpoints import TINY_QWEN, tiny_qwen
+from random_dflash import add_to_ninfer
 from server import PROGRAMS, serve
 from small_window import POOL
 
@@ -114,6 +122,49 @@ def test_swaps_change_neither_the_output_nor_the_drafts():
     assert [output for output, _, _ in together] == [output for output, _, _ in alone]
     # A block is shorter where the pages run out, which may cost a few drafts.
     assert [accepted for _, accepted, _ in together] == pytest.approx([accepted for _, accepted, _ in alone], rel=0.1)
+
+
+def chat(server, content, **settings):
+    messages, options = [{"role": "user", "content": content}], {"enable_thinking": False}
+    reply = server.post(
+        "/v1/chat/completions", messages=messages, chat_template_kwargs=options, temperature=0, **settings
+    )
+    return reply["choices"][0]["message"]["content"], reply["timings"]["draft_n_accepted"]
+
+
+def test_it_drafts_after_a_picture_under_a_grammar_and_after_a_fault():
+    picture = Image.new("RGB", (2, 2))
+    picture.putdata([(220, 30, 30), (30, 60, 220), (235, 220, 40), (30, 180, 50)])
+    picture.resize((384, 256), Image.Resampling.NEAREST).save(png := io.BytesIO(), "png")
+    url = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": "Describe the picture."}]
+    quoted = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"const": "7, 8, 9, 10, 11, 12, 13, 14"}}}
+    with serve(MODEL, *DFLASH, "--vision") as server:
+        described, accepted = chat(server, parts)
+        assert described == "Top left red, top right blue, bottom left yellow, bottom right green."
+        assert accepted > 0
+        counted, accepted = chat(server, "Count from 7 to 19.", response_format=quoted)
+        assert counted == '"7, 8, 9, 10, 11, 12, 13, 14"'
+        assert accepted > 0
+        before = complete(server, text(0, 50))
+        os.kill(server.get("/status")["workers"][0]["pid"], signal.SIGKILL)
+        assert complete(server, text(0, 50)) == before
+
+
+def test_a_drafter_inside_a_ninfer_model(tmp_path, monkeypatch):
+    config, write = json.loads((DRAFTER / "config.json").read_text()), ninfer_files.Container.write
+
+    def write_with_drafter(container, path, components, part_bytes):
+        drafter = add_to_ninfer(load_file(DRAFTER / "model.safetensors"), config, container)
+        write(container, path, components | {"dflash2": drafter}, part_bytes)
+
+    monkeypatch.setattr(ninfer_files.Container, "write", write_with_drafter)
+    ninfer_files.save_ninfer(tiny_qwen(), tmp_path / "model.ninfer", ninfer_files.Recipe(3, {}, ()))
+    with serve(tmp_path / "model.ninfer", "--spec", "dflash", "--draft-tokens", 7, "--no-lookup") as server:
+        assert "Speculation: DFlash2" in server.log()
+        counted, accepted = chat(server, "Count from 7 to 19.")
+    assert counted.endswith("17, 18, 19.")
+    assert accepted > 10
 
 
 def test_it_drafts_beyond_a_kvmem_window():

@@ -9,21 +9,15 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
+pytest.importorskip("gguf")
+pytest.importorskip("dflash")
+import dflash
+
 import ninfer_files
 from checkpoints import TINY_QWEN
 from llama_cpp_converter import convert
+from random_dflash import PROGRAM, add_to_ninfer, drafter_config, make_drafter, make_target, run_rounds, save_drafter
 from random_model import ORDINARY_TOKENS, TOKENS, save_folder
-
-dflash = pytest.importorskip("dflash")
-from random_dflash import (  # noqa: E402
-    PROGRAM,
-    add_to_ninfer,
-    drafter_config,
-    make_drafter,
-    make_target,
-    run_rounds,
-    save_drafter,
-)
 
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason=f"{PROGRAM} is not built")
 
@@ -67,7 +61,8 @@ def check_round(made, features, seen):
 def check_against_makers(made, drafter, kernels, ranks, prompts):
     job = {"model": made.folder / "target", "tokens": len(TOKENS), "drafts": [15, 2, 7], "chunk": 1088, "rounds": 3}
     results = run_rounds(kernels, ranks, drafter=drafter, prompts=prompts, verify=False, **job)
-    agreed, took_first = [], []
+    agreed: list[bool] = []
+    took_first: list[bool] = []
     for prompt, rounds in zip(prompts, results, strict=True):
         ids = prompt + [token for seen in rounds for token in [seen["anchor"], *seen["drafts"][: seen["accepted"]]]]
         states = made.target(torch.tensor([ids]), use_cache=False, output_hidden_states=True).hidden_states
@@ -96,7 +91,7 @@ def test_as_llama_cpp_converts_it(made, tmp_path):
 def test_from_a_ninfer_file(made, tmp_path):
     container = ninfer_files.Container(3)
     text = {"config": json.loads((made.folder / "target/config.json").read_text())}
-    components = {"text": text, "dflash2": add_to_ninfer(made.drafter, made.config, container)}
+    components = {"text": text, "dflash2": add_to_ninfer(made.drafter.state_dict(), made.config, container)}
     container.write(tmp_path / "model.ninfer", components)
     check_against_makers(made, tmp_path / "model.ninfer", "cpu", 1, PROMPTS[:2])
 

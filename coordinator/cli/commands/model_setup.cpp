@@ -27,8 +27,13 @@ std::vector<std::uint64_t> gpu_bytes_by_rank(const cluster::Placement& placement
 std::unique_ptr<ModelFile> fetch_model(ModelOptions& options) {
   auto& model = options.cluster.model;
   if (model.synthetic_layers > 0) return open_with_drafter(nullptr, options);
+  // Beside a local model, --update-model may be meant for a drafter from the hub.
+  std::error_code ignored;
+  const std::string& drafter = options.drafter_files.draft_model;
+  const bool updates_drafter_alone =
+      !drafter.empty() && !std::filesystem::exists(drafter, ignored) && std::filesystem::exists(options.model, ignored);
   hub::ModelSource source(options.model, gpu_bytes_by_rank(options.cluster.placement, options.cluster.memory.rank_mib),
-                          options.update_model);
+                          options.update_model && !updates_drafter_alone);
   model.model_path = source.path();
   std::unique_ptr<ModelFile> file = open_with_drafter(&source, options);
   if (model.vision_cells > 0 && model.mmproj_path.empty() && file->config().vision.depth == 0) {

@@ -117,6 +117,14 @@ TEST_CASE_FIXTURE(Fixture, "a safetensors folder is listed across pages") {
   CHECK_FALSE(fs::exists(folder / "README.md"));
 }
 
+TEST_CASE_FIXTURE(Fixture, "a drafter is downloaded, and then found in the cache") {
+  CHECK_THROWS_WITH(ModelSource::drafter("o/r", false), Contains("has no DFlash2 drafter"));
+  hub.change([](State& state) { state.files = {{"config.json", empty_object()}, {"model.safetensors", weights()}}; });
+  CHECK(read_file(ModelSource::drafter("o/r", false) / "model.safetensors") == weights().contents);
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  CHECK(ModelSource::drafter("o/r", false) == snapshot);
+}
+
 TEST_CASE_FIXTURE(Fixture, "a broken transfer goes on where it stopped") {
   hub.change([](State& state) { state.transfers_to_break = 2; });
   CHECK(read_file(resolve_model("o/r")) == weights().contents);
