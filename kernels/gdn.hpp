@@ -1,4 +1,4 @@
-// Gated DeltaNet, between its two projections, all in FP32. For each token and value head, with the q and k of key
+// Gated DeltaNet, between its two projections. For each token and value head, with the q and k of key
 // head `value head / (value_heads / key_heads)`:
 //
 //   q, k, v = silu(causal convolution of their raw inputs; the last tap is the current token)
@@ -10,6 +10,8 @@
 // A prefill advances the state. A round first replays `replay` rows of the log into the state and stores it; then it
 // runs its own rows without storing, and logs them. A token's arithmetic is the same whether it is new or replayed,
 // so outside prefill a row's result has the same bits however the tokens before it were grouped into rounds.
+//
+// A round is all in FP32. A prefill on the GPU rounds the operands of its products to FP16.
 #pragma once
 
 #include <cstddef>
@@ -72,9 +74,12 @@ struct Gdn {
   }
 };
 
-/// Room for each row's q, k, v, o, alpha and beta.
+inline constexpr int kGdnSpanTokens = 16;  ///< That a prefill on the GPU takes in at once.
+
+/// For each token of whole spans: a key head's q, and its k twice, in FP16; a value head's v and 17 factors.
 constexpr std::size_t gdn_scratch_floats(int key_heads, int value_heads, int rows) {
-  return std::size_t{1} * rows * (2 * (key_heads + value_heads) * kGdnHeadDim + 2 * value_heads);
+  const std::size_t tokens = rows + kGdnSpanTokens - 1;
+  return tokens * (key_heads * 3 * kGdnHeadDim / 2 + value_heads * (kGdnHeadDim + kGdnSpanTokens + 1));
 }
 
 }  // namespace tandem::kernels

@@ -94,7 +94,9 @@ ASSUMPTIONS = {
     "attention_gemm_tflops": Range(75, 62, "Attention's two products, without the softmax between them"),
     "attention_us": Range(18, 26, "A round's attention at no depth; 17 on an H100"),
     "gdn_us": Range(12, 17, "A round's GDN, for each wave of blocks; 10 on an H100"),
-    "gdn_prefill_cycles": Range(380, 480, "For each token and layer, counted"),
+    "gdn_prefill_cycles": Range(
+        160, 240, "For each token and layer; a span of 16 has 1,790 instructions, 816 of them HMMA"
+    ),
     "sampling_us": Range(60, 110, "For each draw, with its share of the host's time"),
     "unhidden_share": Range(
         0.05, 0.25, "Of a prefill's exchange or compute, whichever is shorter, what is not overlapped"

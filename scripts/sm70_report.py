@@ -48,9 +48,9 @@ SLOT_BUDGETS = {"linear<AffineEncoding<4>,1>": 200} | {
 # The experts' kernels have every decoder in their main loop, which takes a step of 32 x 256 weights through one.
 EXPERT_KERNELS = {"small_groups", "large_groups"}
 STEP_WEIGHTS = 8192
-TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attend_to_span", "attention"} | EXPERT_KERNELS
+TENSOR_CORE_KERNELS = {"linear", "attend_patches", "attend_to_span", "attention", "recurrence"} | EXPERT_KERNELS
 # The warps of a launch on one of two V100s, for the 27B. The other kernels have enough blocks to fill every SM.
-GRID_WARPS = {"linear": 8 * SMS, "attention": 8 * SMS, "gdn_round": 16 * 48, "recurrence": 4 * 96}
+GRID_WARPS = {"linear": 8 * SMS, "attention": 8 * SMS, "gdn_round": 16 * 48, "recurrence": 4 * 24}
 # These kernels' streamed loads must be issued half a slab's product ahead, which is this many HMMA for each tile.
 RUN_AHEAD_KERNELS = {"linear", "attention"}
 LEAST_LEAD_HMMA = 64

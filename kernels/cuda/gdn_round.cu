@@ -13,6 +13,81 @@
 namespace tandem::kernels::cuda {
 namespace {
 
+/// A thread's part of S: eight lanes share two adjacent rows, and each holds four runs of four columns.
+class StateRows {
+ public:
+  static constexpr int kLanes = 8;
+  static constexpr int kRowsPerWarp = 2 * kWarpSize / kLanes;
+
+  /// The first of this thread's rows, among those of its block.
+  __device__ static int row() { return static_cast<int>(threadIdx.x / kLanes) * 2; }
+  __device__ static bool leads() { return threadIdx.x % kLanes == 0; }
+
+  StateRows() = default;
+  /// `matrix` is the block's first row.
+  __device__ __forceinline__ explicit StateRows(const float* matrix) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) rows_[i] = load(matrix + (row() + i) * kGdnHeadDim);
+  }
+
+  __device__ __forceinline__ void store(float* matrix) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kRuns; ++i)
+      rows_[i / kRuns].runs[i % kRuns].store(matrix + (row() + i / kRuns) * kGdnHeadDim + column(i % kRuns));
+  }
+
+  /// Takes in one token. `values` starts at the block's first row.
+  __device__ __forceinline__ void advance(const float* key, const float* values, float2 gates) {
+    const Row k = load(key);
+    const float2 v = *reinterpret_cast<const float2*>(values + row());
+    const float2 recalled = times(k);
+    const float delta[2] = {__fmul_rn(gates.y, fmaf(-gates.x, recalled.x, v.x)),
+                            __fmul_rn(gates.y, fmaf(-gates.x, recalled.y, v.y))};
+#pragma unroll
+    for (int i = 0; i < 2 * kRuns; ++i) {
+      Floats<4>& run = rows_[i / kRuns].runs[i % kRuns];
+      run *= gates.x;
+#pragma unroll
+      for (int j = 0; j < 4; ++j) run[j] = fmaf(delta[i / kRuns], k.runs[i % kRuns][j], run[j]);
+    }
+  }
+
+  /// S q for this thread's two rows.
+  [[nodiscard]] __device__ __forceinline__ float2 read(const float* query) const { return times(load(query)); }
+
+ private:
+  static constexpr int kRuns = kGdnHeadDim / kLanes / 4;
+
+  struct Row {
+    Floats<4> runs[kRuns];
+  };
+
+  __device__ static int column(int run) { return (run * kLanes + static_cast<int>(threadIdx.x % kLanes)) * 4; }
+
+  __device__ __forceinline__ static Row load(const float* vector) {
+    Row result;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) result.runs[run] = Floats<4>::load(vector + column(run));
+    return result;
+  }
+
+  __device__ __forceinline__ float2 times(const Row& x) const {
+    float sums[2][2] = {};  // Two chains a row halve the latency.
+#pragma unroll
+    for (int i = 0; i < 2 * kRuns; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        sums[i / kRuns][j % 2] =
+            fmaf(rows_[i / kRuns].runs[i % kRuns][j], x.runs[i % kRuns][j], sums[i / kRuns][j % 2]);
+      }
+    }
+    return {warp_reduce<1, kLanes>(sums[0][0] + sums[0][1], Sum{}),
+            warp_reduce<1, kLanes>(sums[1][0] + sums[1][1], Sum{})};
+  }
+
+  Row rows_[2];
+};
+
 constexpr int kWarps = kGdnHeadDim / StateRows::kRowsPerWarp;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kHistory = kConvTaps - 1;

@@ -11,8 +11,16 @@ namespace {
 
 constexpr int kDim = kGdnHeadDim;
 constexpr int kTokens = 251;  ///< Different inputs.
-constexpr Tolerance kOutTolerance{5e-4, 3e-3};
-constexpr Tolerance kStateTolerance{1e-4, 1e-3};
+
+struct Tolerances {
+  Tolerance out;
+  Tolerance state;
+};
+
+constexpr Tolerances kInFp32{{5e-4, 3e-3}, {1e-4, 1e-3}};
+/// Once the GPU has run a prefill, whose products have FP16 operands. An element then errs in proportion to its own
+/// row of S, so the worst are those that happen to be near zero in a row whose v is an outlier.
+constexpr Tolerances kWithFp16Operands{{1.5e-3, 0.15}, {4e-4, 3e-2}};
 
 struct Heads {
   int key;
@@ -173,6 +181,7 @@ class Layer {
   }
 
   void check(Cases& cases, const Pass& pass) {
+    if (pass.prefill && on_gpu()) tolerances_ = kWithFp16Operands;
     cases.run(
         text(heads_.describe(), pass.prefill ? ", prefill " : ", round ", describe_batch(pass.sequences, pass.width)),
         [&] {
@@ -181,6 +190,11 @@ class Layer {
           expect_written_rows("out", out, pass.sequences);
           for (const SequenceRows& sequence : pass.sequences) compare_state(sequence.slot);
         });
+  }
+
+  void repeat_token(int index) {
+    const std::vector<float> repeated(token(index), token(index) + inputs_.tokens.columns);
+    for (int i = 0; i < kTokens; ++i) std::ranges::copy(repeated, inputs_.tokens[i]);
   }
 
   /// Padding rows are NaN.
@@ -212,7 +226,7 @@ class Layer {
   }
 
   void compare_out(const Pass& pass, const Matrix<Half>& out) {
-    Comparison comparison("out", kOutTolerance);
+    Comparison comparison("out", tolerances_.out);
     for (int member = 0; member < std::ssize(pass.sequences); ++member) {
       const SequenceRows& sequence = pass.sequences[member];
       Slot& slot = oracle(sequence.slot);
@@ -240,7 +254,7 @@ class Layer {
   void compare_state(int slot) {
     std::vector<GdnHeadState> states(heads_.slot_stride());
     backend().download(states.data(), state(slot), states.size() * sizeof(GdnHeadState));
-    Comparison matrix(text("S of slot ", slot), kStateTolerance);
+    Comparison matrix(text("S of slot ", slot), tolerances_.state);
     Comparison history(text("history of slot ", slot), kExact);
     for (int head = 0; head < heads_.value; ++head) oracle(slot).heads[head].compare(states[head], matrix, history);
     if (!is_poison(&states.back())) report(text("written past the last head of slot ", slot));
@@ -248,6 +262,7 @@ class Layer {
 
   Heads heads_;
   int log_rows_;
+  Tolerances tolerances_ = kInFp32;
   Inputs inputs_;
   std::array<Slot, kMaxSlots> slots_;
   Buffer<float> conv_;
@@ -334,6 +349,13 @@ TEST_CASE("gdn: prefills") {
   check_prefills(cases, {1, 3}, kEdgeRows);
   check_prefills(cases, {2, 2}, {2, 1, 1, 3, 130});
   check_prefills(cases, {2, 4}, {64, 31});
+}
+
+TEST_CASE("gdn: a prefill of one token over and over, whose keys are all alike") {
+  Cases cases;
+  Layer layer({1, 3});
+  layer.repeat_token(40);
+  layer.check(cases, prefill(0, 0, 200));
 }
 
 TEST_CASE("gdn: every length of replay") {
