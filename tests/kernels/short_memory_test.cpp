@@ -9,6 +9,7 @@
 #ifdef TANDEM_CUDA
 #include "kernels/cuda/host_memory.hpp"
 #include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/products.hpp"
 #include "kernels/cuda/weight_loader.hpp"
 #endif
 
@@ -48,16 +49,19 @@ TEST_CASE("embed: a table in host memory gives the same bits, pinned or not" * d
 
 #ifdef TANDEM_CUDA
 TEST_CASE("linear: a lean scratch gives the same products in slices" * doctest::skip(!on_gpu())) {
-  constexpr int kTokens = 1100;
-  constexpr int kColumns = 8192;
-  const std::unique_ptr<Backend> lean = cuda::make_backend(0, false);
-  lean->use_lean_scratch();
+  constexpr int kTokens = 1100;  // More than are mapped at once.
+  constexpr int kColumns = 256;
+  constexpr std::size_t kScratchRows = 1300;
+  const cuda::Context& context = cuda::context_of(backend());
+  cuda::Cublas cublas(context.stream);
+  cuda::Products lean(context, cublas);
+  lean.limit_scratch(sizeof(Half) * kScratchRows * kColumns);
   Random random(1);
   std::vector<Half> values(std::size_t{kTokens} * kColumns);
   for (Half& value : values) value = to_half(static_cast<float>(random.below(201) - 100) / 100);
   const Buffer<Half> x(values);
-  for (const WeightShape& shape : {WeightShape{{{BlockType::kQ4_K, 7000}}, {{0, kColumns}}},
-                                   WeightShape{{{BlockType::kPTQ1_0, 5600, 0}, {BlockType::kF16, 96}},
+  for (const WeightShape& shape : {WeightShape{{{BlockType::kQ4_K, 1400}}, {{0, kColumns}}},
+                                   WeightShape{{{BlockType::kPTQ1_0, 600, 0}, {BlockType::kF16, 24}},
                                                {{0, kColumns}},
                                                WeightRole::kProjection,
                                                true,
@@ -65,19 +69,17 @@ TEST_CASE("linear: a lean scratch gives the same products in slices" * doctest::
     CAPTURE(shape.describe());
     WeightSource source = random_weights(shape);
     source.compact = true;
-    REQUIRE(lean->weight_scratch_bytes(source) > Backend::kLeanScratchBytes);
-    const auto multiply = [&](Backend& with) {
-      const std::unique_ptr<Weights> weights = with.load(source);
-      const Buffer<float> y(product_floats(weights->rows, kTokens));
-      backend().synchronize();
-      with.linear({weights.get(), {x.data(), kColumns}, kTokens, y.data()});
-      with.synchronize();
-      return y.read("y");
-    };
-    const std::vector<float> whole = multiply(backend());
-    const std::vector<float> sliced = multiply(*lean);
-    // cuBLAS may sum in another order. The results are of the order of 1.
-    CHECK(std::ranges::equal(whole, sliced, [](float a, float b) { return std::abs(a - b) < 2e-3F; }));
+    const std::unique_ptr<Weights> weights = backend().load(source);
+    const Buffer<Half> scratch(kScratchRows * kColumns);
+    const Buffer<float> whole(std::size_t{kTokens} * weights->rows);
+    const Buffer<float> sliced(std::size_t{kTokens} * weights->rows);
+    backend().linear({weights.get(), {x.data(), kColumns}, kTokens, whole.data()});
+    lean.expanded({weights.get(), {x.data(), kColumns}, kTokens, sliced.data()}, scratch.data());
+    scratch.check_guards("scratch");
+    const auto are_close = [](float a, float b) {
+      return std::abs(a - b) < 1e-3F;
+    };  // cuBLAS may sum in another order.
+    CHECK(std::ranges::equal(whole.read("whole"), sliced.read("sliced"), are_close));
   }
 }
 
