@@ -16,8 +16,9 @@ namespace {
 
 using Footprints = std::vector<proto::Footprint>;
 
-/// What a rank on an imagined card is taken to hold before it loads anything: its CUDA context and a cuBLAS handle.
-constexpr std::uint64_t kContextBytes = 544 * plan::kMib;
+/// What a rank on an imagined card is taken to hold before it loads anything: its CUDA context, a cuBLAS handle and the
+/// backend's own buffers. It is the one guess in such a plan, and differs from card to card.
+constexpr std::uint64_t kContextBytes = 608 * plan::kMib;
 
 /// 0 if there is no plan.
 int context_with(const ClusterOptions& options, const plan::MemoryOptions& memory, const Footprints& footprints) {

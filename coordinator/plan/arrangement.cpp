@@ -81,8 +81,8 @@ class Arranger {
     if (options_.low_bit != LowBit::kAuto) return note_forms("as --low-bit asks");
     const std::string no_room = "the context needs the room";
     // Memory that was saved for the context is not spent again.
-    const bool was_short =
-        choice_.embedding_on_host > options_.embedding_on_host || choice_.tower_on_host > options_.tower_on_host;
+    const bool was_short = (choice_.embedding_on_host && !options_.embedding_on_host) ||
+                           (choice_.tower_on_host && !options_.tower_on_host);
     if (was_short || !fits(holds_context)) return note_forms(no_room);
 
     const std::vector<int> order = best_first(leeway_.matrices, find_gains());
