@@ -95,7 +95,7 @@ struct FindCutoffs {
 struct VocabularyPart {
   int count = 0;  ///< Columns from here on are padding. May be 0.
   int first_token = 0;
-  const int* ids = nullptr;  ///< If not null, ascending ids for the columns, in place of `first_token`.
+  const int* ids = nullptr;  ///< If not null, the ids of the columns, in place of `first_token`.
 
   [[nodiscard]] TANDEM_HOST_DEVICE int token(int column) const {
     return ids != nullptr ? ids[column] : first_token + column;
