@@ -279,6 +279,8 @@ __device__ void shift_history(const Gdn& op, int head, GdnHeadState& state) {
   }
 }
 
+constexpr int kSpansAhead = 4;
+
 /// A block takes one value head through all spans, and loads each span while it works on the one before.
 template <typename Mma>
 __global__ void __launch_bounds__(kThreads) recurrence_kernel(const __grid_constant__ Gdn op, Scratch scratch) {
@@ -305,6 +307,14 @@ __global__ void __launch_bounds__(kThreads) recurrence_kernel(const __grid_const
       State::for_each(values, [&](float& value, int row, int token) { value = rows[token * stride + row]; });
     };
 
+    // The scratch is larger than L2, and a span's work takes less time than a load from memory.
+    const auto prefetch_span = [&](int span) {
+      constexpr int kTokenThreads = kThreads / kGdnSpanTokens;
+      prefetch<sizeof(KeySpan), kThreads>(scratch.keys + span * op.key_heads + key_head);
+      prefetch<sizeof(Triangles), kThreads>(scratch.triangles + span * op.value_heads + head);
+      prefetch<sizeof(float) * kGdnHeadDim, kTokenThreads>(rows_of(span) + threadIdx.x / kTokenThreads * stride);
+    };
+
     State state(state_of(op, head));
     load_cores(0);
     load_values(rows_of(0));
@@ -313,6 +323,7 @@ __global__ void __launch_bounds__(kThreads) recurrence_kernel(const __grid_const
       next_keys.store(keys[span % 2]);
       next_triangles.store(triangles[span % 2]);
       if (!is_last) load_cores(span + 1);
+      prefetch_span(min(span + kSpansAhead, spans - 1));
       __syncthreads();
       typename State::Tokens outputs = {};
       state.advance(keys[span % 2], triangles[span % 2], values, outputs);

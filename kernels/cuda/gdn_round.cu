@@ -111,16 +111,6 @@ __device__ bool arrives_last(Meeting& meeting) {
   return __syncthreads_or(last) != 0;
 }
 
-/// Asks L2 for the matrix, and does not wait.
-__device__ void prefetch_matrix(const GdnHeadState& state) {
-  constexpr int kFetchBytes = 64;
-#pragma unroll
-  for (int first = 0; first < sizeof(state.matrix); first += kThreads * kFetchBytes) {
-    const std::byte* line = reinterpret_cast<const std::byte*>(state.matrix) + first + threadIdx.x * kFetchBytes;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
-  }
-}
-
 __device__ float* lane_part(float* channels, int part) { return channels + part * kGdnHeadDim + gdn_lane_dim(); }
 
 /// One token's inputs in a warp's registers.
@@ -201,7 +191,7 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   const float a_log = op.weights.a_log[head];
   const float dt_bias = op.weights.dt_bias[head];
   const bool alone = kLean || gridDim.z == 1;
-  if (kLean) prefetch_matrix(stored);
+  if (kLean) prefetch<sizeof(stored.matrix), kThreads>(stored.matrix);
 
   // Each kind of input starts from different warps, so that their loads overlap when tokens are few.
   Token fresh;

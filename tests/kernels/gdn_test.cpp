@@ -18,9 +18,9 @@ struct Tolerances {
 };
 
 constexpr Tolerances kInFp32{{5e-4, 3e-3}, {1e-4, 1e-3}};
-/// Once the GPU has run a prefill, whose products have FP16 operands. An element then errs in proportion to its own
-/// row of S, so the worst are those that happen to be near zero in a row whose v is an outlier.
-constexpr Tolerances kWithFp16Operands{{1.5e-3, 0.15}, {4e-4, 3e-2}};
+/// Once the GPU has run a prefill, whose products have FP16 operands. The worst elements are those whose terms cancel:
+/// one near zero in a row whose v is an outlier, or a whole o whose q is nearly orthogonal to the recent keys.
+constexpr Tolerances kWithFp16Operands{{1.5e-3, 0.25}, {4e-4, 4e-2}};
 
 struct Heads {
   int key;
