@@ -17,8 +17,8 @@ namespace {
 using Footprints = std::vector<proto::Footprint>;
 
 /// What a rank on an imagined card is taken to hold before it loads anything: its CUDA context, a cuBLAS handle and the
-/// backend's own buffers. It is the one guess in such a plan, and differs from card to card.
-constexpr std::uint64_t kContextBytes = 608 * plan::kMib;
+/// backend's own buffers. It is the one guess in such a plan. This is an H100's, and other cards differ.
+constexpr std::uint64_t kContextBytes = 634 * plan::kMib;
 
 /// 0 if there is no plan.
 int context_with(const ClusterOptions& options, const plan::MemoryOptions& memory, const Footprints& footprints) {
