@@ -170,9 +170,12 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
   // A warp past the last row still helps with the tokens. It repeats the last records and writes nothing.
   const int first_record = min(first_row, product.weights.rows - 1) / kSlabRows * product.cut.row_records;
   Alphabet alphabet = product.weights.alphabet;
-  // Adding this 0 keeps prmt's tables in the lane's registers. Later cards' compiler would fetch them for each use.
-  for (std::uint32_t* bytes : {&alphabet.magnitudes[0], &alphabet.magnitudes[2], &alphabet.levels[0]})
-    *bytes += threadIdx.y;
+  // Adding this 0 keeps prmt's tables in the lane's registers, where the compiler would fetch them for each use. For
+  // Volta it does not, and there the widest variants have no register to spare.
+  if constexpr (kArchitecture >= 75) {
+    for (std::uint32_t* bytes : {&alphabet.magnitudes[0], &alphabet.magnitudes[2], &alphabet.levels[0]})
+      *bytes += threadIdx.y;
+  }
 
   TokenColumns<Shape> columns;
   Encoding weights[kDepth];
