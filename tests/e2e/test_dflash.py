@@ -110,6 +110,15 @@ def test_a_cache_folder_serves_with_and_without_the_drafter(tmp_path):
         assert (output, cached > 500) == (drafted, True)
 
 
+def test_a_checkpoint_brings_the_drafters_context_back_from_host_memory():
+    with serve(MODEL, *DFLASH, "--max-context", 704, "--kv-capacity", 1536, "--host-kv-mib", 64) as server:
+        output, accepted, _ = complete(server, text(0, 600))
+        for first in 300, 500, 700:
+            complete(server, text(first, 600))
+        assert complete(server, text(0, 600)) == (output, accepted, 596)
+        assert server.metric('tandem_prefix_cache_read_bytes_total{tier="host"}') > 0
+
+
 def test_swaps_change_neither_the_output_nor_the_drafts():
     def run(index):
         return complete(server, text(200 * index, 60), 200, temperature=index, seed=index, presence_penalty=0.5)

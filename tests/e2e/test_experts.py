@@ -1,6 +1,8 @@
 """A mixture of experts is read from every format, and served as transformers computes it."""
 
 import json
+import os
+import signal
 import subprocess
 
 import gguf
@@ -13,6 +15,7 @@ from ninfer_files import Q4, Q5, Q8, WHOLE, Recipe, save_ninfer
 from random_experts import CHOSEN, EXPERTS, as_act_order_gptq, as_bf16, as_block_fp8, expert_checkpoint, save_experts
 from random_model import logprobs
 from server import PROGRAMS, serve
+from small_window import POOL
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +75,39 @@ def test_gguf_from_llama_cpps_converter(checkpoint, released, tmp_path):
     for path in apart, fused:
         assert_decodes_to(path, checkpoint.tensors)
     assert_served_as(apart, checkpoint, {}, "--tp", 2)
+
+
+def complete(server, prompt, **settings):
+    settings = {"logprobs": 0, "return_token_ids": True, "ignore_eos": True, "seed": 1, "max_tokens": 20} | settings
+    reply = server.post("/v1/completions", prompt=prompt, **settings)
+    choice = reply["choices"][0]
+    return (choice["token_ids"], choice["logprobs"]["token_logprobs"]), reply["timings"]["cache_n"]
+
+
+def test_the_cache_a_fault_and_a_grammar(checkpoint, released):
+    prompt = (checkpoint.prompt * 300)[:300]
+    with serve(released, "--tp", 2) as server:
+        first, _ = complete(server, prompt)
+        again, cached = complete(server, prompt)
+        assert (again, cached > 250) == (first, True)
+        os.kill(server.get("/status")["workers"][0]["pid"], signal.SIGKILL)
+        assert complete(server, prompt)[0] == first
+        assert "The workers are back" in server.log()
+        reply = server.post(
+            "/v1/chat/completions",
+            messages=[{"role": "user", "content": "Pick one."}],
+            chat_template_kwargs={"enable_thinking": False},
+            response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": {"enum": ["yes", "no"]}}},
+        )
+        assert json.loads(reply["choices"][0]["message"]["content"]) in ("yes", "no")
+
+
+def test_drafts_change_nothing_beyond_a_kvmem_window(checkpoint, released):
+    prompt = (checkpoint.prompt * 1300)[:1300]
+    with serve(released, *POOL, "--spec", "off") as server:
+        plain = complete(server, prompt)
+    with serve(released, *POOL, "--draft-tokens", 3) as server:
+        assert complete(server, prompt) == plain
 
 
 def inspect(folder, *flags):
