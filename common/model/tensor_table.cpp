@@ -88,12 +88,12 @@ std::optional<ExpertName> parse_expert_name(std::string_view name) {
   constexpr std::string_view kExperts = "mlp.experts.";
   const std::size_t found = name.find(kExperts);
   if (found == std::string_view::npos) return std::nullopt;
-  const char* const digits = name.data() + found + kExperts.size();
+  const std::size_t digits = found + kExperts.size();
   const char* const end = name.data() + name.size();
   int id = 0;
-  const auto [rest, error] = std::from_chars(digits, end, id);
+  const auto [rest, error] = std::from_chars(name.data() + digits, end, id);
   if (error != std::errc() || rest == end) return std::nullopt;
-  return ExpertName{id, std::string(name.data(), digits).append(rest + 1, end)};
+  return ExpertName{id, std::string(name.substr(0, digits)).append(rest + 1, end)};
 }
 
 std::vector<int> TensorSpec::indices_of_rank(int rank, int ranks) const {

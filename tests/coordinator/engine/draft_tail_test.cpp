@@ -75,7 +75,7 @@ TEST_CASE("the workers' tail has the running conversations' tokens, after a cach
   start(20, 1);
   run_to_a_round(1);
   CHECK(simulation.chunks().back().position > 0);
-  CHECK((held.tokens().count(20) == 1 && held.tokens().count(21) == 0));
+  CHECK((held.tokens().count(20) == 1 && !held.tokens().contains(21)));
 
   simulation.crash();
   held = {};

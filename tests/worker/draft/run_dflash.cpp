@@ -7,7 +7,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "kernels/cuda/devices.hpp"
+#include "tests/worker/choose_device.hpp"
 #include "worker/draft/dflash_drafter.hpp"
 #include "worker/worker.hpp"
 
@@ -16,24 +16,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kSkipped = 77;
 constexpr int kSlotPages = 64;
-
-DeviceOptions choose_device(const std::vector<std::string>& words) {
-  DeviceOptions options{.rank = std::stoi(words[3]),
-                        .ranks = std::stoi(words[4]),
-                        .backend = words[2] == "cpu" ? "cpu" : "cuda",
-                        .kernels = words[2],
-                        .shared_fd = std::stoi(words[5])};
-  if (options.backend == "cpu") return options;
-  std::vector<kernels::cuda::DeviceInfo> cards;
-#ifdef TANDEM_CUDA
-  cards = kernels::cuda::list_devices().usable;
-#endif
-  if (cards.empty()) std::_Exit(kSkipped);
-  options.device = cards[options.rank % cards.size()].index;
-  return options;
-}
 
 class Job {
  public:
