@@ -184,7 +184,8 @@ def test_no_worker_outlives_the_coordinator_even_after_a_restart(model):
     with serve(model) as server:
         old = worker_pids(server)
         os.kill(old[1], signal.SIGKILL)
-        assert eventually(lambda: is_gone(old[0]) and server.is_healthy())
+        assert eventually(lambda: "The workers are back" in server.log() and server.is_healthy())
+        assert is_gone(old[0])
         workers = worker_pids(server)
         os.kill(workers[0], signal.SIGSTOP)
         server.process.kill()

@@ -52,7 +52,10 @@ def test_four_bit_kv_and_kvmem_are_proposed(hollow):
     plan = inspect(hollow("IQ2_S"), "--cards", 12)
     proposed = re.search(r"give --kv-dtype rk4v4 --max-context (\d+) or --kvmem", plan)
     assert proposed, plan
-    assert int(proposed[1]) > 1.5 * int(re.findall(r"Memory plan: --max-context (\d+)", plan)[0])
+    # A token takes half the bytes, but with room to spare the plan no longer shrinks its scratch.
+    assert int(proposed[1]) > 1.3 * int(re.findall(r"Memory plan: --max-context (\d+)", plan)[0])
+    followed = inspect(hollow("IQ2_S"), "--cards", 12, "--kv-dtype", "rk4v4", "--max-context", proposed[1])
+    assert f"Memory plan: --max-context {proposed[1]} " in followed
     refusal = inspect(hollow("IQ2_S"), "--cards", 12, "--max-context", proposed[1])
     assert re.search(r"No memory plan: .* It fits with --kv-dtype rk4v4", refusal), refusal
 
