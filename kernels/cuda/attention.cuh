@@ -35,12 +35,6 @@ __device__ __forceinline__ int vector_index(const Attention& op, int row, int qu
   return (query_head / group * op.batch.rows() + row) * group + query_head % group;
 }
 
-__device__ __forceinline__ float power_of_two(float exponent) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
-
 /// What a page's values of one key are multiplied by, or in FP16 masked with, in kKvGroups parts.
 template <typename Page>
 struct ValueFactors {

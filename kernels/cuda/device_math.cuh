@@ -21,7 +21,7 @@ struct Grid {
 
 template <typename... Params, typename... Args>
 void launch(const Context& context, void (*kernel)(Params...), const Grid& grid, const Args&... args) {
-  constexpr int kSharedWithoutOptIn = 40 << 10;  // 48 KiB, less room for a kernel's static arrays.
+  constexpr int kSharedWithoutOptIn = 32 << 10;  // 48 KiB, less room for a kernel's static arrays.
   if (grid.shared_bytes > kSharedWithoutOptIn) {
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes));
   }
@@ -47,6 +47,46 @@ __device__ __forceinline__ uint4 load_streaming(const uint4* from) {
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                : "l"(from));
   return value;
+}
+
+inline constexpr int kFetchBytes = 64;
+
+/// Asks L2 for the kFetchBytes around an address, and does not wait.
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/// A warp does so for all the bytes from `data` on.
+__device__ __forceinline__ void prefetch(const void* data, int bytes) {
+#pragma unroll 1
+  for (int offset = lane_id() * kFetchBytes; offset < bytes; offset += kWarpSize * kFetchBytes)
+    prefetch_line(static_cast<const std::byte*>(data) + offset);
+}
+
+/// Each kThreads adjacent threads do so for kBytes from their `data` on.
+template <int kBytes, int kThreads>
+__device__ __forceinline__ void prefetch(const void* data) {
+#pragma unroll
+  for (int first = 0; first < kBytes; first += kThreads * kFetchBytes) {
+    const int offset = first + threadIdx.x % kThreads * kFetchBytes;
+    if (offset < kBytes) prefetch_line(static_cast<const std::byte*>(data) + offset);
+  }
+}
+
+// Only volatile accesses are sure to cross to another SM or device, and to see what came from one.
+__device__ __forceinline__ void store_volatile(uint4* to, const uint4& packet) {
+  asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(packet.x), "r"(packet.y),
+               "r"(packet.z), "r"(packet.w)
+               : "memory");
+}
+
+__device__ __forceinline__ uint4 load_volatile(const uint4* from) {
+  uint4 packet;
+  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(packet.x), "=r"(packet.y), "=r"(packet.z), "=r"(packet.w)
+               : "l"(from)
+               : "memory");
+  return packet;
 }
 
 /// Bytes 2 * pair and 2 * pair + 1 of `bytes`, each a signed integer stored plus 128. Exact.
@@ -158,6 +198,12 @@ __device__ __forceinline__ Floats<8> widen(const uint4& halves) {
     const float2 pair = __half22float2(as_half2(word(halves, i)));
     result[2 * i] = pair.x, result[2 * i + 1] = pair.y;
   }
+  return result;
+}
+
+__device__ __forceinline__ float power_of_two(float exponent) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
   return result;
 }
 

@@ -9,22 +9,6 @@ namespace {
 
 constexpr std::uint32_t kMarker = 0x01010101U * kMarkerByte;
 
-// Only volatile accesses are sure to cross to another device, and to see what came from one.
-__device__ void store_volatile(uint4* to, const uint4& packet) {
-  asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(packet.x), "r"(packet.y),
-               "r"(packet.z), "r"(packet.w)
-               : "memory");
-}
-
-__device__ uint4 load_volatile(const uint4* from) {
-  uint4 packet;
-  asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(packet.x), "=r"(packet.y), "=r"(packet.z), "=r"(packet.w)
-               : "l"(from)
-               : "memory");
-  return packet;
-}
-
 // A pair of fences at system scope: whoever acquires a released value also sees all that was written before it.
 __device__ void store_release(unsigned* to, unsigned value) {
   asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
@@ -46,8 +30,9 @@ __device__ std::uint64_t now_ns() {
 /// a barrier between them; threads that have a packet call receive() for each peer.
 class Channel {
  public:
-  __device__ Channel(const Mailbox& mailbox, int index)
-      : mailbox_(mailbox), index_(index), turn_(mailbox.turns[index]) {}
+  /// `count` channels are in use, from 0 on.
+  __device__ Channel(const Mailbox& mailbox, int index, int count)
+      : mailbox_(mailbox), index_(index), count_(count), turn_(mailbox.turns[index]) {}
 
   __device__ void finish() const {
     if (threadIdx.x == 0) mailbox_.turns[index_] = turn_ + 1;
@@ -75,6 +60,7 @@ class Channel {
 
   const Mailbox& mailbox_;
   int index_;
+  int count_;
   unsigned turn_;
 
  private:
@@ -123,10 +109,19 @@ class FlagChannel : public Channel {
 
   /// Returns once all ranks have sent theirs.
   __device__ uint4 send(const uint4& packet, bool has_packet) const {
+    volatile unsigned* may_send = mailbox_.may_send;
+    if (index_ >= kWaveRows) {
+      if (threadIdx.x == 0) {
+        await([&] { return may_send[index_] != 0; });
+        may_send[index_] = 0;
+      }
+      __syncthreads();
+    }
     if (has_packet) store_volatile(place(mailbox_.rank, turn_ % 2), packet);
     __syncthreads();
     if (threadIdx.x == 0) {
       store_release(flag(mailbox_.rank), turn_ + 1);
+      if (index_ + kWaveRows < count_) may_send[index_ + kWaveRows] = 1;
       for (int peer = 0; peer < mailbox_.ranks; ++peer) {
         if (peer != mailbox_.rank) await([&] { return load_acquire(flag(peer)) != turn_; });
       }
@@ -138,6 +133,10 @@ class FlagChannel : public Channel {
   __device__ uint4 receive(int sender) const { return load_volatile(place(sender, turn_ % 2)); }
 
  private:
+  /// A row leaves only when the one this far before it has arrived. Sent all at once, rows would also arrive together;
+  /// in waves, the first are read while the others are written, and the bus works in both directions.
+  static constexpr int kWaveRows = 16;
+
   __device__ unsigned* flag(int owner) const { return &place(owner, 2)->x; }
 };
 
@@ -146,7 +145,7 @@ __global__ void __launch_bounds__(kMaxRowThreads)
     exchange_add_norm_kernel(const __grid_constant__ Mailbox mailbox, AddNorm op, unsigned long long* saturations) {
   const bool has_packet = thread_column() < op.norm.width;
   for (int row = blockIdx.x; row < op.rows; row += gridDim.x) {
-    const Line channel(mailbox, row);
+    const Line channel(mailbox, row, op.rows);
     const uint4 own = has_packet ? narrow(Columns::load(op.update, row, thread_column()), saturations) : uint4{};
     const uint4 sent = channel.send(own, has_packet);
     add_and_normalize_row(op, row, saturations, [&] {
@@ -165,7 +164,7 @@ __global__ void __launch_bounds__(kChannelPackets)
     all_gather_kernel(const __grid_constant__ Mailbox mailbox, const uint4* mine, uint4* all, int packets,
                       std::size_t rank_packets) {
   for (int row = blockIdx.x; row * kChannelPackets < packets; row += gridDim.x) {
-    const Line channel(mailbox, row);
+    const Line channel(mailbox, row, ceil_div(packets, kChannelPackets));
     const int index = row * kChannelPackets + threadIdx.x;
     const bool has_packet = index < packets;
     const uint4 sent = channel.send(has_packet ? mine[index] : uint4{}, has_packet);

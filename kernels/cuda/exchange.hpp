@@ -39,7 +39,8 @@ struct Mailbox {
   int rank = 0;
   int ranks = 0;
   std::array<std::byte*, kMaxRanks> boxes{};
-  unsigned* turns = nullptr;  ///< [kChannels], on this rank's device.
+  unsigned* turns = nullptr;     ///< [kChannels], on this rank's device.
+  unsigned* may_send = nullptr;  ///< Likewise, for Signal::kFlag. All are 0 between exchanges.
   std::uint64_t patience_ns = 0;
   /// In pinned memory. Set when a wait outlasts the patience; all later waits then give up, and results are void.
   int* timed_out = nullptr;

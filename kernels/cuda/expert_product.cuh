@@ -63,15 +63,6 @@ __device__ __forceinline__ const std::byte* step_at(const ExpertProduct& product
   return matrix.records + (first_row / kSlabRows * product.steps + step) * matrix.step_bytes;
 }
 
-/// A warp asks L2 for some bytes, and does not wait.
-__device__ __forceinline__ void prefetch(const void* first, int bytes) {
-  constexpr int kFetchBytes = 64;
-#pragma unroll 1
-  for (int offset = lane_id() * kFetchBytes; offset < bytes; offset += kWarpSize * kFetchBytes) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(first) + offset));
-  }
-}
-
 /// One step's columns of x for a tile of pairs, between global and shared memory. Four lanes share a row. A row
 /// without a pair keeps whatever it held, which reaches only outputs that are not written.
 class PairColumns {

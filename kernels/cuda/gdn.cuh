@@ -11,17 +11,6 @@ namespace tandem::kernels::cuda {
 using GdnLane = Floats<kGdnHeadDim / kWarpSize>;
 __device__ __forceinline__ int gdn_lane_dim() { return lane_id() * 4; }
 
-/// Each kThreads adjacent threads ask L2 for the bytes from their `data` on, and do not wait.
-template <int kBytes, int kThreads>
-__device__ __forceinline__ void prefetch(const void* data) {
-  constexpr int kFetchBytes = 64;
-#pragma unroll
-  for (int first = 0; first < kBytes; first += kThreads * kFetchBytes) {
-    const int offset = first + threadIdx.x % kThreads * kFetchBytes;
-    if (offset < kBytes) asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const std::byte*>(data) + offset));
-  }
-}
-
 enum GdnPart { kGdnQuery, kGdnKey, kGdnValue, kGdnParts };
 
 /// The convolution weights of a lane's four channels.

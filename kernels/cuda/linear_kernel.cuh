@@ -53,18 +53,13 @@ struct Variant {
 /// kernel ends and the small ones after it run, when memory would be idle.
 template <int kWarps>
 __device__ __forceinline__ void prefetch_heads(const Upcoming& next) {
-  constexpr int kFetchBytes = 64;
   const Cut& cut = next.cut;
   for (int i = blockIdx.x * kWarps + warp_id(); i < cut.shares * kBandWarps; i += gridDim.x * kWarps) {
     const Cut::Run run = cut.last_run(cut.first_step(i / kBandWarps), cut.first_step(i / kBandWarps + 1));
     const int slab_row = run.band * kBandWarps + i % kBandWarps;
     if (slab_row * kSlabRows >= next.rows) continue;
     const std::byte* head = next.records + std::ptrdiff_t{slab_row * cut.row_records + run.begin} * next.record_bytes;
-    const int bytes = min(next.head_bytes, (run.end - run.begin) * next.record_bytes);
-#pragma unroll 1
-    for (int offset = lane_id() * kFetchBytes; offset < bytes; offset += kWarpSize * kFetchBytes) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(head + offset));
-    }
+    prefetch(head, min(next.head_bytes, (run.end - run.begin) * next.record_bytes));
   }
 }
 

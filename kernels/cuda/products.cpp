@@ -136,6 +136,19 @@ Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out)
   return result;
 }
 
+void Products::multiply_expanded(const Linear& op, int input, HalfRows matrix, int first_output, int outputs,
+                                 HalfRows mapped) {
+  const auto& weights = static_cast<const PackedWeights&>(*op.weights);
+  const int stride = product_stride(weights.rows);
+  const int step = input < 0 ? op.rows : kMappedRows;
+  for (int row = 0; row < op.rows; row += step) {
+    const int rows = std::min(step, op.rows - row);
+    if (input >= 0) map_input(context_, weights.inputs[input], op.x.from_row(row), rows, mapped);
+    cublas_.multiply({matrix.data, outputs, matrix.stride, input < 0 ? op.x : mapped, rows,
+                      op.scratch + std::ptrdiff_t{row} * stride + first_output, stride});
+  }
+}
+
 Partials Products::expanded(const Linear& op, Half* scratch) {
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
   const int stride = product_stride(weights.rows);
@@ -152,13 +165,7 @@ Partials Products::expanded(const Linear& op, Half* scratch) {
     const int input = first->input;
     const auto end = std::find_if(first, weights.segments.end(), [&](const Segment& s) { return s.input != input; });
     const int outputs = (end == weights.segments.end() ? stride : end->first_row) - first->first_row;
-    const int step = input < 0 ? op.rows : kMappedRows;
-    for (int row = 0; row < op.rows; row += step) {
-      const int rows = std::min(step, op.rows - row);
-      if (input >= 0) map_input(context_, weights.inputs[input], op.x.from_row(row), rows, mapped);
-      cublas_.multiply({matrix.row(first->first_row), outputs, weights.columns, input < 0 ? op.x : mapped, rows,
-                        op.scratch + std::ptrdiff_t{row} * stride + first->first_row, stride});
-    }
+    multiply_expanded(op, input, matrix.from_row(first->first_row), first->first_row, outputs, mapped);
     first = end;
   }
   return {op.scratch, stride};
@@ -185,13 +192,7 @@ Partials Products::expanded_in_slices(const Linear& op, Half* scratch) {
       part.records += segment.packed_bytes(first);
       if (part.row_scales != nullptr) part.row_scales += first;
       expand(context_, slice, scratch);
-      const int step = segment.input < 0 ? op.rows : kMappedRows;
-      for (int row = 0; row < op.rows; row += step) {
-        const int rows = std::min(step, op.rows - row);
-        if (segment.input >= 0) map_input(context_, weights.inputs[segment.input], op.x.from_row(row), rows, mapped);
-        cublas_.multiply({scratch, part.rows, weights.columns, segment.input < 0 ? op.x : mapped, rows,
-                          op.scratch + std::ptrdiff_t{row} * stride + segment.first_row + first, stride});
-      }
+      multiply_expanded(op, segment.input, {scratch, weights.columns}, segment.first_row + first, part.rows, mapped);
     }
   }
   return {op.scratch, stride};

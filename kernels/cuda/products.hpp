@@ -44,6 +44,8 @@ class Products {
   };
 
   Partials expanded_in_slices(const Linear& op, Half* scratch);
+  /// Writes some outputs of `op` from their expanded rows, which share an `input`. `mapped` is scratch for that.
+  void multiply_expanded(const Linear& op, int input, HalfRows matrix, int first_output, int outputs, HalfRows mapped);
 
   const Context& context_;
   Cublas& cublas_;

@@ -67,11 +67,6 @@ __global__ void __launch_bounds__(kThreads) turn_queries_kernel(AttendPatches op
   *reinterpret_cast<std::uint32_t*>(op.out.row(row) + column) = narrow(query(0), query(1), saturations);
 }
 
-__device__ __forceinline__ float power_of_two(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 /// One warp's queries and what they have gathered so far.
 template <typename Mma>
 class Softmax {

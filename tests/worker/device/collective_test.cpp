@@ -148,7 +148,7 @@ class Sum {
 };
 
 void check_sums(const Rank& rank, Collective& collective) {
-  for (const int rows : {1, 5, 64, 65, kFewestBulkRows, kMaxRows}) {
+  for (const int rows : {1, 5, 17, 40, 64, 65, kFewestBulkRows, kMaxRows}) {
     Sum wide(rank, rows, kWidth);
     Sum narrow(rank, rows, 256);
     for (int round = 0; round < 2; ++round) {

@@ -29,12 +29,13 @@ MailboxCollective::MailboxCollective(const cuda::Context& context, HostGroup& gr
 MailboxCollective::~MailboxCollective() { cudaStreamSynchronize(context_.stream); }
 
 void MailboxCollective::prepare() {
-  turns_ = cuda::device_memory(cuda::kChannels * sizeof(unsigned));
+  turns_ = cuda::device_memory(sizeof(unsigned) * 2 * cuda::kChannels);
   timed_out_ = cuda::pinned_memory(sizeof(int));
   waited_ns_ = cuda::device_memory(sizeof(*mailbox_.waited_ns));
   waited_ns_copy_ = cuda::pinned_memory(sizeof(*mailbox_.waited_ns));
   mailbox_.waited_ns = reinterpret_cast<unsigned long long*>(waited_ns_.get());
   mailbox_.turns = reinterpret_cast<unsigned*>(turns_.get());
+  mailbox_.may_send = mailbox_.turns + cuda::kChannels;
   mailbox_.timed_out = reinterpret_cast<int*>(timed_out_.get());
   if (mailbox_.signal == cuda::Signal::kMarker) {
     cuda::check(cudaMemsetAsync(mailbox_.boxes[mailbox_.rank], cuda::kMarkerByte, cuda::box_bytes(mailbox_.ranks),
