@@ -2,7 +2,7 @@
 // registers. Its tokens are the replayed ones, then the new ones; outside the recurrence a warp takes a token.
 //
 // The rows of the state do not interact. If the heads are too few to fill the GPU, several blocks take each head, and
-// each runs the recurrence for its part of the rows. The block that ends last finishes the head, with the same bits.
+// each runs the recurrence for its part of the rows. The last of them finishes the head, with the same bits.
 // If the heads are more than the SMs, an SM holds two *lean* blocks, so that one computes while the other waits.
 #include <algorithm>
 #include <bit>
@@ -21,7 +21,9 @@ class StateRows {
 
   /// The first of this thread's rows, among those of its block.
   __device__ static int row() { return static_cast<int>(threadIdx.x / kLanes) * 2; }
-  __device__ static bool leads() { return threadIdx.x % kLanes == 0; }
+  __device__ static int read_row() { return row() + static_cast<int>(threadIdx.x % 2); }
+  /// One of the threads that read the same row.
+  __device__ static bool leads() { return threadIdx.x % kLanes < 2; }
 
   StateRows() = default;
   /// `matrix` is the block's first row.
@@ -40,7 +42,8 @@ class StateRows {
   __device__ __forceinline__ void advance(const float* key, const float* values, float2 gates) {
     const Row k = load(key);
     const float2 v = *reinterpret_cast<const float2*>(values + row());
-    const float2 recalled = times(k);
+    const float2 own = times(k);
+    const float2 recalled{warp_reduce<1, kLanes>(own.x, Sum{}), warp_reduce<1, kLanes>(own.y, Sum{})};
     const float delta[2] = {__fmul_rn(gates.y, fmaf(-gates.x, recalled.x, v.x)),
                             __fmul_rn(gates.y, fmaf(-gates.x, recalled.y, v.y))};
 #pragma unroll
@@ -52,8 +55,12 @@ class StateRows {
     }
   }
 
-  /// S q for this thread's two rows.
-  [[nodiscard]] __device__ __forceinline__ float2 read(const float* query) const { return times(load(query)); }
+  /// S q for read_row(). Odd and even lanes swap a part and then sum different rows, which halves the shuffles.
+  [[nodiscard]] __device__ __forceinline__ float read(const float* query) const {
+    const float2 own = times(load(query));
+    const bool odd = threadIdx.x % 2 != 0;
+    return warp_reduce<2, kLanes>((odd ? own.y : own.x) + __shfl_xor_sync(kAllLanes, odd ? own.x : own.y, 1), Sum{});
+  }
 
  private:
   static constexpr int kRuns = kGdnHeadDim / kLanes / 4;
@@ -71,6 +78,7 @@ class StateRows {
     return result;
   }
 
+  /// This thread's parts of the two rows' products.
   __device__ __forceinline__ float2 times(const Row& x) const {
     float sums[2][2] = {};  // Two chains a row halve the latency.
 #pragma unroll
@@ -81,8 +89,7 @@ class StateRows {
             fmaf(rows_[i / kRuns].runs[i % kRuns][j], x.runs[i % kRuns][j], sums[i / kRuns][j % 2]);
       }
     }
-    return {warp_reduce<1, kLanes>(sums[0][0] + sums[0][1], Sum{}),
-            warp_reduce<1, kLanes>(sums[1][0] + sums[1][1], Sum{})};
+    return {sums[0][0] + sums[0][1], sums[1][0] + sums[1][1]};
   }
 
   Row rows_[2];
@@ -93,25 +100,53 @@ constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kHistory = kConvTaps - 1;
 static_assert(kWarps == kMaxSequenceRows);
 
-/// Where the blocks of one head leave their parts of o.
+/// Where the blocks of one head leave their parts of o for the last one, which polls for them. Bits are inverted, since
+/// no sum has all of them set, so a word is 0 until it arrives. It is 0 again between launches. Blocks start in the
+/// order of their indices, so the wait ends.
 struct alignas(16) Meeting {
-  float outputs[kMaxSequenceRows][kGdnHeadDim];
-  unsigned arrivals;  ///< 0 between launches.
+  std::uint32_t outputs[kMaxSequenceRows][kGdnHeadDim];
+
+  __device__ __forceinline__ void put(int token, int row, float o) {
+    *static_cast<volatile std::uint32_t*>(&outputs[token][row]) = ~__float_as_uint(o);
+  }
+
+  __device__ __forceinline__ GdnLane take(int token) {
+    auto* place = reinterpret_cast<uint4*>(&outputs[token][gdn_lane_dim()]);
+    uint4 bits;
+    do {
+      bits = load_volatile(place);
+    } while (min(min(bits.x, bits.y), min(bits.z, bits.w)) == 0);
+    store_volatile(place, {});
+    return {__uint_as_float(~bits.x), __uint_as_float(~bits.y), __uint_as_float(~bits.z), __uint_as_float(~bits.w)};
+  }
 };
 
-/// Whether all other blocks of this head have been here, so that their writes can be read.
-__device__ bool arrives_last(Meeting& meeting) {
-  __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(&meeting.arrivals, gridDim.z - 1) == gridDim.z - 1;
-    __threadfence();
-  }
-  return __syncthreads_or(last) != 0;
-}
-
 __device__ float* lane_part(float* channels, int part) { return channels + part * kGdnHeadDim + gdn_lane_dim(); }
+
+/// What a token's o is finished with.
+struct Gate {
+  GdnLane z;
+  GdnLane norm;
+  int out_head;
+
+  __device__ static int z_column(const Gdn& op, int head) {
+    return op.z_column() + head * kGdnHeadDim + gdn_lane_dim();
+  }
+
+  /// Leaves z at zero, for its planes to be added.
+  __device__ __forceinline__ void load_weights(const Gdn& op, int head) {
+    out_head = op.weights.out_heads[head];
+    norm = GdnLane::load(op.weights.norm + gdn_lane_dim());
+    z = {};
+  }
+
+  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
+    load_weights(op, head);
+#pragma unroll 2
+    for (int plane = 0; plane < op.projected.planes; ++plane)
+      z += GdnLane::load(op.projected.row(row) + plane * op.projected.plane_stride + z_column(op, head));
+  }
+};
 
 /// One token's inputs in a warp's registers.
 struct Token {
@@ -133,9 +168,10 @@ struct Token {
     gates = {row.a, row.b};
   }
 
-  /// All the loads of a plane are in flight together.
-  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
+  /// All the loads of a plane are in flight together, the gate's too if there is one.
+  __device__ __forceinline__ void load(const Gdn& op, int row, int head, Gate* gate) {
     *this = {};
+    if (gate != nullptr) gate->load_weights(op, head);
 #pragma unroll 2
     for (int plane = 0; plane < op.projected.planes; ++plane) {
       const float* columns = op.projected.row(row) + plane * op.projected.plane_stride;
@@ -144,6 +180,7 @@ struct Token {
         parts[part] += GdnLane::load(columns + op.column(head, part * kGdnHeadDim) + gdn_lane_dim());
       }
       gates = {gates.x + columns[op.a_column() + head], gates.y + columns[op.b_column() + head]};
+      if (gate != nullptr) gate->z += GdnLane::load(columns + Gate::z_column(op, head));
     }
   }
 
@@ -153,22 +190,15 @@ struct Token {
   }
 };
 
+__device__ __forceinline__ void copy_channels(float* from, float* to) {
+  Token token;
+  token.load_channels(from);
+  token.store_channels(to);
+}
+
 __device__ __forceinline__ void advance(StateRows& state, const GdnLogRow& token) {
   state.advance(token.channels + kGdnKey * kGdnHeadDim, token.channels + kGdnValue * kGdnHeadDim, {token.a, token.b});
 }
-
-/// What a token's o is finished with.
-struct Gate {
-  GdnLane z;
-  GdnLane norm;
-  int out_head;
-
-  __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
-    out_head = op.weights.out_heads[head];
-    norm = GdnLane::load(op.weights.norm + gdn_lane_dim());
-    z = GdnLane::load(op.projected, row, op.z_column() + head * kGdnHeadDim + gdn_lane_dim());
-  }
-};
 
 /// Blocks: x is the value head, y the sequence, z the part of the state's rows.
 /// A lean block has half the registers, so it loads the state only when the tokens are ready.
@@ -176,27 +206,35 @@ template <bool kLean>
 __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
     gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, unsigned long long* saturations) {
   extern __shared__ GdnLogRow window[];  // The history, then the tokens: first raw, then activated.
-  __shared__ GdnTaps taps[kGdnParts][kWarpSize];
+  __shared__ alignas(16) GdnTaps taps[kGdnParts][kWarpSize];
+  __shared__ alignas(16) float next_history[kHistory][kGdnChannels];
   GdnLogRow* tokens = window + kHistory;
 
   const int head = blockIdx.x;
   const SequenceRows sequence = op.batch.sequences[blockIdx.y];
   const int count = sequence.replay + sequence.rows;
-  if (count == 0) return;
+  // With no output, the last block could not learn that the others have read the log, so it does all the work.
+  const bool alone = kLean || gridDim.z == 1 || sequence.rows == 0;
+  const bool finishes = kLean || blockIdx.z + 1 == gridDim.z;
+  if (count == 0 || (alone && !finishes)) return;
   const std::size_t index = std::size_t{1} * sequence.slot * op.slot_stride + head;
   GdnHeadState& stored = op.states[index];
   GdnLogRow* log = op.logs + index * op.log_rows;
-  const int warp = warp_id();
+  // The shuffle tells the compiler that a warp branches as one, at the cost of a register.
+  const int warp = kLean ? warp_id() : __shfl_sync(kAllLanes, warp_id(), 0);
   const int row = blockIdx.y * op.batch.width + warp;
   const float a_log = op.weights.a_log[head];
   const float dt_bias = op.weights.dt_bias[head];
-  const bool alone = kLean || gridDim.z == 1;
-  if (kLean) prefetch<sizeof(stored.matrix), kThreads>(stored.matrix);
 
-  // Each kind of input starts from different warps, so that their loads overlap when tokens are few.
+  // Each channel's taps are brought by one thread. The other kinds of input start from different warps, so that all
+  // loads overlap when tokens are few.
+  const bool has_taps = threadIdx.x < kGdnChannels;
+  Floats<kConvTaps> own_taps;
+  if (has_taps) own_taps = Floats<kConvTaps>::load(op.weights.conv + op.column(head, threadIdx.x) * kConvTaps);
   Token fresh;
+  Gate gate;
   if (warp < sequence.rows) {
-    fresh.load(op, row, head);
+    fresh.load(op, row, head, kLean ? nullptr : &gate);
     fresh.store(tokens[sequence.replay + warp]);
   }
   if (const int t = (warp + kWarps / 2) % kWarps; t < sequence.replay) {
@@ -205,29 +243,17 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
     logged.store(tokens[t]);
   }
   const int past = kWarps - 1 - warp;  // The row of the history that this warp moves, if below kHistory.
-  Token history;
-  if (past < kHistory) {
-    history.load_channels(stored.history[past]);
-    history.store_channels(window[past].channels);
-  }
-  if (const int part = kWarps / 2 - 1 - warp; part >= 0 && part < kGdnParts) {
-    taps[part][lane_id()] =
-        GdnTaps::load(op.weights.conv + (op.column(head, part * kGdnHeadDim) + gdn_lane_dim()) * kConvTaps);
-  }
-  const bool has_state = kLean || warp * gridDim.z / kWarps == blockIdx.z;
+  if (past < kHistory) copy_channels(stored.history[past], window[past].channels);
+  if (has_taps) own_taps.store(&taps[0][0][0] + kConvTaps * threadIdx.x);
+  const bool has_state = alone || warp * gridDim.z / kWarps == blockIdx.z;
   StateRows state;
   if (has_state && !kLean) state = StateRows(stored.matrix[0]);
   __syncthreads();
 
-  Gate gate;
-  if (!kLean && warp < sequence.rows) gate.load(op, row, head);
-  if (past < kHistory) history.load_channels(window[sequence.replay + past].channels);
-  // Only once no block of this head reads the history or the log.
-  const auto save_inputs = [&] {
-    if (past < kHistory) history.store_channels(stored.history[past]);
-    if (warp < sequence.rows) fresh.store(log[warp]);
-  };
-  if (kLean) save_inputs();
+  // The history and the log may change only once no block of this head reads them.
+  if (past < kHistory)
+    copy_channels(window[sequence.replay + past].channels, alone ? stored.history[past] : next_history[past]);
+  if (alone && warp < sequence.rows) fresh.store(log[warp]);
   // A token is activated in place from the raw ones before it, so the later ones go first.
   for (int first = (count - 1) / kWarps * kWarps; first >= 0; first -= kWarps) {
     const int t = first + warp;
@@ -252,30 +278,34 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   Meeting& meeting = meetings[alone ? 0 : blockIdx.y * gridDim.x + head];
   GdnLogRow* new_tokens = tokens + sequence.replay;
   // In shared memory o takes the place of v, of which only this warp reads these rows.
-  const auto output = [&](GdnLogRow* token) {
-    return alone ? token->channels + kGdnValue * kGdnHeadDim : meeting.outputs[token - new_tokens];
-  };
+  const auto output = [](GdnLogRow* token) { return token->channels + kGdnValue * kGdnHeadDim; };
   if (has_state) {
     GdnLogRow* token = tokens;
 #pragma unroll 1
     for (; token < new_tokens; ++token) advance(state, *token);
     if (token > tokens) state.store(stored.matrix[0]);
 #pragma unroll 1
-    for (; token < tokens + count; ++token) {
+    for (int i = 0; token < tokens + count; ++token, ++i) {
       advance(state, *token);
-      const float2 o = state.read(token->channels);
+      const float o = state.read(token->channels);
       __syncwarp();
-      if (StateRows::leads()) *reinterpret_cast<float2*>(output(token) + StateRows::row()) = o;
+      if (StateRows::leads() && finishes) output(token)[StateRows::read_row()] = o;
+      if (StateRows::leads() && !finishes) meeting.put(i, StateRows::read_row(), o);
     }
   }
-  if (alone) {
-    __syncthreads();
-  } else if (!arrives_last(meeting)) {
-    return;
+  if (!finishes) return;
+  const bool has_output = new_tokens + warp < tokens + count;
+  if (kLean && has_output) gate.load(op, row, head);
+  if (!alone && has_output) {
+    fresh.load(op, row, head, nullptr);  // Again, since the recurrence needs the registers.
+    const int others_rows = kGdnHeadDim - kGdnHeadDim / static_cast<int>(gridDim.z);
+    if (gdn_lane_dim() < others_rows) meeting.take(warp).store(output(new_tokens + warp) + gdn_lane_dim());
+    __syncwarp();
+    fresh.store(log[warp]);
   }
-  if (!kLean) save_inputs();
-  if (new_tokens + warp < tokens + count) {
-    if (kLean) gate.load(op, row, head);
+  __syncthreads();
+  if (!alone && past < kHistory) copy_channels(next_history[past], stored.history[past]);
+  if (has_output) {
     write_gated(GdnLane::load(output(new_tokens + warp) + gdn_lane_dim()), gate.z, gate.norm, op.epsilon,
                 op.out.row(row) + gate.out_head * kGdnHeadDim, saturations);
   }

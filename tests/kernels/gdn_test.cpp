@@ -369,6 +369,8 @@ TEST_CASE("gdn: every length of replay") {
   }
   layer.check(cases, {{{3, position + 16, 1, 16}, {3, 0, 0, 0}}, 1});  // Padding may name a slot that is in use.
   layer.check(cases, {{{3, position + 17, 0, 1}}, 1});
+  layer.check(cases, {{{3, position + 17, 5}}, 5});
+  layer.check(cases, {{{3, position + 21, 0, 4}}, 5});  // No rows, in a batch wide enough for blocks to share a head.
 }
 
 TEST_CASE("gdn: rounds with padding and rejected drafts") {
