@@ -55,10 +55,20 @@ TANDEM_HOST_DEVICE inline bool is_allowed(int token, const RowRequest& request, 
   return !request.masked || (history.masks[request.slot * history.mask_stride + token / 32] >> (token % 32) & 1U) != 0;
 }
 
+TANDEM_HOST_DEVICE inline bool has_penalties(const SamplingSettings& settings) {
+  return settings.presence_penalty != 0 || settings.frequency_penalty != 0 || settings.repetition_penalty != 1;
+}
+
+/// Whether every token is a candidate, and its candidate_score() is its raw logit.
+TANDEM_HOST_DEVICE inline bool ranks_by_logit(const RowRequest& request) {
+  const SamplingSettings& settings = request.settings;
+  return (is_greedy(settings) || has_short_list(settings)) && !has_penalties(settings) && !request.biased &&
+         !request.masked;
+}
+
 TANDEM_HOST_DEVICE inline float penalized(float logit, int token, const RowRequest& request, const History& history) {
   const SamplingSettings& settings = request.settings;
-  if (settings.presence_penalty == 0 && settings.frequency_penalty == 0 && settings.repetition_penalty == 1)
-    return logit;
+  if (!has_penalties(settings)) return logit;
   int count = history.counts[request.slot * history.counts_stride + token];
   for (int i = 0; i < request.recent_count; ++i) count += history.tokens[request.recent_first + i] == token ? 1 : 0;
   if (count == 0) return logit;

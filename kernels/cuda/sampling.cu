@@ -2,53 +2,16 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "kernels/cuda/device_math.cuh"
+#include "kernels/cuda/best_candidates.cuh"
 #include "kernels/cuda/ops.hpp"
 #include "kernels/sampling_math.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {
 
-constexpr int kThreads = 512;
-constexpr int kThreadItems = kSummarySlice / kThreads;
+constexpr int kThreads = kChoiceThreads;
 static_assert(kMaxSummarySlices * kMaxCandidates <= kSummarySlice && kMaxSummarySlices <= kThreads);
-
-using Key = unsigned long long;
-
-__device__ Candidate no_candidate() { return {-INFINITY, kNoToken, -INFINITY}; }
-
-/// Larger for the candidate that ranks_before() the other; 0 for none.
-__device__ Key key_of(const Candidate& candidate) {
-  if (candidate.token == kNoToken) return 0;
-  return Key{to_ordered(candidate.score + 0.0F)} << 32U | ~static_cast<std::uint32_t>(candidate.token);
-}
-
-/// Writes the block's best `count` items in order. `item(i)` gives item `i * kThreads + threadIdx.x`.
-template <typename Item>
-__device__ __forceinline__ void select_best(int count, Candidate* out, Item item) {
-  if (count == 0) return;
-  Key keys[kThreadItems];
-  float logits[kThreadItems];
-  Key mine = 0;
-#pragma unroll
-  for (int i = 0; i < kThreadItems; ++i) {
-    const Candidate candidate = item(i);
-    keys[i] = key_of(candidate);
-    logits[i] = candidate.logit;
-    mine = max(mine, keys[i]);
-  }
-  for (int rank = 0; rank < count; ++rank) {
-    const Key winner = block_reduce(mine, Max{}, Key{0});
-    if (winner == 0 && threadIdx.x == 0) out[rank] = no_candidate();
-    if (winner == 0 || winner != mine) continue;
-    mine = 0;
-#pragma unroll
-    for (int i = 0; i < kThreadItems; ++i) {
-      if (keys[i] == winner) out[rank] = {from_ordered(winner >> 32U), static_cast<int>(~winner), logits[i]};
-      if (keys[i] < winner) mine = max(mine, keys[i]);
-    }
-  }
-}
+static_assert(kMaxTopLogprobs <= kMaxCandidates);
 
 /// Combines each thread's maximum, its sum relative to that, and its view of the target.
 __device__ void write_totals(float max, float sum, float target_logit, RowSummary& out) {
@@ -58,30 +21,40 @@ __device__ void write_totals(float max, float sum, float target_logit, RowSummar
   if (threadIdx.x == 0) out.max = all_max, out.sum = all_sum, out.target_logit = all_target;
 }
 
-/// The thread's item `i` of the block's slice, scored by its raw logit.
-__device__ __forceinline__ Candidate read_logit(const Summarize& op, int i) {
-  const int column = blockIdx.x * kSummarySlice + i * kThreads + threadIdx.x;
-  if (column >= op.vocabulary.count) return no_candidate();
-  const float logit = op.logits.row(blockIdx.y)[column];
-  return {logit, op.vocabulary.token(column), logit};
+/// The thread's items of the block's slice, scored by their raw logits. No load is under a branch, so that all are in
+/// flight together.
+__device__ __forceinline__ void read_logits(const Summarize& op, Candidate (&items)[kThreadItems]) {
+  const auto column = [](int i) { return static_cast<int>(blockIdx.x) * kSummarySlice + item_index(i); };
+  const int last = max(op.vocabulary.count - 1, 0);
+#pragma unroll
+  for (int i = 0; i < kThreadItems; ++i) {
+    const float logit = op.logits.row(blockIdx.y)[min(column(i), last)];
+    items[i] = {logit, op.vocabulary.token(min(column(i), last)), logit};
+  }
+#pragma unroll
+  for (int i = 0; i < kThreadItems; ++i) {
+    if (column(i) >= op.vocabulary.count) items[i] = no_candidate();
+  }
 }
 
 /// Blocks: x is the slice, y the row.
 __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
-  const RowRequest request = op.requests[blockIdx.y];
+  Candidate raw[kThreadItems];
+  read_logits(op, raw);
+  __shared__ RowRequest request;  // In registers it would spill.
+  if (threadIdx.x == 0) request = op.requests[blockIdx.y];
+  __syncthreads();
   if (!request.active) return;
   RowSummary& out = op.scratch[blockIdx.y * kMaxSummarySlices + blockIdx.x];
 
-  // This list is rare, so it reads the logits for itself: sharing them with the others would spill registers.
-  select_best(unmasked_count(request), out.unmasked, [&](int i) {
-    Candidate item = read_logit(op, i);
-    if (item.token != kNoToken) item.score = adjusted(item.logit, item.token, request, op.history);
-    return item;
-  });
-
-  Candidate raw[kThreadItems];
+  // The penalties read the counts under branches, and so one after another.
+  if (has_penalties(request.settings)) {
 #pragma unroll
-  for (int i = 0; i < kThreadItems; ++i) raw[i] = read_logit(op, i);
+    for (const Candidate& item : raw) {
+      if (item.token != kNoToken)
+        prefetch_line(op.history.counts + request.slot * op.history.counts_stride + item.token);
+    }
+  }
   float max = -FLT_MAX;
   float sum = 0;
   float target_logit = -INFINITY;
@@ -94,14 +67,33 @@ __global__ void __launch_bounds__(kThreads) slice_kernel(Summarize op) {
   }
   write_totals(max, sum, target_logit, out);
 
-  select_best(request.top_logprobs, out.top, [&](int i) { return raw[i]; });
-  const float cutoff = needs_cutoff(request.settings) ? op.cutoffs[blockIdx.y] : 0;
-  select_best(candidate_count(request), out.candidates, [&](int i) {
-    Candidate item = raw[i];
-    if (item.token == kNoToken || !is_allowed(item.token, request, op.history)) return no_candidate();
-    item.score = candidate_score(item.logit, item.token, request, op.history, cutoff);
-    return item;
-  });
+  const auto select = [&](int count, Candidate* list, auto rescore) {
+    select_best(
+        count, list, [&](int i) { return raw[i].token == kNoToken ? raw[i] : rescore(raw[i].logit, raw[i].token); },
+        [&](int index) { return op.logits.row(blockIdx.y)[blockIdx.x * kSummarySlice + index]; });
+  };
+  const auto as_it_is = [](float logit, int token) { return Candidate{logit, token, logit}; };
+  if (ranks_by_logit(request)) {
+    select(candidate_count(request), out.candidates, as_it_is);
+  } else {
+    const float cutoff = needs_cutoff(request.settings) ? op.cutoffs[blockIdx.y] : 0;
+    select(candidate_count(request), out.candidates, [&](float logit, int token) {
+      if (!is_allowed(token, request, op.history)) return no_candidate();
+      return Candidate{candidate_score(logit, token, request, op.history, cutoff), token, logit};
+    });
+  }
+
+  // These lists are rare, so they read the logits again: keeping those would spill registers.
+  if (request.top_logprobs > 0) {
+    read_logits(op, raw);
+    select(request.top_logprobs, out.top, as_it_is);
+  }
+  if (unmasked_count(request) > 0) {
+    read_logits(op, raw);
+    select(unmasked_count(request), out.unmasked, [&](float logit, int token) {
+      return Candidate{adjusted(logit, token, request, op.history), token, logit};
+    });
+  }
 }
 
 /// Merges `count` summaries that lie `stride` apart.
@@ -110,10 +102,10 @@ __device__ void merge(const RowSummary* parts, int count, int stride, const RowR
   write_totals(mine != nullptr ? fmaxf(mine->max, -FLT_MAX) : -FLT_MAX, mine != nullptr ? mine->sum : 0,
                mine != nullptr ? mine->target_logit : -INFINITY, out);
   const auto merge_lists = [&](int length, Candidate* merged, auto list_of) {
-    select_best(length, merged, [&](int i) {
-      const int index = i * kThreads + threadIdx.x;
-      return index < count * length ? list_of(parts[index / length * stride])[index % length] : no_candidate();
-    });
+    const auto entry = [&](int index) { return list_of(parts[index / length * stride])[index % length]; };
+    select_best(
+        length, merged, [&](int i) { return item_index(i) < count * length ? entry(item_index(i)) : no_candidate(); },
+        [&](int index) { return entry(index).logit; });
   };
   merge_lists(request.top_logprobs, out.top, [](const RowSummary& part) { return part.top; });
   merge_lists(candidate_count(request), out.candidates, [](const RowSummary& part) { return part.candidates; });
@@ -146,7 +138,8 @@ __device__ void draw_from_short_list(const RowRequest& request, RowSummary& all)
   } else {
     mine = no_candidate();
   }
-  select_best(1, list, [&](int i) { return i == 0 ? mine : no_candidate(); });
+  select_best(
+      1, list, [&](int i) { return i == 0 ? mine : no_candidate(); }, [&](int index) { return list[index].logit; });
   __syncthreads();
 }
 

@@ -257,6 +257,50 @@ TEST_CASE("sampling: ties") {
   for (const float step : {0.25F, 2.0F, 64.0F}) check_vocabulary(cases, {8500, 2, 4256}, 30, step);
 }
 
+TEST_CASE("sampling: the best tokens may lie together, or in stripes that few threads read") {
+  Cases cases;
+  for (const int stripe : {8, 152, 504}) {
+    for (const int period : {512, 9000}) {
+      cases.run(text(stripe, " of every ", period, " are high"), [&] {
+        Problem problem = random_problem({9000, 1, 9000}, 30, 0x1p-12F, stripe);
+        for (int row = 0; row < problem.logits.rows; ++row) {
+          for (int column = 0; column < 9000; ++column)
+            problem.logits[row][column] += column % period < stripe ? 32 : 0;
+        }
+        check(problem);
+      });
+    }
+  }
+}
+
+TEST_CASE("sampling: a short list puts the real tokens ahead of a tail's vacant places, which are all alike") {
+  constexpr int kColumns = kSummarySlice + 2000;
+  std::vector<int> ids(kColumns, kVacantToken);
+  std::vector<float> values(kColumns, kVacantLogit);
+  for (const int token : {1, 2, 3}) {
+    ids[token * 1500] = token;
+    values[token * 1500] = static_cast<float>(-token);
+  }
+  const Buffer<int> id_list(ids);
+  const Buffer<float> logits(values);
+  const Buffer<RowRequest> requests(std::vector<RowRequest>{{.settings = {.top_k = 16}, .active = true}});
+  const Buffer<RowSummary> scratch(kMaxSummarySlices);
+  const Buffer<RowSummary> summaries(1);
+  backend().summarize({{logits.data(), kColumns},
+                       {kColumns, 0, id_list.data()},
+                       requests.data(),
+                       1,
+                       {},
+                       nullptr,
+                       scratch.data(),
+                       summaries.data()});
+  const RowSummary summary = summaries.read("summaries").front();
+  for (int i = 0; i < 16; ++i) {
+    CHECK(summary.candidates[i].token == (i < 3 ? i + 1 : kVacantToken));
+    CHECK(summary.candidates[i].logit == (i < 3 ? static_cast<float>(-1 - i) : kVacantLogit));
+  }
+}
+
 TEST_CASE("sampling: few tokens, a rank without any, and id lists") {
   Cases cases;
   for (const Vocabulary& vocabulary :

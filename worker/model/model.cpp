@@ -205,9 +205,10 @@ void Model::summarize(const Partials& logits, const kernels::VocabularyPart& voc
     backend_.find_cutoffs({whole, logits.stride, shape_.table_rows, shape_.vocab_size, draw.requests, draw.rows,
                            history(), buffers_.cutoffs});
   }
-  backend_.summarize({logits, vocabulary, draw.requests, draw.rows, history(), buffers_.cutoffs,
-                      buffers_.slice_summaries, buffers_.own_summaries});
-  collective_.all_gather(buffers_.own_summaries, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
+  kernels::RowSummary* own = shape_.ranks == 1 ? buffers_.all_summaries : buffers_.own_summaries;
+  backend_.summarize(
+      {logits, vocabulary, draw.requests, draw.rows, history(), buffers_.cutoffs, buffers_.slice_summaries, own});
+  if (shape_.ranks > 1) collective_.all_gather(own, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
 }
 
 Partials Model::embed(const int* tokens, int rows) {
