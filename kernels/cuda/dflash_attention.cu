@@ -87,18 +87,30 @@ class QueryStrip {
   using Lanes = Strips<Mma>;
   static constexpr int kRows = Lanes::kLaneRows;
 
+  /// The strip's queries in shared memory. The padding spreads the rows over the banks.
+  using Staged = uint4[kStripRows][kDimCores + 1];
+
   __device__ QueryStrip(const AttendToRings& op, int sequence, int strip, int block_rows) {
     const int group = op.query_heads / op.rings.kv_heads;
+    const auto row_of = [&](int query) { return (strip * kStripRows + query) / group; };
+    const auto head_of = [&](int query) { return blockIdx.y * group + (strip * kStripRows + query) % group; };
+    const int first_row = sequence * op.batch.width;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const int query = strip * kStripRows + Lanes::row(i);
-      row_[i] = query / group;
-      const int row = sequence * op.batch.width + row_[i];
-      const int head = blockIdx.y * group + query % group;
-      const bool exists = row_[i] < block_rows;
-      queries_[i] = exists ? op.queries.row(row) + head * kDflashHeadDim : nullptr;
-      results_[i] = exists ? op.scratch + (row * op.query_heads + head) * gridDim.x + blockIdx.x : nullptr;
+      row_[i] = row_of(Lanes::row(i));
+      const int vector = (first_row + row_[i]) * op.query_heads + head_of(Lanes::row(i));
+      results_[i] = row_[i] < block_rows ? op.scratch + vector * gridDim.x + blockIdx.x : nullptr;
     }
+    const int query = threadIdx.x / kQueryThreads;
+    const Half* from = op.queries.row(first_row + row_of(query)) + head_of(query) * kDflashHeadDim;
+#pragma unroll
+    for (int i = 0; i < kOwnCores; ++i)
+      pieces_[i] = row_of(query) < block_rows ? __ldg(reinterpret_cast<const uint4*>(from) + own_core(i)) : uint4{};
+  }
+
+  __device__ void stage(Staged& to) const {
+#pragma unroll
+    for (int i = 0; i < kOwnCores; ++i) to[threadIdx.x / kQueryThreads][own_core(i)] = pieces_[i];
   }
 
   /// These take one of the lane's rows of the strip.
@@ -106,18 +118,21 @@ class QueryStrip {
   /// Null for a query that does not exist.
   __device__ SpanResult* result(int i) const { return results_[i]; }
 
-  __device__ uint4 load(int dim_core) const {
+  __device__ static uint4 load(const Staged& from, int dim_core) {
     const auto pair_at = [&](int pair) {
-      const Half* query = queries_[pair % kRows];
-      const int dim = dim_core * kCoreSide + Lanes::column(pair);
-      return query != nullptr ? __ldg(reinterpret_cast<const std::uint32_t*>(query + dim)) : 0U;
+      return reinterpret_cast<const std::uint32_t*>(&from[Lanes::row(pair % kRows)][dim_core])[Lanes::column(pair) / 2];
     };
     return {pair_at(0), pair_at(1), pair_at(2), pair_at(3)};
   }
 
  private:
+  static constexpr int kQueryThreads = kThreads / kStripRows;
+  static constexpr int kOwnCores = kDimCores / kQueryThreads;
+
+  __device__ static int own_core(int i) { return i * kQueryThreads + static_cast<int>(threadIdx.x % kQueryThreads); }
+
   int row_[kRows];
-  const Half* queries_[kRows];
+  uint4 pieces_[kOwnCores];
   SpanResult* results_[kRows];
 };
 
@@ -129,6 +144,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend_to_span_kernel(AttendToRin
     using Lanes = Strips<Mma>;
     constexpr int kRows = Lanes::kLaneRows;
     __shared__ Span span;
+    __shared__ typename QueryStrip<Mma>::Staged queries;
     __shared__ uint4 weights[kKeyCores][kWarpSize];
     __shared__ float largest_of[kWarps][kStripRows];
     __shared__ float total_of[kWarps][kStripRows];
@@ -138,12 +154,10 @@ __global__ void __launch_bounds__(kThreads, 2) attend_to_span_kernel(AttendToRin
     const QueryStrip<Mma> strip(op, blockIdx.z / strips, blockIdx.z % strips, block.rows);
     const auto* stored = reinterpret_cast<const uint4*>(op.rings.ring(block.slot, op.layer, blockIdx.y) + blockIdx.x);
     uint4 pieces[kThreadPieces];
-    uint4 queries[kDimCores];
 #pragma unroll
     for (int i = 0; i < kThreadPieces; ++i) pieces[i] = load_streaming(stored + i * kThreads + threadIdx.x);
-#pragma unroll
-    for (int core = 0; core < kDimCores; ++core) queries[core] = strip.load(core);
     const RingView view(op.rings, block);
+    strip.stage(queries);
 #pragma unroll
     for (int i = 0; i < kThreadPieces; ++i) reinterpret_cast<uint4*>(&span)[i * kThreads + threadIdx.x] = pieces[i];
     __syncthreads();
@@ -152,7 +166,7 @@ __global__ void __launch_bounds__(kThreads, 2) attend_to_span_kernel(AttendToRin
     StripSums scores[kWarpKeyCores] = {};
 #pragma unroll
     for (int dims = 0; dims < kDimCores; ++dims) {
-      const uint4 operand = Lanes::operand(queries[dims]);
+      const uint4 operand = Lanes::operand(strip.load(queries, dims));
 #pragma unroll
       for (int core = 0; core < kWarpKeyCores; ++core) {
         Lanes::multiply(scores[core], operand, span.keys[first_core + core][dims]);
