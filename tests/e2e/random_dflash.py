@@ -117,6 +117,7 @@ def run_rounds(kernels: str, ranks: int, **job: object) -> list[list[dict[str, A
 
     The job has a `model` with so many `tokens`, a `drafter`, `prompts`, the number of `drafts` for each, the `chunk`
     and the least `rounds`. Unless it says to `verify` drafts, it keeps a varying number of them, right or wrong.
+    With `as_stored`, a large drafter is not rounded.
     """
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(tempfile.TemporaryFile(dir="/dev/shm")).fileno()

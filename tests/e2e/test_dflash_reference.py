@@ -37,14 +37,23 @@ def made(tmp_path_factory):
     return SimpleNamespace(folder=folder, target=target, config=config, drafter=drafter)
 
 
-def check_round(made, features, seen):
-    anchor, drafts, candidates = seen["anchor"], seen["drafts"], torch.tensor(seen["candidates"])
-    block = torch.tensor([[anchor] + [made.drafter.mask_token_id] * len(drafts)])
-    hidden = made.drafter(
+def features_of(made, ids):
+    states = made.target(torch.tensor([ids]), use_cache=False, output_hidden_states=True).hidden_states
+    return dflash.extract_context_feature(states, made.drafter.target_layer_ids)
+
+
+def makers_hidden(made, features, seen):
+    block = torch.tensor([[seen["anchor"]] + [made.drafter.mask_token_id] * len(seen["drafts"])])
+    return made.drafter(
         position_ids=torch.arange(seen["position"] + block.shape[1])[None],
         noise_embedding=made.target.model.embed_tokens(block),
         target_hidden=features[:, : seen["position"]],
     )[:, 1:]
+
+
+def check_round(made, features, seen):
+    anchor, drafts, candidates = seen["anchor"], seen["drafts"], torch.tensor(seen["candidates"])
+    hidden = makers_hidden(made, features, seen)
 
     def head(rows):
         return made.target.lm_head(rows)[..., : len(TOKENS)]
@@ -65,8 +74,7 @@ def check_against_makers(made, drafter, kernels, ranks, prompts):
     took_first: list[bool] = []
     for prompt, rounds in zip(prompts, results, strict=True):
         ids = prompt + [token for seen in rounds for token in [seen["anchor"], *seen["drafts"][: seen["accepted"]]]]
-        states = made.target(torch.tensor([ids]), use_cache=False, output_hidden_states=True).hidden_states
-        features = dflash.extract_context_feature(states, made.drafter.target_layer_ids)
+        features = features_of(made, ids)
         for seen in rounds:
             same, first = check_round(made, features, seen)
             agreed, took_first = agreed + same, took_first + first
@@ -78,6 +86,25 @@ def check_against_makers(made, drafter, kernels, ranks, prompts):
 @pytest.mark.parametrize("kernels", KERNELS)
 def test_a_random_drafter(made, kernels, ranks):
     check_against_makers(made, made.folder / "drafter", kernels, ranks, PROMPTS)
+
+
+def test_a_large_drafter_is_rounded_to_four_bits_unless_kept_as_stored(made, tmp_path):
+    width = made.config["hidden_size"]
+    config = made.config | {"intermediate_size": (100_000_000 // (2 * 3 * width * 256) + 1) * 256}
+    large = SimpleNamespace(target=made.target, drafter=make_drafter(config))
+    job = {"model": made.folder / "target", "tokens": len(TOKENS), "drafts": [7], "chunk": 128, "rounds": 1}
+    job |= {"drafter": save_drafter(large.drafter, config, tmp_path / "drafter"), "prompts": PROMPTS[1:2]}
+
+    def error(as_stored):
+        """The root mean square for the candidates' logits, as a share of the spread of all logits."""
+        seen = run_rounds("cpu", 1, verify=False, as_stored=as_stored, **job)[0][0]
+        logits = made.target.lm_head(makers_hidden(large, features_of(large, PROMPTS[1]), seen))[0]
+        misses = torch.tensor(seen["logits"]) - logits.gather(1, torch.tensor(seen["candidates"]))
+        return float(misses.square().mean().sqrt() / logits.std())
+
+    kept = error(as_stored=True)
+    assert kept < 0.1, "Only the shortened copy of the model's head is rounded, which costs about 0.07."
+    assert 1.5 * kept < error(as_stored=False) < 0.5
 
 
 def test_as_llama_cpp_converts_it(made, tmp_path):

@@ -27,7 +27,8 @@ class Job {
     worker_.measure({.model_path = job.at("model"),
                      .kv_type = KvType::kF16,
                      .vocab_size = tokens,
-                     .drafter = {proto::DrafterKind::kDflash, job.at("drafter"), false, integers_from(0, tokens)},
+                     .drafter = {proto::DrafterKind::kDflash, job.at("drafter"), job.value("as_stored", false),
+                                 integers_from(0, tokens)},
                      .speculative = true});
     worker_.load({.max_context = kSlotPages * kPageTokens,
                   .pages = slots * kSlotPages,
