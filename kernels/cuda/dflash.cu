@@ -2,13 +2,11 @@
 #include "kernels/cuda/dflash_ops.hpp"
 #include "kernels/cuda/norm.cuh"
 #include "kernels/dflash_math.hpp"
-#include "kernels/linear.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {
 
 constexpr int kPlaces = kMaxSelectorCandidates;
-constexpr int kInputThreads = 128;
 constexpr int kMergeThreads = kMaxRanks * kPlaces;
 constexpr int kSelectThreads = kPlaces * kWarpSize;
 static_assert(kMaxSelectorRank == kWarpSize * kThreadColumns && kMaxSequenceRows <= kPlaces && kDflashConvTaps == 2);
@@ -20,47 +18,36 @@ __global__ void __launch_bounds__(kMaxRowThreads) scale_rows_kernel(ScaleRows op
   *reinterpret_cast<uint4*>(op.out.row(blockIdx.x) + thread_column()) = narrow(x, saturations);
 }
 
-__device__ __forceinline__ void add_tap(Columns& sum, const Columns& base, float dynamic, const Columns& x) {
+/// Adds one tap of the thread's columns to `sum`. `kernel` counts the taps of both sides.
+__device__ __forceinline__ void add_tap(Columns& sum, const Convolution& op, const float* dynamic, int kernel,
+                                        const Columns& x) {
+  const Columns base = Columns::load(op.base + kernel * op.width + thread_column());
+  const float shift = dynamic[kernel * op.groups() + thread_column() / op.group];
 #pragma unroll
-  for (int i = 0; i < kThreadColumns; ++i) sum[i] = fmaf(base[i] + dynamic, x[i], sum[i]);
+  for (int i = 0; i < kThreadColumns; ++i) sum[i] = fmaf(base[i] + shift, x[i], sum[i]);
 }
 
-/// A dynamic weight from its planes, with all their loads in flight.
-__device__ __forceinline__ float sum_planes(const Partials& partials, int row, int column) {
-  float parts[kMaxPlanes];
-#pragma unroll
-  for (int i = 0; i < kMaxPlanes; ++i)
-    parts[i] = i < partials.planes ? partials.row(row)[i * partials.plane_stride + column] : 0;
-  float sum = 0;
-#pragma unroll
-  for (const float part : parts) sum += part;
-  return sum;
-}
-
-/// Blocks: x is the row, y a range of its columns.
-__global__ void __launch_bounds__(kInputThreads)
+/// A block has one row. It first adds up the planes of that row's dynamic weights.
+__global__ void __launch_bounds__(kMaxRowThreads)
     convolve_input_kernel(ConvolveInput op, unsigned long long* saturations) {
+  __shared__ alignas(16) float dynamic[2 * kDflashConvTaps * kMaxRowThreads];
   const Convolution& convolution = op.convolution;
   const int row = blockIdx.x;
-  const int column = blockIdx.y * kInputThreads * kThreadColumns + thread_column();
-  if (column >= convolution.width) return;
-  const auto dynamic_column = [&](int kernel) { return kernel * convolution.groups() + column / convolution.group; };
-  float dynamic[2 * kDflashConvTaps];
-#pragma unroll
-  for (int kernel = 0; kernel < 2 * kDflashConvTaps; ++kernel)
-    dynamic[kernel] = sum_planes(op.dynamic, row, dynamic_column(kernel));
-  Columns sum{};
-#pragma unroll
-  for (int tap = 0; tap < kDflashConvTaps; ++tap) {
-    const bool exists = tap <= row % convolution.block_rows;
-    const uint4 x = exists ? *reinterpret_cast<const uint4*>(op.x.row(row - tap) + column) : uint4{};
-    add_tap(sum, Columns::load(convolution.base + tap * convolution.width + column), dynamic[tap], widen(x));
+  const bool has_columns = thread_column() < convolution.width;
+  const auto load = [&](int from) { return *reinterpret_cast<const uint4*>(op.x.row(from) + thread_column()); };
+  const uint4 own = has_columns ? load(row) : uint4{};
+  const uint4 before = has_columns && row % convolution.block_rows > 0 ? load(row - 1) : uint4{};
+  if (const int first = 4 * threadIdx.x; first < convolution.dynamic_width()) {
+    const auto weights = Floats<4>::load(op.dynamic, row, first);
+    weights.store(dynamic + first);
+    weights.store(convolution.kept_row(row) + first);
   }
-  *reinterpret_cast<uint4*>(op.out.row(row) + column) = narrow(sum, saturations);
-  if (column % convolution.group != 0) return;
-#pragma unroll
-  for (int kernel = 0; kernel < 2 * kDflashConvTaps; ++kernel)
-    convolution.kept_row(row)[dynamic_column(kernel)] = dynamic[kernel];
+  __syncthreads();
+  if (!has_columns) return;
+  Columns sum{};
+  add_tap(sum, convolution, dynamic, 0, widen(own));
+  add_tap(sum, convolution, dynamic, 1, widen(before));
+  *reinterpret_cast<uint4*>(op.out.row(row) + thread_column()) = narrow(sum, saturations);
 }
 
 __global__ void __launch_bounds__(kMaxRowThreads, 1)
@@ -70,9 +57,7 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
   normalize_row(op.norm, op.out.row(row), saturations, [&] {
     Columns sum{};
     for (int tap = 0; tap < kDflashConvTaps && tap <= row % convolution.block_rows; ++tap) {
-      const int kernel = kDflashConvTaps + tap;
-      add_tap(sum, Columns::load(convolution.base + kernel * convolution.width + thread_column()),
-              convolution.kept_row(row)[kernel * convolution.groups() + thread_column() / convolution.group],
+      add_tap(sum, convolution, convolution.kept_row(row), kDflashConvTaps + tap,
               Columns::load(op.update, row - tap, thread_column()));
     }
     sum *= op.factor;
@@ -157,8 +142,7 @@ class CudaDflashOps final : public DflashOps {
     launch(context_, scale_rows_kernel, block_per_row(op.rows, op.width), op, context_.saturations);
   }
   void convolve_input(const ConvolveInput& op) override {
-    const dim3 blocks(op.convolution.rows, ceil_div(op.convolution.width, kInputThreads * kThreadColumns));
-    launch(context_, convolve_input_kernel, {blocks, kInputThreads}, op, context_.saturations);
+    launch(context_, convolve_input_kernel, grid_of(op.convolution), op, context_.saturations);
   }
   void convolve_output(const ConvolveOutput& op) override {
     launch(context_, convolve_output_kernel, grid_of(op.convolution), op, context_.saturations);
