@@ -93,18 +93,26 @@ def test_a_large_drafter_is_rounded_to_four_bits_unless_kept_as_stored(made, tmp
     config = made.config | {"intermediate_size": (100_000_000 // (2 * 3 * width * 256) + 1) * 256}
     large = SimpleNamespace(target=made.target, drafter=make_drafter(config))
     job = {"model": made.folder / "target", "tokens": len(TOKENS), "drafts": [7], "chunk": 128, "rounds": 1}
-    job |= {"drafter": save_drafter(large.drafter, config, tmp_path / "drafter"), "prompts": PROMPTS[1:2]}
 
-    def error(as_stored):
+    def error(folder, as_stored):
         """The root mean square for the candidates' logits, as a share of the spread of all logits."""
-        seen = run_rounds("cpu", 1, verify=False, as_stored=as_stored, **job)[0][0]
+        seen = run_rounds("cpu", 1, drafter=folder, prompts=PROMPTS[1:2], verify=False, as_stored=as_stored, **job)[0][
+            0
+        ]
         logits = made.target.lm_head(makers_hidden(large, features_of(large, PROMPTS[1]), seen))[0]
         misses = torch.tensor(seen["logits"]) - logits.gather(1, torch.tensor(seen["candidates"]))
         return float(misses.square().mean().sqrt() / logits.std())
 
-    kept = error(as_stored=True)
-    assert kept < 0.1, "Only the shortened copy of the model's head is rounded, which costs about 0.07."
-    assert 1.5 * kept < error(as_stored=False) < 0.5
+    # The shortened copy of the model's head is always rounded, which costs about 0.07.
+    normal = save_drafter(large.drafter, config, tmp_path / "normal")
+    assert error(normal, as_stored=True) < 0.1
+    assert error(normal, as_stored=False) > 0.2
+
+    # Four bits hold two values almost exactly, so what remains would be a fault in the loading.
+    for weight in large.drafter.parameters():
+        if weight.dim() == 2:
+            weight.copy_(torch.where(weight < 0, -1, 1) * weight.std().bfloat16())
+    assert error(save_drafter(large.drafter, config, tmp_path / "signs"), as_stored=False) < 0.1
 
 
 def test_as_llama_cpp_converts_it(made, tmp_path):
