@@ -93,7 +93,7 @@ ASSUMPTIONS = {
     "cublas_tflops": Range(85, 74, "Published for these shapes"),
     "attention_gemm_tflops": Range(75, 62, "Attention's two products, without the softmax between them"),
     "attention_us": Range(18, 26, "A round's attention at no depth; 17 on an H100"),
-    "gdn_us": Range(12, 17, "A round's GDN, for each wave of blocks; 10 on an H100"),
+    "gdn_us": Range(12, 17, "A round's GDN, for each wave of blocks; 6 on an H200"),
     "gdn_prefill_cycles": Range(
         160, 240, "For each token and layer; a span of 16 has 1,790 instructions, 816 of them HMMA"
     ),
