@@ -140,6 +140,7 @@ struct Gate {
     z = {};
   }
 
+  /// Sums z from zero as Token::load() does. Floats::load() would not, and could give a zero another sign.
   __device__ __forceinline__ void load(const Gdn& op, int row, int head) {
     load_weights(op, head);
 #pragma unroll 2

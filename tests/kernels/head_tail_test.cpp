@@ -44,7 +44,7 @@ void check_tail(int rows, int width, int columns, int places) {
 
 TEST_CASE("head tail: its logits follow the head's, and vacant places get the lowest") {
   Cases cases;
-  for (const int rows : {1, 7, 9, 32, 33, 64}) {
+  for (const int rows : {1, 7, 8, 9, 32, 33, 64}) {
     cases.run(text(rows, " rows of 5120"), [&] { check_tail(rows, 5120, 4099, 41); });
     cases.run(text(rows, " rows of 264"), [&] { check_tail(rows, 264, 3, 2); });
   }
