@@ -116,6 +116,11 @@ class Backend {
   virtual void find_cutoffs(const FindCutoffs& op) = 0;
   virtual void summarize(const Summarize& op) = 0;
   virtual void pick(const Pick& op) = 0;
+  /// Both, for a rank that has no peers. `op.summaries` is not read, and `own.summaries` may be left as it is.
+  virtual void sample(const Summarize& own, const Pick& op) {
+    summarize(own);
+    pick({own.summaries, 1, op.requests, op.rows, op.samples, op.tokens, op.round_tokens});
+  }
 };
 
 /// `threads` includes the caller's.

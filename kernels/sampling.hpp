@@ -3,8 +3,8 @@
 //
 //   [all-gather the logits, FindCutoffs]  Summarize  all-gather the summaries  Pick
 //
-// The first part runs only if needs_cutoff() for some row. A row's result never depends on the other rows.
-// sampling_math.hpp has the arithmetic that both backends share.
+// The first part runs only if needs_cutoff() for some row. Backend::sample and Collective::sample fuse the rest. A
+// row's result never depends on the other rows. sampling_math.hpp has the arithmetic that both backends share.
 //
 // The order is penalties, bias, temperature, the filters (top-k, top-p, min-p), mask, noise. If the mask would leave
 // nothing, it comes before the filters. So where a row draws an allowed token without its mask, it draws the same with
@@ -117,7 +117,7 @@ struct Summarize {
 };
 
 struct Pick {
-  const RowSummary* summaries = nullptr;  ///< [rank][row].
+  RowSummary* summaries = nullptr;  ///< [rank][row].
   int ranks = 0;
   const RowRequest* requests = nullptr;
   int rows = 0;

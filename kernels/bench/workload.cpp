@@ -216,10 +216,7 @@ class Sampling final : public Workload {
                               .summaries = arena.zeros<RowSummary>(count)};
     const Pick pick{summarize.summaries,    1, summarize.requests, count, arena.zeros<RowSample>(count),
                     arena.zeros<int>(count)};
-    const auto call = [&](int) {
-      card_.backend().summarize(summarize);
-      card_.backend().pick(pick);
-    };
+    const auto call = [&](int) { card_.backend().sample(summarize, pick); };
     return {card_.time(1, call), static_cast<double>(sizeof(float) * logits)};
   }
 

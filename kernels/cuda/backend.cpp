@@ -201,6 +201,7 @@ class CudaBackend final : public Backend {
   void find_cutoffs(const FindCutoffs& op) override { cuda::find_cutoffs(context_, op); }
   void summarize(const Summarize& op) override { cuda::summarize(context_, op); }
   void pick(const Pick& op) override { cuda::pick(context_, op); }
+  void sample(const Summarize& own, const Pick& op) override { cuda::sample(context_, own, op); }
 
  private:
   static const PackedWeights& packed(const Linear& op) { return static_cast<const PackedWeights&>(*op.weights); }

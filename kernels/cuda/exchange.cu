@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/pick.cuh"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -159,6 +161,30 @@ __global__ void __launch_bounds__(kMaxRowThreads)
   }
 }
 
+/// An inactive row is sent too, since a later wave may wait for it.
+template <typename Line>
+__global__ void __launch_bounds__(kChoiceThreads)
+    exchange_pick_kernel(const __grid_constant__ Mailbox mailbox, const RowSummary* slices, int count, Pick op) {
+  constexpr int kPackets = sizeof(RowSummary) / kPacketBytes;
+  static_assert(kPackets <= kChoiceThreads);
+  __shared__ RowSummary of_rank[kMaxRanks];
+  const bool has_packet = threadIdx.x < kPackets;
+  const auto packet_of = [&](int rank) -> uint4& { return reinterpret_cast<uint4*>(of_rank + rank)[threadIdx.x]; };
+  for (int row = blockIdx.x; row < op.rows; row += gridDim.x) {
+    const Line channel(mailbox, row, op.rows);
+    const RowRequest request = op.requests[row];
+    if (request.active) merge(slices + row * kMaxSummarySlices, count, 1, request, of_rank[mailbox.rank]);
+    __syncthreads();
+    const uint4 sent = channel.send(has_packet ? packet_of(mailbox.rank) : uint4{}, has_packet);
+    for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
+      packet_of(rank) = rank == mailbox.rank ? sent : channel.receive(rank);
+    }
+    __syncthreads();
+    channel.finish();
+    if (request.active) pick_row(op, row, request, of_rank, mailbox.ranks, 1);
+  }
+}
+
 template <typename Line>
 __global__ void __launch_bounds__(kChannelPackets)
     all_gather_kernel(const __grid_constant__ Mailbox mailbox, const uint4* mine, uint4* all, int packets,
@@ -186,6 +212,13 @@ void exchange_add_norm(const Context& context, const Mailbox& mailbox, const Add
       mailbox.signal == Signal::kFlag ? exchange_add_norm_kernel<FlagChannel> : exchange_add_norm_kernel<MarkerChannel>;
   const Grid grid = block_per_row(spinning_blocks(context, op.rows), op.norm.width);
   launch(context, kernel, grid, mailbox, op, context.saturations);
+}
+
+void exchange_sample(const Context& context, const Mailbox& mailbox, const Summarize& own, const Pick& op) {
+  const auto kernel =
+      mailbox.signal == Signal::kFlag ? exchange_pick_kernel<FlagChannel> : exchange_pick_kernel<MarkerChannel>;
+  const int slices = summarize_slices(context, own);
+  launch(context, kernel, {dim3(spinning_blocks(context, op.rows)), kChoiceThreads}, mailbox, own.scratch, slices, op);
 }
 
 void exchange_all_gather(const Context& context, const Mailbox& mailbox, const void* mine, void* all,

@@ -12,6 +12,7 @@
 
 #include "kernels/cuda/runtime.hpp"
 #include "kernels/norm.hpp"
+#include "kernels/sampling.hpp"
 
 namespace tandem::kernels::cuda {
 
@@ -49,6 +50,10 @@ struct Mailbox {
 
 /// AddNorm of the sum of all ranks' updates, for up to kChannels rows.
 void exchange_add_norm(const Context& context, const Mailbox& mailbox, const AddNorm& op);
+
+/// Summarize, an exchange of the summaries, and Pick. The summaries stay on the chip, so neither op's `summaries` is
+/// used.
+void exchange_sample(const Context& context, const Mailbox& mailbox, const Summarize& own, const Pick& op);
 
 /// `all` becomes every rank's `bytes` in rank order; they are a multiple of kPacketBytes.
 void exchange_all_gather(const Context& context, const Mailbox& mailbox, const void* mine, void* all,

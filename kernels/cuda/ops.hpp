@@ -36,7 +36,10 @@ void gdn_round(const Context& context, const Gdn& op, std::byte* memory);
 
 void count_tokens(const Context& context, const CountTokens& op);
 void find_cutoffs(const Context& context, const FindCutoffs& op);
+/// Summarize, as far as its scratch. Returns the slices that a row has there.
+int summarize_slices(const Context& context, const Summarize& op);
 void summarize(const Context& context, const Summarize& op);
 void pick(const Context& context, const Pick& op);
+void sample(const Context& context, const Summarize& own, const Pick& op);
 
 }  // namespace tandem::kernels::cuda

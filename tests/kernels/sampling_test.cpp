@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "tests/kernels/sampling_oracle.hpp"
 
@@ -33,6 +34,11 @@ struct Result {
   std::vector<RowSample> samples;
   std::vector<int> tokens;
   std::vector<int> round_tokens;
+
+  [[nodiscard]] bool has_bits_of(const Result& other) const {
+    return std::ranges::equal(as_bytes(std::span(samples)), as_bytes(std::span(other.samples))) &&
+           tokens == other.tokens && round_tokens == other.round_tokens;
+  }
 };
 
 RowRequest random_request(const Vocabulary& vocabulary, int row, Random& random) {
@@ -109,7 +115,7 @@ std::vector<float> shard_logits(const Problem& problem, int stride) {
   return std::move(shards.values);
 }
 
-/// Plays every rank's part in turn.
+/// Plays every rank's part in turn. A lone rank also samples in one op, which must give the same bits.
 Result run(const Problem& problem) {
   const Vocabulary& vocabulary = problem.vocabulary;
   const int rows = problem.logits.rows;
@@ -131,33 +137,44 @@ Result run(const Problem& problem) {
     gathered.check_guards("gathered logits");
   }
 
+  const auto draw = [&](const auto& launch) {
+    const Buffer<RowSample> samples(rows);
+    const Buffer<int> tokens(rows);
+    const Buffer<int> round_tokens(kMaxRoundRows);
+    launch(Pick{nullptr, vocabulary.ranks, requests.data(), rows, samples.data(), tokens.data(), round_tokens.data()});
+    return Result{cutoffs.read("cutoffs"), samples.read("samples"), tokens.read("tokens"),
+                  round_tokens.read("round tokens")};
+  };
+
   const Buffer<float> logits(shards);
   const Buffer<RowSummary> scratch(std::size_t(rows) * kMaxSummarySlices);
   const Buffer<RowSummary> summaries(std::size_t(vocabulary.ranks) * rows);
+  std::optional<Result> fused;
   for (int rank = 0; rank < vocabulary.ranks; ++rank) {
     const int first = rank * vocabulary.rank_tokens;
     std::vector<int> ids(vocabulary.count(rank));
     for (int i = 0; i < std::ssize(ids); ++i) ids[i] = vocabulary.token(first + i);
     const Buffer<int> id_list(ids);
-    const VocabularyPart part{vocabulary.count(rank), first, vocabulary.has_ids ? id_list.data() : nullptr};
-    backend().summarize({{logits.data() + std::ptrdiff_t{rank} * rows * stride, stride},
-                         part,
-                         requests.data(),
-                         rows,
-                         history,
-                         cutoffs.data(),
-                         scratch.data(),
-                         summaries.data() + rank * rows});
+    const Summarize own{{logits.data() + std::ptrdiff_t{rank} * rows * stride, stride},
+                        {vocabulary.count(rank), first, vocabulary.has_ids ? id_list.data() : nullptr},
+                        requests.data(),
+                        rows,
+                        history,
+                        cutoffs.data(),
+                        scratch.data(),
+                        summaries.data() + rank * rows};
+    if (vocabulary.ranks == 1) fused = draw([&](const Pick& op) { backend().sample(own, op); });
+    backend().summarize(own);
     scratch.check_guards("scratch");
   }
   summaries.check_guards("summaries");
 
-  const Buffer<RowSample> samples(rows);
-  const Buffer<int> tokens(rows);
-  const Buffer<int> round_tokens(kMaxRoundRows);
-  backend().pick(
-      {summaries.data(), vocabulary.ranks, requests.data(), rows, samples.data(), tokens.data(), round_tokens.data()});
-  return {cutoffs.read("cutoffs"), samples.read("samples"), tokens.read("tokens"), round_tokens.read("round tokens")};
+  Result result = draw([&](Pick op) {
+    op.summaries = summaries.data();
+    backend().pick(op);
+  });
+  if (fused && !fused->has_bits_of(result)) report("sample() differs from summarize() and pick()");
+  return result;
 }
 
 void check_row(const Problem& problem, const Result& result, int row, Comparison& logprobs) {

@@ -101,9 +101,8 @@ Values sample_greedily(kernels::Backend& backend, const ShardShape& shape) {
   summarize.cutoffs = space.zeros<float>(kRoundWidth);
   summarize.scratch = space.zeros<kernels::RowSummary>(std::size_t{kRoundWidth} * kernels::kMaxSummarySlices);
   summarize.summaries = space.zeros<kernels::RowSummary>(kRoundWidth);
-  backend.summarize(summarize);
   auto* picked = space.zeros<kernels::RowSample>(kRoundWidth);
-  backend.pick({summarize.summaries, 1, summarize.requests, kRoundWidth, picked, space.zeros<int>(kRoundWidth)});
+  backend.sample(summarize, {nullptr, 1, summarize.requests, kRoundWidth, picked, space.zeros<int>(kRoundWidth)});
 
   std::vector<kernels::RowSample> samples(kRoundWidth);
   backend.download(samples.data(), picked, std::span(samples).size_bytes());

@@ -34,6 +34,13 @@ class Collective {
   /// `all` becomes every rank's `bytes`, a multiple of 16, in rank order. `mine` lies outside it.
   /// It must hold no 32-bit word of all ones, which the mailbox reserves: no negative integer, that is.
   virtual void all_gather(const void* mine, void* all, std::size_t bytes) = 0;
+  /// Backend::summarize, all_gather() of the summaries, and Backend::pick. A route that fuses them gives the same bits,
+  /// but may leave both ops' `summaries` as they are.
+  virtual void sample(kernels::Backend& backend, const kernels::Summarize& own, const kernels::Pick& pick) {
+    backend.summarize(own);
+    all_gather(own.summaries, pick.summaries, sizeof(kernels::RowSummary) * own.rows);
+    backend.pick(pick);
+  }
   /// Throws LinkError if an exchange failed, which voids the results since. Call it once they are downloaded.
   virtual void check() = 0;
   /// The time spent so far in waiting for the other ranks' data, where it can be told from the exchange. It may lag.

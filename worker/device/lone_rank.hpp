@@ -20,6 +20,9 @@ class LoneRank final : public Collective {
 
   void add_norm(const kernels::AddNorm& op) override { backend_.add_norm(op); }
   void all_gather(const void* mine, void* all, std::size_t bytes) override { copy_(all, mine, bytes); }
+  void sample(kernels::Backend& backend, const kernels::Summarize& own, const kernels::Pick& pick) override {
+    backend.sample(own, pick);
+  }
   void check() override {}
 
  private:

@@ -39,6 +39,11 @@ class MeteredCollective final : public Collective {
     inner_->all_gather(mine, all, bytes);
   }
 
+  void sample(kernels::Backend& backend, const kernels::Summarize& own, const kernels::Pick& pick) override {
+    traffic_.sent_bytes += peers_ * sizeof(kernels::RowSummary) * own.rows;
+    inner_->sample(backend, own, pick);
+  }
+
   void check() override {
     inner_->check();
     traffic_.waited_seconds = inner_->waited_seconds();

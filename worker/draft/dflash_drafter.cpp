@@ -247,10 +247,11 @@ void DflashDrafter::select_drafts(const DraftContext& context, const Batch& batc
   const Buffers& buffers = context.buffers;
   StepRows& round = buffers.step->rows;
   const int rows = batch.rows();
-  context.model.summarize(head_.logits(context, buffers.normed, rows), head_.vocabulary(),
-                          {buffers.normed, rows, plan_->short_lists.data()});
-  ops_->merge_candidates({buffers.all_summaries, shape_.ranks, shape_.config.candidates, batch,
-                          plan_->block_tokens.data(), candidates_, &round.failed_drafts});
+  const kernels::RowSummary* summaries =
+      context.model.summarize(head_.logits(context, buffers.normed, rows), head_.vocabulary(),
+                              {buffers.normed, rows, plan_->short_lists.data()});
+  ops_->merge_candidates({summaries, shape_.ranks, shape_.config.candidates, batch, plan_->block_tokens.data(),
+                          candidates_, &round.failed_drafts});
   const auto look_up = [&](const kernels::Weights* codebook, float* out) {
     return context.backend.embed({codebook, 0, candidates_.tokens, rows * kMaxSelectorCandidates, out});
   };

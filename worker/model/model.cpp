@@ -184,9 +184,9 @@ void Model::sample(const Head& head, const Draw& draw) {
 
 void Model::sample(const Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw) {
   StepRows& step = buffers_.step->rows;
-  summarize(logits, vocabulary, draw);
-  backend_.pick({buffers_.all_summaries, shape_.ranks, draw.requests, draw.rows, step.samples.data(), draw.tokens,
-                 step.tokens.data()});
+  collective_.sample(backend_, prepare_summary(logits, vocabulary, draw),
+                     {buffers_.all_summaries, shape_.ranks, draw.requests, draw.rows, step.samples.data(), draw.tokens,
+                      step.tokens.data()});
 }
 
 kernels::History Model::history() const {
@@ -198,17 +198,30 @@ kernels::History Model::history() const {
           .mask_stride = buffers_.mask_words};
 }
 
-void Model::summarize(const Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw) {
+const kernels::RowSummary* Model::summarize(const Partials& logits, const kernels::VocabularyPart& vocabulary,
+                                            const Draw& draw) {
+  backend_.summarize(prepare_summary(logits, vocabulary, draw));
+  if (shape_.ranks == 1) return buffers_.own_summaries;
+  collective_.all_gather(buffers_.own_summaries, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
+  return buffers_.all_summaries;
+}
+
+kernels::Summarize Model::prepare_summary(const Partials& logits, const kernels::VocabularyPart& vocabulary,
+                                          const Draw& draw) {
   if (draw.needs_cutoffs) {
     auto* whole = reinterpret_cast<float*>(buffers_.scratch);
     collective_.all_gather(logits.data, whole, sizeof(float) * draw.rows * logits.stride);
     backend_.find_cutoffs({whole, logits.stride, shape_.table_rows, shape_.vocab_size, draw.requests, draw.rows,
                            history(), buffers_.cutoffs});
   }
-  kernels::RowSummary* own = shape_.ranks == 1 ? buffers_.all_summaries : buffers_.own_summaries;
-  backend_.summarize(
-      {logits, vocabulary, draw.requests, draw.rows, history(), buffers_.cutoffs, buffers_.slice_summaries, own});
-  if (shape_.ranks > 1) collective_.all_gather(own, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
+  return {logits,
+          vocabulary,
+          draw.requests,
+          draw.rows,
+          history(),
+          buffers_.cutoffs,
+          buffers_.slice_summaries,
+          buffers_.own_summaries};
 }
 
 Partials Model::embed(const int* tokens, int rows) {

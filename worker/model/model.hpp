@@ -64,8 +64,9 @@ class Model {
   void sample(const Head& head, const Draw& draw);
   /// The same from this rank's logits for `draw.hidden`.
   void sample(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw);
-  /// Only as far as Buffers::all_summaries.
-  void summarize(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary, const Draw& draw);
+  /// Only as far as the summaries, which are [rank][row].
+  const kernels::RowSummary* summarize(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary,
+                                       const Draw& draw);
   [[nodiscard]] kernels::History history() const;
   [[nodiscard]] const Head& head() const { return shard_.head; }
 
@@ -108,6 +109,9 @@ class Model {
                                  std::span<std::byte> spare);
   kernels::Partials feed_forward(const Experts& experts, const Part& part, const kernels::Weights* next,
                                  std::span<std::byte> spare);
+  /// Finds the cutoffs if the rows need any, and returns the op that sums up this rank's logits.
+  kernels::Summarize prepare_summary(const kernels::Partials& logits, const kernels::VocabularyPart& vocabulary,
+                                     const Draw& draw);
 
   kernels::Backend& backend_;
   Collective& collective_;

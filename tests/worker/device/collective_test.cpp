@@ -203,6 +203,57 @@ void check_gathers(const Rank& rank, Collective& collective) {
   }
 }
 
+/// Every fifth row is inactive. The others take turns at being greedy, at a short list and at the whole row.
+std::vector<kernels::RowRequest> varied_requests(int rows) {
+  const std::array<SamplingSettings, 3> modes{{{.temperature = 0}, {.top_k = 20, .top_p = 0.9F}, {}}};
+  std::vector<kernels::RowRequest> requests(rows);
+  for (int row = 0; row < rows; ++row) {
+    requests[row] = {
+        .settings = modes[row % modes.size()], .active = row % 5 != 1, .position = row, .top_logprobs = row % 4};
+  }
+  return requests;
+}
+
+/// A route that fuses the steps of sampling must give the bits of the steps themselves.
+void check_samples(const Rank& rank, Collective& collective) {
+  constexpr int kColumns = kernels::kSummarySlice + 904;
+  kernels::Backend& backend = rank.device.backend();
+  for (const int rows : {1, 5, 40, kMaxRoundRows}) {
+    const Buffer<float> logits(backend, Random(rows + rank.index).normals(rows * kColumns, 0, 3));
+    const Buffer<kernels::RowRequest> requests(backend, varied_requests(rows));
+    const Buffer<int> counts(backend, std::vector<int>(rank.count * kColumns));
+    const auto summaries = [&](int count) { return Buffer(backend, std::vector<kernels::RowSummary>(count * rows)); };
+    const Buffer scratch = summaries(kernels::kMaxSummarySlices);
+    const Buffer mine = summaries(1);
+    const Buffer all = summaries(rank.count);
+    const kernels::Summarize own{.logits = {logits.data(), kColumns},
+                                 .vocabulary = {kColumns, rank.index * kColumns},
+                                 .requests = requests.data(),
+                                 .rows = rows,
+                                 .history = {.counts = counts.data()},
+                                 .scratch = scratch.data(),
+                                 .summaries = mine.data()};
+    const auto draw = [&](bool in_steps) {
+      const Buffer samples(backend, std::vector<kernels::RowSample>(rows));
+      const Buffer tokens(backend, std::vector<int>(rows));
+      const kernels::Pick pick{all.data(), rank.count, requests.data(), rows, samples.data(), tokens.data()};
+      if (in_steps) {
+        collective.Collective::sample(backend, own, pick);
+      } else {
+        collective.sample(backend, own, pick);
+      }
+      return samples.read();
+    };
+    const std::vector<kernels::RowSample> fused = draw(false);
+    const std::vector<kernels::RowSample> stepwise = draw(true);
+    collective.check();
+    const std::string what = fmt::format("the samples of {} rows", rows);
+    expect(fused.front().logprob < 0, "a drawn token among " + what);
+    expect(std::ranges::equal(as_bytes(std::span(fused)), as_bytes(std::span(stepwise))), "the steps' bits in " + what);
+    expect_same_on_all_ranks(rank, fused, what);
+  }
+}
+
 /// The graph holds one exchange, so that its replays begin on either half of a box.
 void check_replays(const Rank& rank, Collective& collective) {
   Sum small(rank, 5, kWidth);
@@ -229,6 +280,7 @@ Connection connect_and_check(const Rank& rank, const std::string& kind) {
   check_sums(rank, *connection.collective);
   check_lanes(rank, *connection.collective);
   check_gathers(rank, *connection.collective);
+  check_samples(rank, *connection.collective);
   check_replays(rank, *connection.collective);
   rank.group.barrier();
   return connection;
@@ -242,6 +294,7 @@ bool several_ranks_work(int count, const std::string& kind) {
   return run_ranks(count, [&](const Rank& rank) {
     const Connection connection = rank.device.connect(options_for(kind));
     check_lanes(rank, *connection.collective);
+    check_samples(rank, *connection.collective);
     check_replays(rank, *connection.collective);
     rank.group.barrier();
   });

@@ -13,7 +13,7 @@ struct GpuCollective final : Collective {
   /// A bulk exchange takes some 50 us to start, so up to this many rows go by the route of rounds, a round's at a time.
   static constexpr int kMostSlicedRows = 4 * kMaxRoundRows;
 
-  std::unique_ptr<Collective> rounds;  ///< It takes up to kMaxRoundRows rows, and all_gather().
+  std::unique_ptr<Collective> rounds;  ///< It takes up to kMaxRoundRows rows, all_gather() and sample().
   std::unique_ptr<BulkExchange> bulk;
 
   GpuCollective(std::unique_ptr<Collective> for_rounds, std::unique_ptr<BulkExchange> for_bulk)
@@ -33,6 +33,10 @@ struct GpuCollective final : Collective {
   void finish_add_norm(int lane) override { bulk->finish_add_norm(lane); }
   [[nodiscard]] bool scatters(int rows) const override { return rows > kMostSlicedRows && bulk->scatters(); }
   void all_gather(const void* mine, void* all, std::size_t bytes) override { rounds->all_gather(mine, all, bytes); }
+
+  void sample(kernels::Backend& backend, const kernels::Summarize& own, const kernels::Pick& pick) override {
+    rounds->sample(backend, own, pick);
+  }
 
   void check() override {
     rounds->check();

@@ -63,6 +63,11 @@ void MailboxCollective::all_gather(const void* mine, void* all, std::size_t byte
   cuda::exchange_all_gather(context_, mailbox_, mine, all, bytes);
 }
 
+void MailboxCollective::sample(kernels::Backend& /*backend*/, const kernels::Summarize& own,
+                               const kernels::Pick& pick) {
+  cuda::exchange_sample(context_, mailbox_, own, pick);
+}
+
 void MailboxCollective::check() {
   if (*static_cast<volatile int*>(mailbox_.timed_out) == 0) return;
   throw LinkError(fmt::format("another rank's data did not arrive within {:g} s",

@@ -20,6 +20,7 @@ class MailboxCollective final : public Collective {
 
   void add_norm(const kernels::AddNorm& op) override;
   void all_gather(const void* mine, void* all, std::size_t bytes) override;
+  void sample(kernels::Backend& backend, const kernels::Summarize& own, const kernels::Pick& pick) override;
   void check() override;
   double waited_seconds() override;
 
