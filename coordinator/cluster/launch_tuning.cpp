@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "common/limits.hpp"
 #include "common/os/mapped_file.hpp"
@@ -18,15 +19,18 @@ namespace {
 constexpr int kTurns = 3;
 constexpr std::size_t kRoundsInTurn = 15;
 /// A slow card runs fewer rounds.
-constexpr std::chrono::duration<double, std::milli> kTimeForAllTurns{12000};
+constexpr std::chrono::duration<double, std::milli> kTimeForAllTurns{15000};
+/// And it reads a shorter prompt before them.
+constexpr std::chrono::seconds kTimeForLongPrompt{10};
 /// What a choice must save to replace the default. The second keeps noise from deciding for a tiny model.
 constexpr double kLeastShareSaved = 0.01;
 constexpr double kLeastMsSaved = 0.05;
 
 constexpr int kUsualDrafts = 4;
+constexpr int kLongContext = 32768;
 constexpr int kRouteDepth = 8192;  ///< Of the first prefill that is timed.
 constexpr int kLeastRouteDepth = 1024;
-constexpr int kRouteRows = 2048;
+constexpr int kChunkRows = 2048;
 
 bool saves_enough(double default_ms, double other_ms) {
   return default_ms - other_ms >= std::max(kLeastShareSaved * default_ms, kLeastMsSaved);
@@ -81,20 +85,45 @@ bool Tuner::avoid_if_slower(const std::string& route, const StartCache& cache) {
   return avoid;
 }
 
-/// Returns the rounds to time. They commit nothing, so they can be repeated.
+/// Reads it into slot 0 and the first pages, and returns its length. Its last page has room for a round.
+int Tuner::read_long_prompt(int most_pages) {
+  const int most_tokens = (most_pages - 1) * kPageTokens + 1;
+  const int rows = std::min(kChunkRows, cluster_.status().memory.prefill_chunk);
+  const auto start = now_();
+  cluster_.run(proto::Open{});
+  int length = 0;
+  do {
+    const int count = std::min(rows, most_tokens - length);
+    time_prefill(length, count);
+    length += count;
+  } while (length < most_tokens &&
+           (now_() - start < kTimeForLongPrompt || length % kPageTokens + kUsualDrafts + 2 > kPageTokens));
+  return length;
+}
+
+/// Returns the rounds to time: one stream with a long context, one with a short one, and all streams together. They
+/// commit nothing, so they can be repeated.
 std::vector<proto::Round> Tuner::open_streams() {
   const plan::MemoryPlan& memory = cluster_.status().memory;
-  proto::Round all;
-  for (int slot = 0; slot < std::min(memory.slots, memory.pages); ++slot) {
-    cluster_.run(proto::Open{.slot = slot, .sampling = {}});
-    cluster_.run(proto::Prefill{.slot = slot, .tokens = {0}, .new_pages = {slot}, .sample = true});
-    proto::RoundEntry& entry = all.entries.emplace_back();
-    entry.slot = slot;
-    entry.position = 1;
-    entry.drafts.resize(model_.speculative ? kUsualDrafts : 0);
+  const int streams = std::min(memory.slots, memory.pages);
+  proto::RoundEntry entry{.position = 1, .drafts = {}, .new_pages = {}};
+  entry.draft_count = std::min(kUsualDrafts, proto::most_drafts(model_.drafter.kind));
+  if (entry.draft_count == 0 && model_.speculative) entry.drafts.resize(kUsualDrafts);
+
+  // The other streams take the last pages.
+  const int long_pages =
+      std::min({kLongContext / kPageTokens, pages_for(memory.max_context), memory.pages - streams + 1});
+  proto::Round all{{entry}};
+  all.entries.front().position = read_long_prompt(long_pages);
+  spdlog::info("  the long context has {} tokens", all.entries.front().position);
+  if (streams == 1) return {all};
+  for (entry.slot = 1; entry.slot < streams; ++entry.slot) {
+    cluster_.run(proto::Open{.slot = entry.slot, .sampling = {}});
+    cluster_.run(
+        proto::Prefill{.slot = entry.slot, .tokens = {0}, .new_pages = {memory.pages - entry.slot}, .sample = true});
+    all.entries.push_back(entry);
   }
-  if (all.entries.size() == 1) return {all};
-  return {{{all.entries.front()}}, all};
+  return {{{all.entries.back()}}, {{all.entries.front()}}, all};
 }
 
 /// The median.
@@ -125,10 +154,11 @@ int Tuner::find_fastest_launch(const std::vector<std::string>& names) {
         times[i][r] = std::min(times[i][r], time_round(rounds[r], allowance));
     }
   }
-  std::vector<double> means;  // Geometric ones, so that a gain counts alike for one stream and for many.
+  std::vector<double> means;  // Geometric ones, so that a gain counts alike in every round.
   for (std::size_t i = 0; i < names.size(); ++i) {
-    spdlog::info("  {}: {:.2f} ms a round", names[i], fmt::join(times[i], " and "));
-    means.push_back(std::sqrt(times[i].front() * times[i].back()));
+    spdlog::info("  {}: {:.2f} ms a round", names[i], fmt::join(times[i], ", "));
+    const double product = std::reduce(times[i].begin(), times[i].end(), 1.0, std::multiplies());
+    means.push_back(std::pow(product, 1.0 / static_cast<double>(rounds.size())));
   }
   const auto best = std::ranges::min_element(means);
   return saves_enough(means.front(), *best) ? static_cast<int>(best - means.begin()) : 0;
@@ -151,7 +181,7 @@ std::optional<bool> Tuner::is_slower(const std::string& route) {
   constexpr std::array kAvoids{false, true, false, true, true, false};
   constexpr std::size_t kUntimed = 2;
   const plan::MemoryPlan& memory = cluster_.status().memory;
-  const int rows = std::min(kRouteRows, memory.prefill_chunk);
+  const int rows = std::min(kChunkRows, memory.prefill_chunk);
   const int room = std::min(memory.max_context, memory.pages * kPageTokens) - 1;
   const int depth = std::min(kRouteDepth, room - static_cast<int>(kAvoids.size()) * rows);
   if (depth < kLeastRouteDepth) return std::nullopt;

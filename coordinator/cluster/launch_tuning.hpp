@@ -25,7 +25,7 @@ class Tuner {
         ReadClock now = std::chrono::steady_clock::now)
       : cluster_(cluster), model_(model), choice_(choice), now_(std::move(now)) {}
 
-  /// Times rounds of one stream and of as many as the server runs. The first name is the default.
+  /// Times rounds of one stream, short and long, and of as many as the server runs. The first name is the default.
   void choose_launch(const std::vector<std::string>& names, const StartCache& cache);
   /// Times prefills deep in a prompt, with the route and without it. Returns whether it is avoided for being slower.
   bool avoid_if_slower(const std::string& route, const StartCache& cache);
@@ -33,6 +33,7 @@ class Tuner {
  private:
   using Milliseconds = std::chrono::duration<double, std::milli>;
 
+  int read_long_prompt(int most_pages);
   [[nodiscard]] std::vector<proto::Round> open_streams();
   double time_round(const proto::Round& round, Milliseconds allowance);
   int find_fastest_launch(const std::vector<std::string>& names);

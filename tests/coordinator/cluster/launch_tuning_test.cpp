@@ -2,7 +2,9 @@
 
 #include <doctest/doctest.h>
 
+#include <array>
 #include <fstream>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -35,15 +37,28 @@ class FakeCard final : public Cluster {
       avoids_route_ = !configure->avoided_routes.empty();
       has_graph_ = false;
     } else if (const auto* round = std::get_if<proto::Round>(&command)) {
-      const int rows = static_cast<int>(round->entries.size() * (1 + round->entries[0].drafts.size()));
-      timed_rows.insert(rows);
+      int rows = 0;
+      for (const proto::RoundEntry& entry : round->entries) {
+        rows += entry.rows();
+        CHECK(entry.position == slots_.at(entry.slot).length);
+        CHECK(entry.position + entry.rows() + 1 <= slots_.at(entry.slot).pages * kPageTokens);
+      }
+      const int depth = round->entries[0].position;
+      timed_rounds.insert({rows, round->entries[0].draft_count, depth});
       // Recording is slowest for the configurations that are then fastest.
       elapsed_ms += round_ms_.at(configuration_) + (std::exchange(has_graph_, true) ? 0 : 50 * configuration_);
       if (rows == 40 && configuration_ == 2) elapsed_ms += third_ms_at_40_rows;
+      if (rows == 5 && depth > 1 && configuration_ == 2) elapsed_ms += third_ms_at_depth;
     } else if (const auto* chunk = std::get_if<proto::Prefill>(&command)) {
-      pages_ = (chunk->position == 0 ? 0 : pages_) + static_cast<int>(chunk->new_pages.size());
-      CHECK(pages_ == pages_for(chunk->position + static_cast<int>(chunk->tokens.size()) + 1));
-      elapsed_ms += chunk->position / 20.0 + (avoids_route_ ? stand_in_ms : 800);
+      Slot& slot = slots_[chunk->slot];
+      CHECK(chunk->position == slot.length);
+      CHECK(std::ssize(chunk->tokens) <= status_.memory.prefill_chunk);
+      slot.length += static_cast<int>(chunk->tokens.size());
+      slot.pages += static_cast<int>(chunk->new_pages.size());
+      CHECK(slot.pages == pages_for(slot.length + 1));
+      for (const int page : chunk->new_pages) CHECK((page < status_.memory.pages && used_pages_.insert(page).second));
+      const double share = static_cast<double>(chunk->tokens.size()) / 2048;
+      elapsed_ms += share * (chunk->position / 20.0 + (avoids_route_ ? stand_in_ms : chunk_ms));
     }
   }
 
@@ -62,23 +77,33 @@ class FakeCard final : public Cluster {
     return avoided;
   }
 
+  plan::MemoryPlan& memory() { return status_.memory; }
+
+  proto::Measure model{.vocab_size = 100, .speculative = true};
   double third_ms_at_40_rows = 0;
+  double third_ms_at_depth = 0;
+  double chunk_ms = 800;  ///< For 2,048 tokens at no depth, as on two V100s.
   double stand_in_ms = 800;
-  std::set<int> timed_rows;
+  std::set<std::array<int, 3>> timed_rounds;  ///< Their rows, and the first entry's draft_count and position.
   double elapsed_ms = 0;
 
  private:
+  struct Slot {
+    int length = 0;
+    int pages = 0;
+  };
+
   Tuner tuner() {
-    return {*this, model_, choice_, [this] {
+    return {*this, model, choice_, [this] {
               return std::chrono::steady_clock::time_point(
                   duration_cast<std::chrono::nanoseconds>(Milliseconds(elapsed_ms)));
             }};
   }
 
-  proto::Measure model_{.vocab_size = 100, .speculative = true};
   proto::Configure choice_;
   bool avoids_route_ = false;
-  int pages_ = 0;
+  std::map<int, Slot> slots_;
+  std::set<int> used_pages_;
   std::vector<double> round_ms_;
   ClusterStatus status_;
   int configuration_ = 0;
@@ -99,14 +124,43 @@ TEST_CASE("the default stays unless another configuration is clearly faster") {
 TEST_CASE("a slow card is timed for fewer rounds") {
   FakeCard card({1500, 1400, 1500});
   CHECK(card.tune({"", v100_key()}) == 1);
-  CHECK(card.elapsed_ms < 30000);
+  CHECK(card.elapsed_ms < 45000);
 }
 
-TEST_CASE("rounds of one stream and of eight both count") {
-  FakeCard card({20, 19.5, 19});
-  card.third_ms_at_40_rows = 3;
-  CHECK(card.tune({"", v100_key()}) == 1);
-  CHECK(card.timed_rows == std::set{5, 40});
+TEST_CASE("rounds of one stream, of eight and of a long context all count") {
+  for (const auto slower : {&FakeCard::third_ms_at_40_rows, &FakeCard::third_ms_at_depth}) {
+    FakeCard card({20, 19.5, 19});
+    card.*slower = 3;
+    CHECK(card.tune({"", v100_key()}) == 1);
+  }
+}
+
+TEST_CASE("the timed rounds draft as the server does, and the long context is what ten seconds can read") {
+  using Rounds = std::set<std::array<int, 3>>;
+  const auto timed = [](proto::DrafterKind drafter, bool speculative) {
+    FakeCard card({20, 20, 20});
+    card.model.drafter.kind = drafter;
+    card.model.speculative = speculative;
+    card.tune({"", v100_key()});
+    CHECK(card.elapsed_ms < 30000);
+    return card.timed_rounds;
+  };
+  CHECK(timed(proto::DrafterKind::kMtp, true) == Rounds{{5, 4, 1}, {5, 4, 18432}, {40, 4, 18432}});
+  CHECK(timed(proto::DrafterKind::kNone, true) == Rounds{{5, 0, 1}, {5, 0, 18432}, {40, 0, 18432}});
+  CHECK(timed(proto::DrafterKind::kNone, false) == Rounds{{1, 0, 1}, {1, 0, 18432}, {8, 0, 18432}});
+}
+
+TEST_CASE("the timed rounds fit any memory plan") {
+  for (const int pages : {1, 3, 8, 9, 4096}) {
+    for (const int slots : {1, 8}) {
+      for (const int chunk : {1, 61, 4096}) {
+        FakeCard card({20, 10, 20});
+        card.memory() = {.max_context = pages * kPageTokens, .pages = pages, .slots = slots, .prefill_chunk = chunk};
+        card.chunk_ms = 20'400;  // Time runs out near the end of a page.
+        CHECK(card.tune({"", v100_key()}) == 1);
+      }
+    }
+  }
 }
 
 TEST_CASE("a prefill route is avoided only if its stand-in is clearly faster at the same depth") {
