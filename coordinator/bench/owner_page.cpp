@@ -28,8 +28,8 @@ struct Projection {
 constexpr auto kPrefill = &Measurement::prefill_tokens_per_second;
 constexpr auto kRound = &Measurement::round_ms;
 constexpr std::array<Projection, 5> kProjections{{
-    {"Prefill of 4,096 tokens, tok/s", 4096, 1, kPrefill, {{{2470, 2930}, {2320, 2890}, {2160, 2850}}}},
-    {"Prefill of 85,000 tokens, tok/s", 85000, 1, kPrefill, {{{1760, 2240}, {1680, 2210}, {1590, 2190}}}},
+    {"Prefill of 4,096 tokens, tok/s", 4096, 1, kPrefill, {{{2520, 2990}, {2360, 2950}, {2200, 2900}}}},
+    {"Prefill of 85,000 tokens, tok/s", 85000, 1, kPrefill, {{{1780, 2270}, {1700, 2250}, {1620, 2220}}}},
     {"Round at 4,096 tokens, ms", 4096, 1, kRound, {{{13.9, 17.2}, {14.7, 18.4}, {16.1, 20.8}}}},
     {"Round at 85,000 tokens, ms", 85000, 1, kRound, {{{16, 19.7}, {16.8, 20.8}, {18.2, 23.3}}}},
     {"Round of 8 streams at 4,096 tokens, ms", 4096, 8, kRound, {{{18.9, 25}, {23, 30}, {28, 37}}}},
