@@ -54,7 +54,7 @@ GRID_WARPS = {"linear": 8 * SMS, "attention": 8 * SMS, "gdn_round": 16 * 48, "re
 # These kernels' streamed loads must be issued half a slab's product ahead, which is this many HMMA for each tile.
 RUN_AHEAD_KERNELS = {"linear", "attention"}
 LEAST_LEAD_HMMA = 64
-COLD_KERNELS = {"probe", "pack", "copy_rows", "count_tokens", "cutoffs"}
+COLD_KERNELS = {"probe", "pack", "copy_rows", "strided_copy", "count_tokens", "cutoffs"}
 
 LEGEND = """\
 Counted from sm_70 machine code.

@@ -183,8 +183,10 @@ std::vector<int> Field::token_ids(int vocabulary_size) const {
   std::vector<int> ids;
   ids.reserve(value_->size());
   for (const Json& id : *value_) {
-    if (!is_whole(id) || !within(id, 0, vocabulary_size - 1)) refuse(problem);
-    ids.push_back(id.get<int>());
+    if (!id.is_number()) refuse(problem);
+    const auto number = id.get<double>();
+    if (number < 0 || number >= vocabulary_size || ids.emplace_back(static_cast<int>(number)) != number)
+      refuse(problem);
   }
   return ids;
 }

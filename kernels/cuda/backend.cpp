@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <limits>
 
 #include "kernels/backend.hpp"
 #include "kernels/cuda/dflash_ops.hpp"
@@ -13,6 +12,7 @@
 #include "kernels/cuda/host_table.hpp"
 #include "kernels/cuda/ops.hpp"
 #include "kernels/cuda/products.hpp"
+#include "kernels/cuda/strided_copy.hpp"
 #include "kernels/cuda/vision_ops.hpp"
 #include "kernels/cuda/weight_loader.hpp"
 
@@ -31,18 +31,6 @@ constexpr std::array<Option, 6> kOptions{{{{90, 4}}, {{90, 2}}, {{90, 0}}, {{90,
 constexpr const char* kCublasRoute = "cuBLAS";
 constexpr const char* kGemmAttentionRoute = "GEMM attention";
 constexpr const char* kNativeRoute = "native tensor-core instruction";
-
-void queue_copy(const StridedCopy& op, cudaStream_t stream) {
-  constexpr std::size_t kMaxPitch = std::numeric_limits<int>::max();
-  if (op.rows > 1 && std::max(op.to_pitch, op.from_pitch) <= kMaxPitch) {
-    check(cudaMemcpy2DAsync(op.to, op.to_pitch, op.from, op.from_pitch, op.width, op.rows, cudaMemcpyDefault, stream));
-    return;
-  }
-  for (std::size_t row = 0; row < op.rows; ++row) {
-    check(
-        cudaMemcpyAsync(op.to + row * op.to_pitch, op.from + row * op.from_pitch, op.width, cudaMemcpyDefault, stream));
-  }
-}
 
 class CudaBackend final : public Backend {
  public:
@@ -79,14 +67,14 @@ class CudaBackend final : public Backend {
     check(cudaStreamSynchronize(context_.stream));
   }
 
-  void copy_strided(const StridedCopy& op) override { queue_copy(op, context_.stream); }
+  void copy_strided(const StridedCopy& op) override { cuda::copy_strided(context_, op); }
   void synchronize() override { check(cudaStreamSynchronize(context_.stream)); }
 
   Memory allocate_staging(std::size_t bytes) override { return host_memory(bytes); }
 
   void copy_beside(const StridedCopy& op) override {
     check(cudaSetDevice(device_));  // Each thread has its own current device.
-    queue_copy(op, copy_stream_);
+    queue_transfer(op, copy_stream_);
     check(cudaStreamSynchronize(copy_stream_));
   }
 

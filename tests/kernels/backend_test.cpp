@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "common/error.hpp"
@@ -38,6 +39,34 @@ TEST_CASE("backend: copies take effect in order") {
     expect_same_bytes("before", backend().finish_download(), std::as_bytes(std::span(expected)), sizeof(int));
     expect_same_bits<int>("after", buffer.read("buffer"), values);
   });
+}
+
+TEST_CASE("backend: a strided copy moves its rows and nothing else, aligned or not") {
+  struct Shape {
+    std::size_t offset, width, rows;  // In words.
+  };
+  Cases cases;
+  for (const Shape shape : {Shape{0, 4, 1}, {4, 2052, 17}, {0, 8, 1100}, {1, 8, 3}, {0, 7, 3}, {0, 4, 0}}) {
+    cases.run(text(shape.rows, " rows of ", shape.width, " words from ", shape.offset), [&] {
+      const std::size_t from_pitch = shape.width + 4;
+      const std::size_t to_pitch = shape.width + 12;
+      const std::vector<int> values = Random(1).permutation(static_cast<int>(from_pitch * (shape.rows + 1)));
+      std::vector<int> expected(to_pitch * (shape.rows + 1), -7);
+      const Buffer<int> source(values);
+      const std::array targets{Buffer<int>(expected), Buffer<int>(expected)};
+      for (std::size_t row = 0; row < shape.rows; ++row) {
+        std::copy_n(&values[row * from_pitch + shape.offset], shape.width, &expected[row * to_pitch]);
+      }
+      const auto check = [&](const char* what, const int* from, const Buffer<int>& to) {
+        backend().copy_strided({reinterpret_cast<std::byte*>(to.data()), sizeof(int) * to_pitch,
+                                reinterpret_cast<const std::byte*>(from + shape.offset), sizeof(int) * from_pitch,
+                                sizeof(int) * shape.width, shape.rows});
+        expect_same_bits<int>(what, to.read(what), expected);
+      };
+      check("from the device", source.data(), targets[0]);
+      check("from the host", values.data(), targets[1]);
+    });
+  }
 }
 
 TEST_CASE("backend: weights stay near their stored size") {

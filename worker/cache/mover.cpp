@@ -14,7 +14,8 @@ namespace {
 
 using proto::Tier;
 
-constexpr std::chrono::milliseconds kAwaitTime{2};
+/// A request that arrives meanwhile waits for the rest of it.
+constexpr std::chrono::microseconds kAwaitTime{500};
 
 }  // namespace
 
