@@ -72,10 +72,7 @@ Json parse_body(std::string body) {
   try {
     value = parse_json(body);
   } catch (const Error& error) {
-    // The library's text is "[its own id] the cause; last read: a token of any length".
-    std::string_view cause = error.what();
-    cause.remove_prefix(cause.find(' ') + 1);
-    throw BadRequest(kBody, fmt::format("is not valid JSON: {:.200}", cause.substr(0, cause.find("; last read"))));
+    throw BadRequest(kBody, fmt::format("is not valid JSON: {}", error.what()));
   }
   if (!value.is_object()) throw BadRequest(kBody, "must be a JSON object");
   return value;

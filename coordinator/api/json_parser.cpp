@@ -1,5 +1,13 @@
 #include "coordinator/api/json_parser.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/src.hpp>
+#include <charconv>
+#include <cmath>
+#include <limits>
 #include <map>
 #include <string>
 #include <utility>
@@ -10,44 +18,65 @@
 namespace tandem::api {
 namespace {
 
-/// Keeps the values of all open objects and arrays on one stack, and moves them into their container when it closes.
-class TreeBuilder final : public Json::json_sax_t {
+using Failure = boost::system::error_code;
+using Piece = boost::json::string_view;
+
+/// The handler of Boost.JSON's parser, which reads several times as fast as Json's own. The members of all open
+/// objects wait on one stack, and move into their object when it closes.
+class TreeBuilder {
  public:
+  // NOLINTBEGIN(readability-identifier-naming): the parser looks for these names.
+  static constexpr std::size_t max_object_size = std::numeric_limits<std::size_t>::max();
+  static constexpr std::size_t max_array_size = max_object_size;
+  static constexpr std::size_t max_key_size = max_object_size;
+  static constexpr std::size_t max_string_size = max_object_size;
+  // NOLINTEND(readability-identifier-naming)
+
   TreeBuilder() = default;
   TreeBuilder(const TreeBuilder&) = delete;
   TreeBuilder& operator=(const TreeBuilder&) = delete;
-  ~TreeBuilder() override {
+  ~TreeBuilder() {
     for (Json& value : values_) dismantle(value);
   }
 
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t& /*source*/) override { return add(value); }
-  bool string(string_t& value) override { return add(std::move(value)); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return open(Json::object()); }
-  bool start_array(std::size_t /*size*/) override { return open(Json::array()); }
+  static bool on_document_begin(Failure& /*failure*/) { return true; }
+  static bool on_document_end(Failure& /*failure*/) { return true; }
+  static bool on_comment_part(Piece /*text*/, Failure& /*failure*/) { return true; }
+  static bool on_comment(Piece /*text*/, Failure& /*failure*/) { return true; }
+  /// The parser has all the text at once, so numbers come whole.
+  static bool on_number_part(Piece /*source*/, Failure& /*failure*/) { return true; }
 
-  bool key(string_t& name) override {
-    keys_.push_back(std::move(name));
+  bool on_null(Failure& /*failure*/) { return add(nullptr); }
+  bool on_bool(bool value, Failure& /*failure*/) { return add(value); }
+  bool on_uint64(std::uint64_t value, Piece /*source*/, Failure& /*failure*/) { return add(value); }
+  bool on_int64(std::int64_t value, Piece source, Failure& /*failure*/) {
+    return source.starts_with('-') ? add(value) : add(static_cast<std::uint64_t>(value));
+  }
+
+  /// The parser's own `value` may be off in its last digits. It stands only where it is zero or infinite.
+  bool on_double(double value, Piece source, Failure& failure) {
+    std::from_chars(source.data(), source.data() + source.size(), value);
+    if (std::isfinite(value)) return add(value);
+    failure = boost::json::error::exponent_overflow;
+    return false;
+  }
+
+  bool on_string_part(Piece part, std::size_t /*size*/, Failure& /*failure*/) { return append(part); }
+  bool on_string(Piece part, std::size_t /*size*/, Failure& /*failure*/) { return add(finish_text(part)); }
+  bool on_key_part(Piece part, std::size_t /*size*/, Failure& /*failure*/) { return append(part); }
+  bool on_key(Piece part, std::size_t /*size*/, Failure& /*failure*/) {
+    keys_.push_back(finish_text(part));
     return true;
   }
 
-  bool end_array() override {
-    const std::size_t first = open_.back() + 1;
-    auto& items = values_[first - 1].get_ref<Json::array_t&>();
-    items.assign(std::make_move_iterator(values_.begin() + static_cast<std::ptrdiff_t>(first)),
-                 std::make_move_iterator(values_.end()));
-    return close();
-  }
+  bool on_array_begin(Failure& /*failure*/) { return open(Json::array()); }
+  bool on_array_end(std::size_t /*count*/, Failure& /*failure*/) { return close(); }
+  bool on_object_begin(Failure& /*failure*/) { return open(Json::object()); }
 
   /// A repeated key keeps its first place and its last value.
-  bool end_object() override {
-    const std::size_t first = open_.back() + 1;
-    const std::size_t count = values_.size() - first;
-    auto& members = values_[first - 1].get_ref<Json::object_t&>();
+  bool on_object_end(std::size_t count, Failure& /*failure*/) {
+    const std::size_t first = values_.size() - count;
+    Json::object_t& members = *open_.back().object;
     members.reserve(count);
     std::map<std::string_view, Json*> places;
     for (std::size_t index = 0; index < count; ++index) {
@@ -58,44 +87,78 @@ class TreeBuilder final : public Json::json_sax_t {
       *place = std::move(values_[first + index]);
     }
     keys_.resize(keys_.size() - count);
+    values_.resize(first);
     return close();
-  }
-
-  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const Json::exception& error) override {
-    throw Error(error.what());
   }
 
   Json take() { return std::move(values_.front()); }
 
  private:
+  /// Both point at memory that stays in place when a Json moves.
+  struct Container {
+    Json::array_t* items;    ///< Where its values go.
+    Json::object_t* object;  ///< Null for an array.
+  };
+
   template <typename Value>
   bool add(Value&& value) {
-    values_.emplace_back(std::forward<Value>(value));
+    open_.back().items->emplace_back(std::forward<Value>(value));
     return true;
   }
 
-  bool open(Json container) {
-    open_.push_back(values_.size());
-    return add(std::move(container));
+  bool append(Piece part) {
+    text_.append(part.data(), part.size());
+    return true;
+  }
+
+  std::string finish_text(Piece last_part) {
+    append(last_part);
+    return std::exchange(text_, {});
+  }
+
+  bool open(Json empty) {
+    Json& added = open_.back().items->emplace_back(std::move(empty));
+    open_.push_back({added.is_array() ? added.get_ptr<Json::array_t*>() : &values_, added.get_ptr<Json::object_t*>()});
+    return true;
   }
 
   bool close() {
-    values_.resize(open_.back() + 1);
     open_.pop_back();
     return true;
   }
 
-  std::vector<Json> values_;
+  Json::array_t values_;  ///< The document, then the members.
+  std::string text_;      ///< The parts so far of a string or a key.
   std::vector<std::string> keys_;
-  std::vector<std::size_t> open_;  ///< Where each open container is among the values.
+  std::vector<Container> open_{{&values_, nullptr}};
 };
+
+/// The parser calls most faults a syntax error, so this names the byte that it stopped at.
+std::string describe(const Failure& failure, std::string_view text, std::size_t at) {
+  if (failure == boost::json::error::incomplete) return "it ends before a string, an array or an object is closed";
+  const std::string_view before = text.substr(0, at);
+  const std::string place =
+      fmt::format("at line {}, column {}", std::ranges::count(before, '\n') + 1, at - (before.rfind('\n') + 1) + 1);
+  if (failure == boost::json::error::exponent_overflow) return "a number is too large " + place;
+  const unsigned char byte = at < text.size() ? text[at] : ' ';
+  if (byte < ' ') return fmt::format("the control character U+{:04X} {} must be escaped in a string", byte, place);
+  if (byte > '~') return fmt::format("the byte 0x{:02X} {} is not UTF-8, or is outside a string", byte, place);
+  return fmt::format("unexpected '{:c}' {}", byte, place);
+}
 
 }  // namespace
 
 Json parse_json(std::string_view text) {
-  TreeBuilder builder;
-  Json::sax_parse(text, &builder);
-  return builder.take();
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  boost::json::parse_options options;
+  options.max_depth = std::numeric_limits<int>::max();
+  boost::json::basic_parser<TreeBuilder> parser(options);
+  Failure failure;
+  const std::size_t used = parser.write_some(/*more=*/false, text.data(), text.size(), failure);
+  // A client in C may send the zero that ends its string.
+  if (failure || (used < text.size() && text[used] != '\0')) throw Error(describe(failure, text, used));
+  return parser.handler().take();
 }
 
 void dismantle(Json& value) noexcept {

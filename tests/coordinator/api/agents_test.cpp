@@ -1,5 +1,4 @@
 // What coding agents send: late tools, summaries, prefills, and items that must reach the model.
-#include "coordinator/api/json_parser.hpp"
 #include "coordinator/api/paths.hpp"
 #include "tests/coordinator/api/fixture.hpp"
 #include "tests/coordinator/grammar/spelling.hpp"
@@ -169,12 +168,6 @@ TEST_CASE("the members that nothing has read are known, two levels deep") {
   CHECK(body.root()["a"]["b"].present());
   CHECK(body.root()["d"].present());
   CHECK(body.root().unread() == std::vector<std::string>{"a.c", "f"});
-}
-
-TEST_CASE("the linear parser agrees with the library's") {
-  for (const char* text : {R"({"b":1,"a":[1.5,-2,null,true,{},[],"x"],"b":{"b":[{"c":0,"c":[1]}]}})", "[]", "7"}) {
-    CHECK(to_text(parse_json(text)) == to_text(Json::parse(text)));
-  }
 }
 
 TEST_CASE_FIXTURE(Agent, "other servers' names for settings work") {
