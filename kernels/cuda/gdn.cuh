@@ -16,18 +16,28 @@ enum GdnPart { kGdnQuery, kGdnKey, kGdnValue, kGdnParts };
 /// The convolution weights of a lane's four channels.
 using GdnTaps = Floats<4 * kConvTaps>;
 
-/// Convolution, SiLU and, for q and k, the L2 norm. `inputs` are oldest first.
-__device__ __forceinline__ GdnLane activate(const GdnLane (&inputs)[kConvTaps], const GdnTaps& taps, int part) {
-  GdnLane x{};
+/// One channel's convolution and SiLU. `inputs` are oldest first.
+__device__ __forceinline__ float convolve(const Floats<kConvTaps>& inputs, const float* taps) {
+  float x = 0;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-#pragma unroll
-    for (int tap = 0; tap < kConvTaps; ++tap) x[i] = fmaf(taps[i * kConvTaps + tap], inputs[tap][i], x[i]);
-    x[i] = silu(x[i]);
-  }
+  for (int tap = 0; tap < kConvTaps; ++tap) x = fmaf(taps[tap], inputs[tap], x);
+  return silu(x);
+}
+
+/// The L2 norm of q and k.
+__device__ __forceinline__ GdnLane normalize(GdnLane x, int part) {
   if (part != kGdnValue) x *= rsqrtf(warp_reduce(x.sum_of_squares(), Sum{}) + kGdnL2Epsilon);
   if (part == kGdnQuery) x *= 0.08838834764831845F;  // 1 / sqrt(kGdnHeadDim)
   return x;
+}
+
+/// convolve() and normalize() for a lane's channels.
+__device__ __forceinline__ GdnLane activate(const GdnLane (&inputs)[kConvTaps], const GdnTaps& taps, int part) {
+  GdnLane x;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    x[i] = convolve({inputs[0][i], inputs[1][i], inputs[2][i], inputs[3][i]}, taps.values + i * kConvTaps);
+  return normalize(x, part);
 }
 
 /// alpha and beta.

@@ -1,5 +1,6 @@
 // Gated DeltaNet for a round, in one kernel: a block takes one value head of one sequence and keeps its state in
-// registers. Its tokens are the replayed ones, then the new ones; outside the recurrence a warp takes a token.
+// registers. Its tokens are the replayed ones, then the new ones. A warp loads a token, and in the end writes its
+// output. In the convolution a thread takes a channel.
 //
 // The rows of the state do not interact. If the heads are too few to fill the GPU, several blocks take each head, and
 // each runs the recurrence for its part of the rows. The last of them finishes the head, with the same bits.
@@ -99,6 +100,7 @@ constexpr int kWarps = kGdnHeadDim / StateRows::kRowsPerWarp;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kHistory = kConvTaps - 1;
 static_assert(kWarps == kMaxSequenceRows);
+static_assert(kGdnChannels + 2 * kMaxSequenceRows <= kThreads, "threads without a channel take the tokens' gates");
 
 /// Where the blocks of one head leave their parts of o for the last one, which polls for them. Bits are inverted, since
 /// no sum has all of them set, so a word is 0 until it arrives. It is 0 again between launches. Blocks start in the
@@ -197,17 +199,29 @@ __device__ __forceinline__ void copy_channels(float* from, float* to) {
   token.store_channels(to);
 }
 
+/// Replaces the thread's channel of each token after the history. If `logs`, the new tokens' raw values go to `log`.
+__device__ __forceinline__ void convolve_channel(GdnLogRow* window, const SequenceRows& sequence,
+                                                 const Floats<kConvTaps>& taps, bool logs, GdnLogRow* log) {
+  const auto at = [&](int row) -> float& { return window[row].channels[threadIdx.x]; };
+  Floats<kConvTaps> inputs{0, at(0), at(1), at(2)};
+#pragma unroll 2
+  for (int t = 0; t < sequence.replay + sequence.rows; ++t) {
+    inputs = {inputs[1], inputs[2], inputs[3], at(kHistory + t)};
+    if (logs && t >= sequence.replay) log[t - sequence.replay].channels[threadIdx.x] = inputs[3];
+    at(kHistory + t) = convolve(inputs, taps.values);
+  }
+}
+
 __device__ __forceinline__ void advance(StateRows& state, const GdnLogRow& token) {
   state.advance(token.channels + kGdnKey * kGdnHeadDim, token.channels + kGdnValue * kGdnHeadDim, {token.a, token.b});
 }
 
 /// Blocks: x is the value head, y the sequence, z the part of the state's rows.
-/// A lean block has half the registers, so it loads the state only when the tokens are ready.
+/// A lean block has half the registers, so it loads the state only when the tokens are ready, and the gate last.
 template <bool kLean>
 __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
     gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, unsigned long long* saturations) {
   extern __shared__ GdnLogRow window[];  // The history, then the tokens: first raw, then activated.
-  __shared__ alignas(16) GdnTaps taps[kGdnParts][kWarpSize];
   __shared__ alignas(16) float next_history[kHistory][kGdnChannels];
   GdnLogRow* tokens = window + kHistory;
 
@@ -227,14 +241,13 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   const float a_log = op.weights.a_log[head];
   const float dt_bias = op.weights.dt_bias[head];
 
-  // Each channel's taps are brought by one thread. The other kinds of input start from different warps, so that all
-  // loads overlap when tokens are few.
-  const bool has_taps = threadIdx.x < kGdnChannels;
-  Floats<kConvTaps> own_taps;
-  if (has_taps) own_taps = Floats<kConvTaps>::load(op.weights.conv + op.column(head, threadIdx.x) * kConvTaps);
-  Token fresh;
+  // Each kind of input starts from another warp, so that all loads overlap when tokens are few.
+  const bool has_channel = threadIdx.x < kGdnChannels;
+  Floats<kConvTaps> taps;
+  if (has_channel) taps = Floats<kConvTaps>::load(op.weights.conv + op.column(head, threadIdx.x) * kConvTaps);
   Gate gate;
   if (warp < sequence.rows) {
+    Token fresh;
     fresh.load(op, row, head, kLean ? nullptr : &gate);
     fresh.store(tokens[sequence.replay + warp]);
   }
@@ -245,39 +258,40 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   }
   const int past = kWarps - 1 - warp;  // The row of the history that this warp moves, if below kHistory.
   if (past < kHistory) copy_channels(stored.history[past], window[past].channels);
-  if (has_taps) own_taps.store(&taps[0][0][0] + kConvTaps * threadIdx.x);
   const bool has_state = alone || warp * gridDim.z / kWarps == blockIdx.z;
   StateRows state;
   if (has_state && !kLean) state = StateRows(stored.matrix[0]);
   __syncthreads();
 
-  // The history and the log may change only once no block of this head reads them.
-  if (past < kHistory)
-    copy_channels(window[sequence.replay + past].channels, alone ? stored.history[past] : next_history[past]);
-  if (alone && warp < sequence.rows) fresh.store(log[warp]);
-  // A token is activated in place from the raw ones before it, so the later ones go first.
-  for (int first = (count - 1) / kWarps * kWarps; first >= 0; first -= kWarps) {
-    const int t = first + warp;
-    Token activated;
-    if (t < count) {
+  // Tokens are activated in place. The history and the log may change only once no block of this head reads them.
+  GdnLogRow* new_tokens = tokens + sequence.replay;
+  if (has_channel) {
 #pragma unroll
-      for (int part = 0; part < kGdnParts; ++part) {
-        GdnLane inputs[kConvTaps];
-#pragma unroll
-        for (int tap = 0; tap < kConvTaps; ++tap)
-          inputs[tap] = GdnLane::load(lane_part(window[t + tap].channels, part));
-        activated.parts[part] = activate(inputs, taps[part][lane_id()], part);
+    for (int i = 0; i < kHistory; ++i) {
+      const float raw = new_tokens[i - kHistory].channels[threadIdx.x];
+      if (alone) {
+        stored.history[i][threadIdx.x] = raw;
+      } else {
+        next_history[i][threadIdx.x] = raw;
       }
-      activated.gates = gdn_gates(tokens[t].a, tokens[t].b, a_log, dt_bias);
     }
-    __syncthreads();
-    if (t < count) activated.store(tokens[t]);
+    convolve_channel(window, sequence, taps, alone, log);
+  } else if (const int t = threadIdx.x - kGdnChannels; t < count) {
+    GdnLogRow& token = tokens[t];
+    if (alone && t >= sequence.replay) log[t - sequence.replay].a = token.a, log[t - sequence.replay].b = token.b;
+    const float2 gates = gdn_gates(token.a, token.b, a_log, dt_bias);
+    token.a = gates.x, token.b = gates.y;
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (int i = warp; i < 2 * count; i += kWarps) {
+    float* vector = lane_part(tokens[i / 2].channels, i % 2);
+    normalize(GdnLane::load(vector), i % 2 == 0 ? kGdnQuery : kGdnKey).store(vector);
   }
   __syncthreads();
 
   if (kLean) state = StateRows(stored.matrix[0]);
   Meeting& meeting = meetings[alone ? 0 : blockIdx.y * gridDim.x + head];
-  GdnLogRow* new_tokens = tokens + sequence.replay;
   // In shared memory o takes the place of v, of which only this warp reads these rows.
   const auto output = [](GdnLogRow* token) { return token->channels + kGdnValue * kGdnHeadDim; };
   if (has_state) {
@@ -298,6 +312,7 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   const bool has_output = new_tokens + warp < tokens + count;
   if (kLean && has_output) gate.load(op, row, head);
   if (!alone && has_output) {
+    Token fresh;
     fresh.load(op, row, head, nullptr);  // Again, since the recurrence needs the registers.
     const int others_rows = kGdnHeadDim - kGdnHeadDim / static_cast<int>(gridDim.z);
     if (gdn_lane_dim() < others_rows) meeting.take(warp).store(output(new_tokens + warp) + gdn_lane_dim());
