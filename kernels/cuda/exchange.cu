@@ -28,13 +28,14 @@ __device__ std::uint64_t now_ns() {
   return time;
 }
 
-/// One exchange on one channel, in which a thread handles one packet. The whole block calls send() and finish(), with
-/// a barrier between them; threads that have a packet call receive() for each peer.
+/// One exchange on the block's channel, in which a thread handles one packet. The whole block calls send() and
+/// finish(), with a barrier between them; threads that have a packet call receive() for each peer.
+///
+/// A block waits only for its peers' blocks of the same index, and for earlier blocks. Blocks start in the order of
+/// their indices, so an exchange ends however few of them fit the card at once.
 class Channel {
  public:
-  /// `count` channels are in use, from 0 on.
-  __device__ Channel(const Mailbox& mailbox, int index, int count)
-      : mailbox_(mailbox), index_(index), count_(count), turn_(mailbox.turns[index]) {}
+  __device__ explicit Channel(const Mailbox& mailbox) : mailbox_(mailbox), turn_(mailbox.turns[index_]) {}
 
   __device__ void finish() const {
     if (threadIdx.x == 0) mailbox_.turns[index_] = turn_ + 1;
@@ -61,8 +62,7 @@ class Channel {
   }
 
   const Mailbox& mailbox_;
-  int index_;
-  int count_;
+  int index_ = static_cast<int>(blockIdx.x);
   unsigned turn_;
 
  private:
@@ -123,7 +123,7 @@ class FlagChannel : public Channel {
     __syncthreads();
     if (threadIdx.x == 0) {
       store_release(flag(mailbox_.rank), turn_ + 1);
-      if (index_ + kWaveRows < count_) may_send[index_ + kWaveRows] = 1;
+      if (index_ + kWaveRows < gridDim.x) may_send[index_ + kWaveRows] = 1;
       for (int peer = 0; peer < mailbox_.ranks; ++peer) {
         if (peer != mailbox_.rank) await([&] { return load_acquire(flag(peer)) != turn_; });
       }
@@ -146,19 +146,18 @@ template <typename Line>
 __global__ void __launch_bounds__(kMaxRowThreads)
     exchange_add_norm_kernel(const __grid_constant__ Mailbox mailbox, AddNorm op, unsigned long long* saturations) {
   const bool has_packet = thread_column() < op.norm.width;
-  for (int row = blockIdx.x; row < op.rows; row += gridDim.x) {
-    const Line channel(mailbox, row, op.rows);
-    const uint4 own = has_packet ? narrow(Columns::load(op.update, row, thread_column()), saturations) : uint4{};
-    const uint4 sent = channel.send(own, has_packet);
-    add_and_normalize_row(op, row, saturations, [&] {
-      Columns sum{};
-      for (int rank = 0; rank < mailbox.ranks; ++rank) {
-        sum += widen(rank == mailbox.rank ? sent : channel.receive(rank));
-      }
-      return sum;
-    });
-    channel.finish();
-  }
+  const int row = blockIdx.x;
+  const Line channel(mailbox);
+  const uint4 own = has_packet ? narrow(Columns::load(op.update, row, thread_column()), saturations) : uint4{};
+  const uint4 sent = channel.send(own, has_packet);
+  add_and_normalize_row(op, row, saturations, [&] {
+    Columns sum{};
+    for (int rank = 0; rank < mailbox.ranks; ++rank) {
+      sum += widen(rank == mailbox.rank ? sent : channel.receive(rank));
+    }
+    return sum;
+  });
+  channel.finish();
 }
 
 /// An inactive row is sent too, since a later wave may wait for it.
@@ -170,47 +169,41 @@ __global__ void __launch_bounds__(kChoiceThreads)
   __shared__ RowSummary of_rank[kMaxRanks];
   const bool has_packet = threadIdx.x < kPackets;
   const auto packet_of = [&](int rank) -> uint4& { return reinterpret_cast<uint4*>(of_rank + rank)[threadIdx.x]; };
-  for (int row = blockIdx.x; row < op.rows; row += gridDim.x) {
-    const Line channel(mailbox, row, op.rows);
-    const RowRequest request = op.requests[row];
-    if (request.active) merge(slices + row * kMaxSummarySlices, count, 1, request, of_rank[mailbox.rank]);
-    __syncthreads();
-    const uint4 sent = channel.send(has_packet ? packet_of(mailbox.rank) : uint4{}, has_packet);
-    for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
-      packet_of(rank) = rank == mailbox.rank ? sent : channel.receive(rank);
-    }
-    __syncthreads();
-    channel.finish();
-    if (request.active) pick_row(op, row, request, of_rank, mailbox.ranks, 1);
+  const int row = blockIdx.x;
+  const Line channel(mailbox);
+  const RowRequest request = op.requests[row];
+  if (request.active) merge(slices + row * kMaxSummarySlices, count, 1, request, of_rank[mailbox.rank]);
+  __syncthreads();
+  const uint4 sent = channel.send(has_packet ? packet_of(mailbox.rank) : uint4{}, has_packet);
+  for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
+    packet_of(rank) = rank == mailbox.rank ? sent : channel.receive(rank);
   }
+  __syncthreads();
+  channel.finish();
+  if (request.active) pick_row(op, row, request, of_rank, mailbox.ranks, 1);
 }
 
 template <typename Line>
 __global__ void __launch_bounds__(kChannelPackets)
     all_gather_kernel(const __grid_constant__ Mailbox mailbox, const uint4* mine, uint4* all, int packets,
                       std::size_t rank_packets) {
-  for (int row = blockIdx.x; row * kChannelPackets < packets; row += gridDim.x) {
-    const Line channel(mailbox, row, ceil_div(packets, kChannelPackets));
-    const int index = row * kChannelPackets + threadIdx.x;
-    const bool has_packet = index < packets;
-    const uint4 sent = channel.send(has_packet ? mine[index] : uint4{}, has_packet);
-    for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
-      all[rank * rank_packets + index] = rank == mailbox.rank ? sent : channel.receive(rank);
-    }
-    __syncthreads();
-    channel.finish();
+  const Line channel(mailbox);
+  const int index = blockIdx.x * kChannelPackets + threadIdx.x;
+  const bool has_packet = index < packets;
+  const uint4 sent = channel.send(has_packet ? mine[index] : uint4{}, has_packet);
+  for (int rank = 0; has_packet && rank < mailbox.ranks; ++rank) {
+    all[rank * rank_packets + index] = rank == mailbox.rank ? sent : channel.receive(rank);
   }
+  __syncthreads();
+  channel.finish();
 }
-
-/// Blocks wait for their peers, so all of them must be running: there is at most one for each SM, and they loop.
-int spinning_blocks(const Context& context, int channels) { return std::min(channels, context.multiprocessors); }
 
 }  // namespace
 
 void exchange_add_norm(const Context& context, const Mailbox& mailbox, const AddNorm& op) {
   const auto kernel =
       mailbox.signal == Signal::kFlag ? exchange_add_norm_kernel<FlagChannel> : exchange_add_norm_kernel<MarkerChannel>;
-  const Grid grid = block_per_row(spinning_blocks(context, op.rows), op.norm.width);
+  const Grid grid = block_per_row(op.rows, op.norm.width);
   launch(context, kernel, grid, mailbox, op, context.saturations);
 }
 
@@ -218,7 +211,7 @@ void exchange_sample(const Context& context, const Mailbox& mailbox, const Summa
   const auto kernel =
       mailbox.signal == Signal::kFlag ? exchange_pick_kernel<FlagChannel> : exchange_pick_kernel<MarkerChannel>;
   const int slices = summarize_slices(context, own);
-  launch(context, kernel, {dim3(spinning_blocks(context, op.rows)), kChoiceThreads}, mailbox, own.scratch, slices, op);
+  launch(context, kernel, {dim3(op.rows), kChoiceThreads}, mailbox, own.scratch, slices, op);
 }
 
 void exchange_all_gather(const Context& context, const Mailbox& mailbox, const void* mine, void* all,
@@ -229,8 +222,7 @@ void exchange_all_gather(const Context& context, const Mailbox& mailbox, const v
   const std::size_t total = bytes / kPacketBytes;
   for (std::size_t first = 0; first < total; first += kPacketsPerTrip) {
     const int packets = static_cast<int>(std::min(kPacketsPerTrip, total - first));
-    const Grid grid{dim3(spinning_blocks(context, ceil_div(packets, kChannelPackets))),
-                    std::min(kChannelPackets, round_up(packets, kWarpSize))};
+    const Grid grid{dim3(ceil_div(packets, kChannelPackets)), std::min(kChannelPackets, round_up(packets, kWarpSize))};
     launch(context, kernel, grid, mailbox, static_cast<const uint4*>(mine) + first, static_cast<uint4*>(all) + first,
            packets, total);
   }
