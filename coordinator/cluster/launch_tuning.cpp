@@ -23,7 +23,7 @@ constexpr std::chrono::duration<double, std::milli> kTimeForAllTurns{15000};
 /// And it reads a shorter prompt before them.
 constexpr std::chrono::seconds kTimeForLongPrompt{10};
 /// What a choice must save to replace the default. The second keeps noise from deciding for a tiny model.
-constexpr double kLeastShareSaved = 0.01;
+constexpr double kLeastShareSaved = 0.005;
 constexpr double kLeastMsSaved = 0.05;
 
 constexpr int kUsualDrafts = 4;

@@ -117,7 +117,7 @@ int tune_afresh(std::vector<double> round_ms) { return FakeCard(std::move(round_
 TEST_CASE("the default stays unless another configuration is clearly faster") {
   CHECK(tune_afresh({20, 19.7, 19.5}) == 2);
   CHECK(tune_afresh({20, 19.7, 25}) == 1);
-  CHECK(tune_afresh({20, 19.9, 19.85}) == 0);
+  CHECK(tune_afresh({20, 19.95, 19.92}) == 0);
   CHECK(tune_afresh({0.3, 0.28, 0.29}) == 0);
 }
 
@@ -173,7 +173,7 @@ TEST_CASE("a prefill route is avoided only if its stand-in is clearly faster at 
     CHECK(card.elapsed_ms < 15000);
     return avoided;
   };
-  CHECK_FALSE(avoids(795, {"", v100_key()}));
+  CHECK_FALSE(avoids(797, {"", v100_key()}));
   CHECK_FALSE(avoids(770, cache, 4096));
   CHECK_FALSE(cache.read());
   CHECK(avoids(770, cache));
