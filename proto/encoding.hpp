@@ -11,7 +11,7 @@
 namespace tandem::proto {
 
 /// Raise it with any change to messages.hpp.
-inline constexpr int kVersion = 7;
+inline constexpr int kVersion = 8;
 
 /// Floats keep their bits, infinities and NaN included.
 std::string encode(const Command& command);

@@ -14,6 +14,7 @@ namespace tandem::proto {
 /// Answers any command that could not be carried out. The worker then exits.
 struct Failure {
   std::string message;
+  bool of_link = false;  ///< It was a LinkError.
 };
 
 using CommandBody = std::variant<Measure, Load, Check, Configure, Open, Prefill, Round, Snapshot, Restore, Repage, Copy,

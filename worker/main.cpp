@@ -9,6 +9,7 @@
 
 #include "common/error.hpp"
 #include "common/limits.hpp"
+#include "common/link_error.hpp"
 #include "common/log.hpp"
 #include "common/os/signals.hpp"
 #include "proto/channel.hpp"
@@ -114,7 +115,7 @@ class Service {
 
   void report(const std::exception& failure) {
     try {
-      reply(proto::Failure{failure.what()});
+      reply(proto::Failure{failure.what(), dynamic_cast<const LinkError*>(&failure) != nullptr});
       channel_.reset();  // Waits for the reply to leave.
     } catch (const std::exception&) {
       spdlog::error("{}", failure.what());

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/error.hpp"
+#include "common/link_error.hpp"
 #include "common/log.hpp"
 
 namespace tandem::cluster {
@@ -43,7 +44,9 @@ std::vector<std::string> worker_arguments(const ClusterOptions& options, int ran
 
 void throw_if_failure(const proto::RankReply& message) {
   if (const auto* failure = std::get_if<proto::Failure>(&message.reply.body)) {
-    throw Error(fmt::format("rank {}: {}", message.rank, failure->message));
+    const std::string cause = fmt::format("rank {}: {}", message.rank, failure->message);
+    if (failure->of_link) throw LinkError(cause);
+    throw Error(cause);
   }
 }
 

@@ -27,7 +27,7 @@ TEST_CASE("a cluster starts, steps, and leaves nothing behind") {
   auto cluster = start_cluster(options_for("none"));
   const ClusterStatus status = cluster->status();
   CHECK(status.memory.max_context == 1024);
-  CHECK(status.collective == "shared-memory");
+  CHECK(status.collective == "mailbox");
   const std::string& endpoint_and_port = status.workers.at(1).metrics_url;
   CHECK(endpoint_and_port.ends_with(" 9001"));
   CHECK_FALSE(exists(std::filesystem::path(endpoint_and_port.substr(sizeof "ipc:/")).parent_path()));
@@ -73,6 +73,21 @@ TEST_CASE("a restart brings new workers under the same plan") {
   CHECK(status.workers.at(1).pid != cluster->status().workers[1].pid);
   CHECK(status.memory.pages == cluster->status().memory.pages);
   CHECK(cluster->run(proto::Ping{}).digest == 3);
+}
+
+TEST_CASE("a restart leaves peer access only if the link was at fault, whoever noticed") {
+  const auto route_after = [](const char* fault, proto::Route route = proto::Route::kAuto) {
+    ClusterOptions options = options_for(fault);
+    options.model.route = route;
+    const auto cluster = start_cluster(options);
+    CHECK_THROWS_AS(cluster->run(proto::Ping{}), Error);
+    return cluster->restart([] {}).collective;
+  };
+  CHECK(route_after("disagrees") == "host");
+  CHECK(route_after("loses a write") == "host");
+  CHECK(route_after("loses a write", proto::Route::kMailbox) == "mailbox");
+  CHECK(route_after("breaks") == "mailbox");
+  CHECK(route_after("exits") == "mailbox");
 }
 
 TEST_CASE("a start that fails says why") {

@@ -26,8 +26,8 @@ int main(int argc, char** argv) {
   const int rank = std::stoi(flags["--rank"]);
   WorkerChannel channel(flags["--endpoint"], rank);
   channel.send({0, Hello{rank, flags["--endpoint"] + " " + flags["--metrics-port"]}});
-  const std::string model = std::get<Measure>(channel.receive().body).model_path;
-  const std::string fault = rank == 1 ? model : "";
+  const auto measure = std::get<Measure>(channel.receive().body);
+  const std::string fault = rank == 1 ? measure.model_path : "";
   if (fault == "fails") {
     channel.send({1, Failure{"the file is damaged"}});
     return 1;
@@ -35,10 +35,14 @@ int main(int argc, char** argv) {
   channel.send({1, Footprint{.device_name = "CPU", .free = 1 << 30, .weights = 1 << 20, .per_page = 1 << 10}});
   channel.receive();
   channel.send({2, Progress{1}});
-  channel.send({2, Ready{.collective = "shared-memory", .kernels = "cpu"}});
+  channel.send({2, Ready{.collective = measure.route == Route::kHost ? "host" : "mailbox", .kernels = "cpu"}});
   for (;;) {
     const std::uint64_t step = channel.receive().step;
     if (fault == "exits") return 3;
+    if (fault == "breaks" || fault == "loses a write") {
+      channel.send({step, Failure{fault, fault == "loses a write"}});
+      return 1;
+    }
     if (fault == "hangs") continue;
     channel.send({fault == "miscounts" ? step + 1 : step, StepResult{.digest = fault == "disagrees" ? 0 : step}});
   }
