@@ -10,20 +10,28 @@
 #include "common/model/model_file.hpp"
 #include "coordinator/text/bpe.hpp"
 #include "coordinator/text/nfc.hpp"
+#include "coordinator/text/passage_cache.hpp"
 #include "coordinator/text/utf8.hpp"
 #include "coordinator/text/word_splitter.hpp"
 
 namespace tandem {
 namespace {
 
+/// Text and tokens together take about 8 bytes a token, so this holds 16 conversations of 262,144 tokens.
+constexpr std::size_t kPassageCacheBytes = 32UL << 20U;
+
 /// Encodes the text between added tokens. It remembers where in `ids` each word went, as most words come again.
 class TextEncoder {
  public:
-  TextEncoder(const MergeTable& merges, std::vector<int>& ids) : words_(merges), ids_(ids) {}
+  TextEncoder(const MergeTable& merges, PassageCache& passages, std::vector<int>& ids)
+      : words_(merges), passages_(passages), ids_(ids) {}
 
   void encode(std::string_view bytes) {
+    if (bytes.empty() || passages_.recall(bytes, ids_)) return;
+    const std::size_t begin = ids_.size();
     const std::string text = to_nfc(to_valid_utf8(bytes));
     for (const std::string_view word : split_words(text)) encode_word(word);
+    passages_.remember(bytes, std::span(ids_).subspan(begin));
   }
 
  private:
@@ -49,6 +57,7 @@ class TextEncoder {
   }
 
   WordEncoder words_;
+  PassageCache& passages_;
   std::vector<int>& ids_;
   std::unordered_map<std::string, Span, Hash, std::equal_to<>> seen_;
 };
@@ -85,7 +94,7 @@ struct Tokenizer::Tables {
 
   [[nodiscard]] std::vector<int> encode(std::string_view text, std::span<const MarkedText::Part> parts) const {
     std::vector<int> ids;
-    TextEncoder encoder(merges, ids);
+    TextEncoder encoder(merges, passages, ids);
     std::size_t encoded = 0;
     std::size_t at = 0;
     for (const auto [end, allowed] : parts) {
@@ -110,6 +119,7 @@ struct Tokenizer::Tables {
   std::vector<bool> special;       ///< By id.
   std::vector<int> added;          ///< Longest spelling first.
   std::bitset<256> begins_added;   ///< By first byte.
+  mutable PassageCache passages{kPassageCacheBytes};
 };
 
 Tokenizer::Tokenizer(const TextAssets& assets) : tables_(std::make_unique<Tables>(assets)) {}

@@ -28,11 +28,13 @@ double best_seconds(const Work& work) {
   return best.count();
 }
 
-void measure(const Tokenizer& tokenizer, const std::string& name, const std::string& text) {
+void measure(const Tokenizer& tokenizer, const std::string& name, std::string text) {
   std::size_t tokens = 0;
-  const double seconds = best_seconds([&] { tokens = tokenizer.encode(text).size(); });
-  fmt::print("{:<28}{:>10} bytes{:>10} tokens{:>9.1f} ms{:>7.2f} M tokens/s\n", name, text.size(), tokens,
-             seconds * 1e3, static_cast<double>(tokens) / seconds / 1e6);
+  // One more byte makes the text new to the tokenizer, which remembers what it has encoded.
+  const double seconds = best_seconds([&] { tokens = tokenizer.encode(text += '.').size(); });
+  const double again = best_seconds([&] { tokens = tokenizer.encode(text).size(); });
+  fmt::print("{:<28}{:>10} bytes{:>10} tokens{:>9.1f} ms{:>7.2f} M tokens/s{:>9.1f} ms again\n", name, text.size(),
+             tokens, seconds * 1e3, static_cast<double>(tokens) / seconds / 1e6, again * 1e3);
 }
 
 std::string read_file(const std::string& path) {

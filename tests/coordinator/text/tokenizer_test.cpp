@@ -6,6 +6,7 @@
 #include <future>
 
 #include "common/error.hpp"
+#include "coordinator/text/passage_cache.hpp"
 #include "tests/coordinator/text/vocabulary.hpp"
 
 namespace tandem {
@@ -50,6 +51,21 @@ TEST_CASE("added tokens are recognised where they are allowed") {
   marked.append("<think>\n");
   marked.append("\nx<think>", AddedTokens::kNone);
   CHECK(pieces(tokenizer, tokenizer.encode(marked)) == "<think>/\n\n/x/</t/h/i/n/k/>/");
+}
+
+TEST_CASE("a growing conversation gets the ids that a new tokenizer gives it") {
+  const TextAssets assets = small_vocabulary({{"a", "b"}, {"Ġ", "ab"}, {"Ċ", "Ċ"}});
+  const Tokenizer tokenizer(assets);
+  const std::string words = " ab abe\u0301 \xFF" + std::string(PassageCache::kMinTextBytes, 'b');
+  MarkedText conversation;
+  for (const AddedTokens allowed : {AddedTokens::kAll, AddedTokens::kNone, AddedTokens::kTags}) {
+    // The same bytes are one passage or several, and the last passage grows within a word.
+    for (const std::string& more : {words + "<think>" + words + "<|im_end|>", words + " a", "b" + words + "\n"}) {
+      conversation.append(more, allowed);
+      CHECK(tokenizer.encode(conversation) == Tokenizer(assets).encode(conversation));
+      CHECK(tokenizer.encode(more, allowed) == Tokenizer(assets).encode(more, allowed));
+    }
+  }
 }
 
 TEST_CASE("a megabyte without a break is encoded whole") {
