@@ -181,9 +181,10 @@ std::vector<int> Field::token_ids(int vocabulary_size) const {
   ids.reserve(value_->size());
   for (const Json& id : *value_) {
     if (!id.is_number()) refuse(problem);
+    // Converted once. With is_whole() and within(), a long prompt's request takes a tenth longer to read.
     const auto number = id.get<double>();
-    if (number < 0 || number >= vocabulary_size || ids.emplace_back(static_cast<int>(number)) != number)
-      refuse(problem);
+    if (number < 0 || number >= vocabulary_size || static_cast<int>(number) != number) refuse(problem);
+    ids.push_back(static_cast<int>(number));
   }
   return ids;
 }
