@@ -96,9 +96,8 @@ def test_a_large_drafter_is_rounded_to_four_bits_unless_kept_as_stored(made, tmp
 
     def error(folder, as_stored):
         """The root mean square for the candidates' logits, as a share of the spread of all logits."""
-        seen = run_rounds("cpu", 1, drafter=folder, prompts=PROMPTS[1:2], verify=False, as_stored=as_stored, **job)[0][
-            0
-        ]
+        [rounds] = run_rounds("cpu", 1, drafter=folder, prompts=PROMPTS[1:2], verify=False, as_stored=as_stored, **job)
+        seen = rounds[0]
         logits = made.target.lm_head(makers_hidden(large, features_of(large, PROMPTS[1]), seen))[0]
         misses = torch.tensor(seen["logits"]) - logits.gather(1, torch.tensor(seen["candidates"]))
         return float(misses.square().mean().sqrt() / logits.std())
