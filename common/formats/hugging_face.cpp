@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 #include "common/formats/checks.hpp"
 #include "common/formats/json_fields.hpp"
@@ -55,9 +56,8 @@ std::vector<LayerKind> layer_kinds(const fs::path& model, const json& text) {
 }
 
 /// Windows adds a byte-order mark and carriage returns, which would make a known template look like another.
-std::string plain_text(std::string text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+std::string plain_text(std::string_view file) {
+  std::string text(without_byte_order_mark(file));
   std::erase(text, '\r');
   return text;
 }

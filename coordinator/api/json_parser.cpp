@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 
 namespace tandem::api {
@@ -149,8 +150,7 @@ std::string describe(const Failure& failure, std::string_view text, std::size_t 
 }  // namespace
 
 Json parse_json(std::string_view text) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   boost::json::parse_options options;
   options.max_depth = std::numeric_limits<int>::max();
   boost::json::basic_parser<TreeBuilder> parser(options);

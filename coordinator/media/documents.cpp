@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 #include "coordinator/media/base64.hpp"
 #include "coordinator/media/permit.hpp"
@@ -50,12 +51,11 @@ std::string pdf_text(std::string_view file, const Deadline& deadline) {
 }  // namespace
 
 std::string decode_text_file(std::string_view file) {
-  constexpr std::string_view kMark = "\uFEFF";
   std::string text =
       file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF") ? from_utf16(file) : std::string(file);
   if (text.find('\0') != std::string::npos || to_valid_utf8(text) != text) throw Error(kNotText);
   std::string clean;
-  for (std::size_t at = text.starts_with(kMark) ? kMark.size() : 0; at < text.size(); ++at) {
+  for (std::size_t at = text.size() - without_byte_order_mark(text).size(); at < text.size(); ++at) {
     if (text[at] != '\r' || text[at + 1] != '\n') clean += text[at];
   }
   return clean;

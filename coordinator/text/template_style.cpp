@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 #include "coordinator/text/python_text.hpp"
 
@@ -34,9 +35,8 @@ constexpr auto kPublished = std::to_array<PublishedTemplate>({
 /// 64-bit FNV-1a. It leaves out what editors and converters change: a byte-order mark, carriage returns and the space
 /// around the source.
 std::uint64_t fingerprint(std::string_view source) {
-  if (constexpr std::string_view kMark = "\uFEFF"; source.starts_with(kMark)) source.remove_prefix(kMark.size());
   std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char byte : python::strip(source)) {
+  for (const char byte : python::strip(without_byte_order_mark(source))) {
     if (byte != '\r') hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001B3;
   }
   return hash;

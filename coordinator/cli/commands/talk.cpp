@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 #include "common/os/signals.hpp"
 #include "common/os/terminal.hpp"

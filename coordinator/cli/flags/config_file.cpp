@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "common/ascii.hpp"
+#include "common/byte_order_mark.hpp"
 #include "coordinator/cli/flags/flags.hpp"
 #include "coordinator/cli/flags/text_input.hpp"
 #include "coordinator/text/utf8.hpp"

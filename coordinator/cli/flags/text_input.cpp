@@ -9,15 +9,11 @@
 #include <iostream>
 #include <sstream>
 
+#include "common/byte_order_mark.hpp"
 #include "common/error.hpp"
 #include "coordinator/text/utf8.hpp"
 
 namespace tandem::cli {
-
-std::string_view without_byte_order_mark(std::string_view text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
-}
 
 void require_utf8(std::string_view text, const std::string& origin) {
   // UTF-16 without a byte-order mark can be valid UTF-8, but it is full of zero bytes.

@@ -6,8 +6,6 @@
 
 namespace tandem::cli {
 
-std::string_view without_byte_order_mark(std::string_view text);
-
 /// Throws Error, which names `origin` and the line, for another encoding.
 void require_utf8(std::string_view text, const std::string& origin);
 
