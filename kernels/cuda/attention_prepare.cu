@@ -73,8 +73,7 @@ __global__ void prepare_kernel(const __grid_constant__ Attention op, Half* queri
     *reinterpret_cast<uint4*>(out) = narrow(x, saturations);
     return;
   }
-#pragma unroll
-  for (float& value : x.values) value = saturate(value, saturations);
+  x = saturate(x, saturations);
   is_key ? store_key(x, page, position % kPageTokens) : store_value(x, page, position % kPageTokens);
 }
 

@@ -63,7 +63,8 @@ __device__ __forceinline__ void prefetch(const void* data, int bytes) {
     prefetch_line(static_cast<const std::byte*>(data) + offset);
 }
 
-/// Each kThreads adjacent threads do so for kBytes from their `data` on.
+/// Each kThreads adjacent threads do so for kBytes from their `data` on. Unrolled, for kernels with no register to
+/// spare.
 template <int kBytes, int kThreads>
 __device__ __forceinline__ void prefetch(const void* data) {
 #pragma unroll
@@ -106,18 +107,6 @@ __device__ __forceinline__ uint4 scale_biased_bytes(std::uint32_t low, std::uint
 __device__ __forceinline__ uint4 repeat(half value) {
   const std::uint32_t pair = as_bits(__half2half2(value));
   return {pair, pair, pair, pair};
-}
-
-/// Clamps to FP16's range, and counts that in `saturations` if it is not null. A NaN passes.
-__device__ __forceinline__ float saturate(float value, unsigned long long* saturations) {
-  constexpr float kLargestHalf = 65504;
-  if (!(fabsf(value) > kLargestHalf)) return value;
-  if (saturations != nullptr) atomicAdd(saturations, 1ULL);
-  return copysignf(kLargestHalf, value);
-}
-
-__device__ __forceinline__ std::uint32_t narrow(float low, float high, unsigned long long* saturations) {
-  return as_bits(__floats2half2_rn(saturate(low, saturations), saturate(high, saturations)));
 }
 
 /// Consecutive values of a row, in registers. Their address must be a multiple of 16 bytes.
@@ -182,13 +171,42 @@ struct Floats {
   }
 };
 
-__device__ __forceinline__ uint2 narrow(const Floats<4>& x, unsigned long long* saturations) {
-  return {narrow(x[0], x[1], saturations), narrow(x[2], x[3], saturations)};
+/// Clamps to FP16's range, and counts that in `saturations` if it is not null. A NaN passes.
+template <int kCount>
+__device__ __forceinline__ Floats<kCount> saturate(Floats<kCount> x, unsigned long long* saturations) {
+  constexpr float kLargestHalf = 65504;
+  float largest = 0;
+#pragma unroll
+  for (const float value : x.values) largest = fmaxf(largest, fabsf(value));
+  if (__builtin_expect(saturations != nullptr && largest <= kLargestHalf, true)) return x;
+
+  unsigned long long count = 0;
+#pragma unroll
+  for (float& value : x.values) {
+    if (fabsf(value) > kLargestHalf) value = copysignf(kLargestHalf, value), ++count;
+  }
+  if (saturations != nullptr) atomicAdd(saturations, count);
+  return x;
 }
 
-__device__ __forceinline__ uint4 narrow(const Floats<8>& x, unsigned long long* saturations) {
-  return {narrow(x[0], x[1], saturations), narrow(x[2], x[3], saturations), narrow(x[4], x[5], saturations),
-          narrow(x[6], x[7], saturations)};
+/// Values 2 * pair and 2 * pair + 1, which must be in FP16's range.
+template <int kCount>
+__device__ __forceinline__ std::uint32_t half_pair(const Floats<kCount>& x, int pair) {
+  return as_bits(__floats2half2_rn(x[2 * pair], x[2 * pair + 1]));
+}
+
+__device__ __forceinline__ std::uint32_t narrow(float low, float high, unsigned long long* saturations) {
+  return half_pair(saturate(Floats<2>{low, high}, saturations), 0);
+}
+
+__device__ __forceinline__ uint2 narrow(Floats<4> x, unsigned long long* saturations) {
+  x = saturate(x, saturations);
+  return {half_pair(x, 0), half_pair(x, 1)};
+}
+
+__device__ __forceinline__ uint4 narrow(Floats<8> x, unsigned long long* saturations) {
+  x = saturate(x, saturations);
+  return {half_pair(x, 0), half_pair(x, 1), half_pair(x, 2), half_pair(x, 3)};
 }
 
 __device__ __forceinline__ Floats<8> widen(const uint4& halves) {
@@ -233,12 +251,13 @@ __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
   return value;
 }
 
-/// Every thread of a block of whole warps must call it, and gets the same result.
+/// Every thread of a block of whole warps must call it, and gets the same result. A kernel's first call saves a barrier
+/// by saying so.
 template <typename T, typename Combine>
-__device__ __forceinline__ T block_reduce(T value, Combine combine, T identity) {
+__device__ __forceinline__ T block_reduce(T value, Combine combine, T identity, bool is_first = false) {
   __shared__ T of_warp[kWarpSize];
   value = warp_reduce(value, combine);
-  __syncthreads();  // The last call's readers are done.
+  if (!is_first) __syncthreads();  // The last call's readers are done.
   if (lane_id() == 0) of_warp[warp_id()] = value;
   __syncthreads();
   return warp_reduce(lane_id() < blockDim.x / kWarpSize ? of_warp[lane_id()] : identity, combine);

@@ -14,15 +14,16 @@ inline Grid block_per_row(int rows, int width) { return {dim3(rows), round_up(wi
 
 __device__ __forceinline__ int thread_column() { return static_cast<int>(threadIdx.x) * kThreadColumns; }
 
-/// Writes N(x) to `out`. `load_x` is called only by threads that have columns.
+/// Writes N(x) to `out`, with the kernel's first block_reduce() of floats. `load_x` is called only by threads that have
+/// columns.
 template <typename LoadX>
 __device__ __forceinline__ void normalize_row(const NormWeights& norm, Half* out, unsigned long long* saturations,
                                               LoadX load_x) {
   const bool has_columns = thread_column() < norm.width;
   const Columns weight = has_columns ? Columns::load(norm.weight + thread_column()) : Columns{};
   Columns x = has_columns ? load_x() : Columns{};
-  const float mean_square = block_reduce(x.sum_of_squares(), Sum{}, 0.0F) / static_cast<float>(norm.width);
-  x *= rsqrtf(mean_square + norm.epsilon);
+  const float sum_of_squares = block_reduce(x.sum_of_squares(), Sum{}, 0.0F, /*is_first=*/true);
+  x *= rsqrtf(fmaf(sum_of_squares, __fdividef(1, static_cast<float>(norm.width)), norm.epsilon));
 #pragma unroll
   for (int i = 0; i < kThreadColumns; ++i) x[i] = fmaf(x[i], weight[i], x[i]);
   if (has_columns) *reinterpret_cast<uint4*>(out + thread_column()) = narrow(x, saturations);
