@@ -201,7 +201,6 @@ kernels::History Model::history() const {
 const kernels::RowSummary* Model::summarize(const Partials& logits, const kernels::VocabularyPart& vocabulary,
                                             const Draw& draw) {
   backend_.summarize(prepare_summary(logits, vocabulary, draw));
-  if (shape_.ranks == 1) return buffers_.own_summaries;
   collective_.all_gather(buffers_.own_summaries, buffers_.all_summaries, sizeof(kernels::RowSummary) * draw.rows);
   return buffers_.all_summaries;
 }
