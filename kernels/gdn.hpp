@@ -68,9 +68,13 @@ struct Gdn {
 
   /// The column of `projected`, and the row of `conv`, of one of a value head's kGdnChannels channels.
   [[nodiscard]] TANDEM_HOST_DEVICE int column(int value_head, int channel) const {
+    return column(value_head, value_head / (value_heads / key_heads), channel);
+  }
+
+  /// The same, for a caller that knows the value head's key head.
+  [[nodiscard]] TANDEM_HOST_DEVICE int column(int value_head, int key_head, int channel) const {
     const int part = channel / kGdnHeadDim;
-    const int head = part == 2 ? value_head : value_head / (value_heads / key_heads);
-    return part * k_column() + head * kGdnHeadDim + channel % kGdnHeadDim;
+    return part * k_column() + (part == 2 ? value_head : key_head) * kGdnHeadDim + channel % kGdnHeadDim;
   }
 };
 

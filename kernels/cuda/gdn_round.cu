@@ -10,6 +10,8 @@
 
 #include "kernels/cuda/gdn.cuh"
 #include "kernels/cuda/ops.hpp"
+#include "kernels/cuda/posted.cuh"
+#include "kernels/divisor.hpp"
 
 namespace tandem::kernels::cuda {
 namespace {
@@ -102,24 +104,16 @@ constexpr int kHistory = kConvTaps - 1;
 static_assert(kWarps == kMaxSequenceRows);
 static_assert(kGdnChannels + 2 * kMaxSequenceRows <= kThreads, "threads without a channel take the tokens' gates");
 
-/// Where the blocks of one head leave their parts of o for the last one, which polls for them. Bits are inverted, since
-/// no sum has all of them set, so a word is 0 until it arrives. It is 0 again between launches. Blocks start in the
-/// order of their indices, so the wait ends.
+/// Where the blocks of one head post their parts of o for the last one.
 struct alignas(16) Meeting {
   std::uint32_t outputs[kMaxSequenceRows][kGdnHeadDim];
 
-  __device__ __forceinline__ void put(int token, int row, float o) {
-    *static_cast<volatile std::uint32_t*>(&outputs[token][row]) = ~__float_as_uint(o);
-  }
+  __device__ __forceinline__ void put(int token, int row, float o) { post(&outputs[token][row], o); }
 
   __device__ __forceinline__ GdnLane take(int token) {
-    auto* place = reinterpret_cast<uint4*>(&outputs[token][gdn_lane_dim()]);
-    uint4 bits;
-    do {
-      bits = load_volatile(place);
-    } while (min(min(bits.x, bits.y), min(bits.z, bits.w)) == 0);
-    store_volatile(place, {});
-    return {__uint_as_float(~bits.x), __uint_as_float(~bits.y), __uint_as_float(~bits.z), __uint_as_float(~bits.w)};
+    GdnLane o[1];
+    collect(o, reinterpret_cast<uint4*>(&outputs[token][gdn_lane_dim()]), 0);
+    return o[0];
   }
 };
 
@@ -172,7 +166,7 @@ struct Token {
   }
 
   /// All the loads of a plane are in flight together, the gate's too if there is one.
-  __device__ __forceinline__ void load(const Gdn& op, int row, int head, Gate* gate) {
+  __device__ __forceinline__ void load(const Gdn& op, int row, int head, int key_head, Gate* gate) {
     *this = {};
     if (gate != nullptr) gate->load_weights(op, head);
 #pragma unroll 2
@@ -180,7 +174,7 @@ struct Token {
       const float* columns = op.projected.row(row) + plane * op.projected.plane_stride;
 #pragma unroll
       for (int part = 0; part < kGdnParts; ++part) {
-        parts[part] += GdnLane::load(columns + op.column(head, part * kGdnHeadDim) + gdn_lane_dim());
+        parts[part] += GdnLane::load(columns + op.column(head, key_head, part * kGdnHeadDim) + gdn_lane_dim());
       }
       gates = {gates.x + columns[op.a_column() + head], gates.y + columns[op.b_column() + head]};
       if (gate != nullptr) gate->z += GdnLane::load(columns + Gate::z_column(op, head));
@@ -220,12 +214,14 @@ __device__ __forceinline__ void advance(StateRows& state, const GdnLogRow& token
 /// A lean block has half the registers, so it loads the state only when the tokens are ready, and the gate last.
 template <bool kLean>
 __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
-    gdn_round_kernel(const __grid_constant__ Gdn op, Meeting* meetings, unsigned long long* saturations) {
+    gdn_round_kernel(const __grid_constant__ Gdn op, Divisor heads_per_key, Meeting* meetings,
+                     unsigned long long* saturations) {
   extern __shared__ GdnLogRow window[];  // The history, then the tokens: first raw, then activated.
   __shared__ alignas(16) float next_history[kHistory][kGdnChannels];
   GdnLogRow* tokens = window + kHistory;
 
   const int head = blockIdx.x;
+  const int key_head = head / heads_per_key;
   const SequenceRows sequence = op.batch.sequences[blockIdx.y];
   const int count = sequence.replay + sequence.rows;
   // With no output, the last block could not learn that the others have read the log, so it does all the work.
@@ -244,11 +240,11 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   // Each kind of input starts from another warp, so that all loads overlap when tokens are few.
   const bool has_channel = threadIdx.x < kGdnChannels;
   Floats<kConvTaps> taps;
-  if (has_channel) taps = Floats<kConvTaps>::load(op.weights.conv + op.column(head, threadIdx.x) * kConvTaps);
+  if (has_channel) taps = Floats<kConvTaps>::load(op.weights.conv + op.column(head, key_head, threadIdx.x) * kConvTaps);
   Gate gate;
   if (warp < sequence.rows) {
     Token fresh;
-    fresh.load(op, row, head, kLean ? nullptr : &gate);
+    fresh.load(op, row, head, key_head, kLean ? nullptr : &gate);
     fresh.store(tokens[sequence.replay + warp]);
   }
   if (const int t = (warp + kWarps / 2) % kWarps; t < sequence.replay) {
@@ -313,9 +309,9 @@ __global__ void __launch_bounds__(kThreads, kLean ? 2 : 1)
   if (kLean && has_output) gate.load(op, row, head);
   if (!alone && has_output) {
     Token fresh;
-    fresh.load(op, row, head, nullptr);  // Again, since the recurrence needs the registers.
-    const int others_rows = kGdnHeadDim - kGdnHeadDim / static_cast<int>(gridDim.z);
-    if (gdn_lane_dim() < others_rows) meeting.take(warp).store(output(new_tokens + warp) + gdn_lane_dim());
+    fresh.load(op, row, head, key_head, nullptr);  // Again, since the recurrence needs the registers.
+    const bool is_others = gdn_lane_dim() * gridDim.z / kGdnHeadDim != blockIdx.z;
+    if (is_others) meeting.take(warp).store(output(new_tokens + warp) + gdn_lane_dim());
     __syncwarp();
     fresh.store(log[warp]);
   }
@@ -339,8 +335,8 @@ void gdn_round(const Context& context, const Gdn& op, std::byte* memory) {
   const unsigned parts = op.batch.width < kFewestRows ? 1 : std::bit_floor(fitting);
   const int shared_bytes = (kHistory + op.log_rows + op.batch.width) * static_cast<int>(sizeof(GdnLogRow));
   launch(context, heads > context.multiprocessors ? gdn_round_kernel<true> : gdn_round_kernel<false>,
-         {dim3(op.value_heads, op.batch.count, parts), kThreads, shared_bytes}, op, reinterpret_cast<Meeting*>(memory),
-         context.saturations);
+         {dim3(op.value_heads, op.batch.count, parts), kThreads, shared_bytes}, op,
+         Divisor(op.value_heads / op.key_heads), reinterpret_cast<Meeting*>(memory), context.saturations);
 }
 
 }  // namespace tandem::kernels::cuda

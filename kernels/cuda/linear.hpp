@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/packed_weights.hpp"
+#include "kernels/divisor.hpp"
 
 namespace tandem::kernels::cuda {
 
@@ -11,13 +12,15 @@ inline constexpr int kBandOutputs = kBandWarps * kWarpOutputs;
 
 /// How a matrix is dealt to the SMs. Its rows form *bands* of kBandOutputs, and a *step* is one record for each warp of
 /// a band. The steps, band after band, are cut into equal *shares*, and eight warps on one SM work through each.
+/// More than kMaxRoundRows tokens take several *passes*, and each pass has all the bands again.
 struct Cut {
-  int bands;
-  int row_records;  ///< The steps of a band.
-  int shares;
+  int bands;            ///< Of all passes.
+  Divisor pass_bands;   ///< Of one.
+  Divisor row_records;  ///< The steps of a band.
+  Divisor shares;
   /// With `bands * planes` shares, each writes a plane of its band. With any other number there is one plane: a share
   /// that stops inside a band hands its sums to the share that finishes the band.
-  int planes;
+  Divisor planes;
 
   /// The records from `begin` to `end` of one band.
   struct Run {
@@ -26,23 +29,23 @@ struct Cut {
     int end;
   };
 
-  [[nodiscard]] TANDEM_HOST_DEVICE bool hands_over() const { return shares != bands * planes; }
+  [[nodiscard]] int passes() const { return bands / pass_bands; }
+  [[nodiscard]] TANDEM_HOST_DEVICE bool hands_over() const { return shares.value() != bands * planes.value(); }
   [[nodiscard]] TANDEM_HOST_DEVICE int first_step(int share) const {
-    return static_cast<int>(static_cast<unsigned>(bands * row_records * share) / shares);
+    return bands * row_records.value() * share / shares;
   }
 
   /// The part of the steps from `first` to `end` that lies in the last of their bands.
   [[nodiscard]] TANDEM_HOST_DEVICE Run last_run(int first, int end) const {
     const int band = (end - 1) / row_records;
-    const int start = band * row_records;
+    const int start = band * row_records.value();
     return {band, first > start ? first - start : 0, end - start};
   }
 };
 
-/// The unfinished sums of one warp of a share.
+/// The unfinished sums of one warp of a share. They are posted (posted.cuh), so all is 0 between launches.
 struct Handover {
-  alignas(128) float sums[kMaxRoundRows * kWarpOutputs];
-  int ready;  ///< Set by the writer and cleared by the reader, so 0 between launches.
+  alignas(128) uint4 sums[kMaxRoundRows * kWarpOutputs / 4];
 };
 
 /// The product that comes next.

@@ -1,10 +1,10 @@
-// The linear kernel for up to 64 tokens. Its time is that of reading the weights, so each is read once, straight into
+// The linear kernel. For few tokens its time is that of reading the weights, so each is read once, straight into
 // the registers of the lane that decodes it. A warp owns 32 outputs and walks along K one record at a time; the warps
 // of a block share the tokens' columns for that record through shared memory.
 //
 // The matrix is dealt to the SMs by a Cut (linear.hpp). Up to 64 tokens, that depends on the matrix and the card alone,
 // and a warp sums in the order of K, so no token's result depends on the token count. More tokens take several passes
-// and may get fewer planes, and then other bits.
+// in one launch, which is cut otherwise and so gives other bits.
 //
 // Each variant takes seconds to compile, so the linear_*.cu files share them out by encoding.
 #pragma once
@@ -13,6 +13,7 @@
 
 #include "kernels/cuda/encodings.cuh"
 #include "kernels/cuda/linear.hpp"
+#include "kernels/cuda/posted.cuh"
 
 namespace tandem::kernels::cuda {
 
@@ -39,11 +40,15 @@ struct Variant {
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kShareBlocks = kBandWarps / kWarps;
 
-  static constexpr int kTokensPerPass = kThreads / Shared::kPieces;
-  static constexpr int kPasses = ceil_div(kTiles * kTileRows, kTokensPerPass);
+  static constexpr int kTokens = kTiles * kTileRows;  ///< Of one pass.
+  /// Passes are equal, so one of several has more than half of kMaxRoundRows.
+  static constexpr bool kHasPasses = 2 * kTokens > kMaxRoundRows;
+
+  static constexpr int kTokensPerLoad = kThreads / Shared::kPieces;
+  static constexpr int kLoads = ceil_div(kTokens, kTokensPerLoad);
 
   /// A warp loads the next record while it works, if both fit beside the sums, the tokens' columns and the operands.
-  static constexpr int kRecordsInFlight = 2 * sizeof(Encoding) / 4 + 8 * kTiles + 4 * kPasses <= 208 ? 2 : 1;
+  static constexpr int kRecordsInFlight = 2 * sizeof(Encoding) / 4 + 8 * kTiles + 4 * kLoads <= 208 ? 2 : 1;
 
   /// A second copy of the tokens' columns saves a barrier. Turing has 64 KiB of shared memory.
   static constexpr int stages(int architecture) { return architecture == 75 && sizeof(Shared) > 32 << 10 ? 1 : 2; }
@@ -54,11 +59,12 @@ struct Variant {
 template <int kWarps>
 __device__ __forceinline__ void prefetch_heads(const Upcoming& next) {
   const Cut& cut = next.cut;
-  for (int i = blockIdx.x * kWarps + warp_id(); i < cut.shares * kBandWarps; i += gridDim.x * kWarps) {
+  for (int i = blockIdx.x * kWarps + warp_id(); i < cut.shares.value() * kBandWarps; i += gridDim.x * kWarps) {
     const Cut::Run run = cut.last_run(cut.first_step(i / kBandWarps), cut.first_step(i / kBandWarps + 1));
-    const int slab_row = run.band * kBandWarps + i % kBandWarps;
+    const int slab_row = run.band % cut.pass_bands * kBandWarps + i % kBandWarps;
     if (slab_row * kSlabRows >= next.rows) continue;
-    const std::byte* head = next.records + std::ptrdiff_t{slab_row * cut.row_records + run.begin} * next.record_bytes;
+    const std::byte* head =
+        next.records + std::ptrdiff_t{slab_row * cut.row_records.value() + run.begin} * next.record_bytes;
     prefetch(head, min(next.head_bytes, (run.end - run.begin) * next.record_bytes));
   }
 }
@@ -67,103 +73,122 @@ __device__ __forceinline__ void prefetch_heads(const Upcoming& next) {
 template <typename Variant>
 struct TokenColumns {
   using Shared = typename Variant::Shared;
-  uint4 pieces[Variant::kPasses];
+  uint4 pieces[Variant::kLoads];
 
-  __device__ static int token(int pass) { return pass * Variant::kTokensPerPass + threadIdx.x / Shared::kPieces; }
+  __device__ static int token(int i) { return i * Variant::kTokensPerLoad + threadIdx.x / Shared::kPieces; }
   __device__ static int place() { return threadIdx.x % Shared::kPieces; }
 
   /// Rows past the last token are zeros.
-  __device__ __forceinline__ void load(const Product& product, int first_column) {
+  __device__ __forceinline__ void load(const Product& product, int first_token, int first_column) {
 #pragma unroll
-    for (int pass = 0; pass < Variant::kPasses; ++pass) {
-      const Half* from = product.x.data + (token(pass) * product.x.stride + first_column + Shared::column_at(place()));
-      pieces[pass] = token(pass) < product.tokens ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
+    for (int i = 0; i < Variant::kLoads; ++i) {
+      const int row = first_token + token(i);
+      const Half* from = product.x.data + (row * product.x.stride + first_column + Shared::column_at(place()));
+      pieces[i] = row < product.tokens ? __ldg(reinterpret_cast<const uint4*>(from)) : uint4{};
     }
   }
 
   __device__ __forceinline__ void store(Shared& shared) const {
-    constexpr int kRows = std::extent_v<decltype(shared.pieces)>;
 #pragma unroll
-    for (int pass = 0; pass < Variant::kPasses; ++pass) {
-      const bool all_fit = (pass + 1) * Variant::kTokensPerPass <= kRows;
-      if (all_fit || token(pass) < kRows) shared.pieces[token(pass)][place()] = pieces[pass];
+    for (int i = 0; i < Variant::kLoads; ++i) {
+      const bool all_fit = (i + 1) * Variant::kTokensPerLoad <= Variant::kTokens;
+      if (all_fit || token(i) < Variant::kTokens) shared.pieces[token(i)][place()] = pieces[i];
     }
   }
 };
 
-__device__ __forceinline__ float4* lane_sums(Handover& handover, int index) {
-  return reinterpret_cast<float4*>(handover.sums) + index * kWarpSize + lane_id();
-}
+/// Where a warp's tiles begin in the result.
+struct Corner {
+  int token;
+  int row;
+};
 
 template <int kTiles>
 __device__ __forceinline__ void hand_over(const Tile (&tiles)[kTiles], Handover& to) {
 #pragma unroll
-  for (int i = 0; i < 2 * kTiles; ++i) tiles[i / 2].of[i % 2].store(&lane_sums(to, i)->x);
-  __threadfence();
-  __syncwarp();
-  if (lane_id() == 0) *static_cast<volatile int*>(&to.ready) = 1;
+  for (int i = 0; i < 2 * kTiles; ++i) post(to.sums + i * kWarpSize + lane_id(), tiles[i / 2].of[i % 2]);
 }
 
 /// The writer is an earlier block, and hands over before it waits for anything, so this wait ends.
 template <int kTiles>
 __device__ __forceinline__ void take_over(Tile (&tiles)[kTiles], Handover& from) {
-  volatile int& ready = from.ready;
-  while (ready == 0) {
-  }
-  __threadfence();
+  Floats<4> sums[2 * kTiles];
+  collect(sums, from.sums + lane_id(), kWarpSize);
   __syncwarp();
-  if (lane_id() == 0) ready = 0;
 #pragma unroll
-  for (int i = 0; i < 2 * kTiles; ++i) {
-    const float4 sums = __ldcg(lane_sums(from, i));
-    tiles[i / 2].of[i % 2] += {sums.x, sums.y, sums.z, sums.w};
-  }
+  for (int i = 0; i < 2 * kTiles; ++i) tiles[i / 2].of[i % 2] += sums[i];
 }
 
-/// Writes four consecutive outputs of one token.
-__device__ __forceinline__ void write_outputs(const Product& product, int plane, int token, int row,
-                                              const Floats<4>& sums) {
-  const int rows_left = product.weights.rows - row;
-  if (token >= product.tokens || rows_left <= 0) return;
-  if (product.gated_out.data != nullptr) {
-    const std::uint32_t pair = narrow(silu(sums[0]) * sums[1], silu(sums[2]) * sums[3], product.saturations);
-    *reinterpret_cast<std::uint32_t*>(product.gated_out.row(token) + row / 2) = pair;
-    return;
-  }
-  const int column = product.weights.first_row + row;
-  float* out = product.planes + plane * product.plane_stride + token * product.stride + column;
-  if (rows_left >= 4 && column % 4 == 0) return sums.store(out);
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if (i < rows_left) out[i] = sums[i];
-  }
+/// The token of a lane's sums `tiles[i / 2].of[i % 2]`.
+template <typename Mma>
+__device__ __forceinline__ int token_of(Corner corner, int i) {
+  return corner.token + i / 2 * kTileRows + Mma::narrow_row(i % 2);
 }
 
+/// The rows are interleaved, so a lane's four give two outputs.
 template <typename Mma, int kTiles>
-__device__ __forceinline__ void write_tiles(const Product& product, int plane, int first_row, Tile (&tiles)[kTiles]) {
-  const int row = first_row + Mma::first_row();
-  Floats<4> scales;
+__device__ __forceinline__ void write_gated(const Product& product, Corner corner, const Tile (&tiles)[kTiles]) {
+  Floats<4 * kTiles> outputs;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) scales[i] = row_scale(product.weights, row + i);
+  for (int i = 0; i < 4 * kTiles; ++i) {
+    const Floats<4>& sums = tiles[i / 4].of[i / 2 % 2];
+    outputs[i] = silu(sums[i % 2 * 2]) * sums[i % 2 * 2 + 1];
+  }
+  outputs = saturate(outputs, product.saturations);
+  Half* column = product.gated_out.data + (corner.row + Mma::first_row()) / 2;
 #pragma unroll
   for (int i = 0; i < 2 * kTiles; ++i) {
-    Floats<4>& sums = tiles[i / 2].of[i % 2];
-#pragma unroll
-    for (int j = 0; j < 4; ++j) sums[j] = __fmul_rn(sums[j], scales[j]);
-    write_outputs(product, plane, i / 2 * kTileRows + Mma::narrow_row(i % 2), row, sums);
+    const int token = token_of<Mma>(corner, i);
+    auto* to = reinterpret_cast<std::uint32_t*>(column + token * product.gated_out.stride);
+    if (token < product.tokens) *to = half_pair(outputs, i);
   }
 }
 
-/// Adds the products of a run's records, for the 32 outputs from `first_row` on. `stage` is the copy of the tokens'
-/// columns that the block used last, or -1 before its first run. Shared memory holds the grid, and then those copies.
+/// Each choice is made once for all tiles, since with two warps a scheduler nothing hides a branch.
+template <typename Mma, int kTiles>
+__device__ __forceinline__ void write_tiles(const Product& product, int plane, Corner corner, Tile (&tiles)[kTiles]) {
+  const int row = corner.row + Mma::first_row();
+  const int rows_left = product.weights.rows - row;
+  if (rows_left <= 0) return;
+  if (product.weights.row_scales != nullptr) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float scale = row_scale(product.weights, row + j);
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) tiles[i / 2].of[i % 2][j] = __fmul_rn(tiles[i / 2].of[i % 2][j], scale);
+    }
+  }
+  if (product.gated_out.data != nullptr) return write_gated<Mma>(product, corner, tiles);
+
+  const int column = product.weights.first_row + row;
+  const auto write_each = [&](auto write) {
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int token = token_of<Mma>(corner, i);
+      float* out = product.planes + (plane * product.plane_stride + column) + token * product.stride;
+      if (token < product.tokens) write(tiles[i / 2].of[i % 2], out);
+    }
+  };
+  if (rows_left >= 4 && column % 4 == 0) return write_each([](const Floats<4>& sums, float* out) { sums.store(out); });
+  write_each([&](const Floats<4>& sums, float* out) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (j < rows_left) out[j] = sums[j];
+    }
+  });
+}
+
+/// Adds the products of a run's records, for the 32 outputs from `corner` on. Shared memory holds the grid, which
+/// the block's first run writes, and then the copies of the tokens' columns.
 template <typename Mma, typename Encoding, int kTiles>
 __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Product& product, const Cut::Run& run,
-                                             int first_row, int& stage) {
+                                             Corner corner, bool is_first) {
   using Shape = Variant<Encoding, kTiles>;
   constexpr int kDepth = Shape::kRecordsInFlight;
+  constexpr int kStages = Shape::stages(kArchitecture);
   extern __shared__ uint4 shared_memory[];
   // A warp past the last row still helps with the tokens. It repeats the last records and writes nothing.
-  const int first_record = min(first_row, product.weights.rows - 1) / kSlabRows * product.cut.row_records;
+  const int first_record = min(corner.row, product.weights.rows - 1) / kSlabRows * product.cut.row_records.value();
   Alphabet alphabet = product.weights.alphabet;
   // Adding this 0 keeps prmt's tables in the lane's registers, where the compiler would fetch them for each use. For
   // Volta it does not, and there the widest variants have no register to spare.
@@ -176,7 +201,7 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
   Encoding weights[kDepth];
   const auto load = [&](int record, Encoding& into) {
     if (record >= run.end) return;
-    columns.load(product, record * kRecordColumns<Encoding>);
+    columns.load(product, corner.token, record * kRecordColumns<Encoding>);
     into.template load<Mma>(
         record_at<Encoding>(product.weights.records, first_record + record, product.weights.record_bytes), alphabet);
   };
@@ -185,19 +210,15 @@ __device__ __forceinline__ void multiply_run(Tile (&tiles)[kTiles], const Produc
   __builtin_assume(run.begin < run.end);
   load(run.begin, weights[0]);
   if constexpr (kGridBytes<Encoding> > 0) {
-    if (stage < 0) Encoding::template write_grid<Shape::kThreads>(alphabet, shared_memory);
+    if (is_first) Encoding::template write_grid<Shape::kThreads>(alphabet, shared_memory);
     alphabet.grid = reinterpret_cast<const std::uint32_t*>(shared_memory);
   }
-  stage = max(stage, 0);
   for (int first = run.begin; first < run.end; first += kDepth) {
 #pragma unroll
     for (int i = 0; i < kDepth; ++i) {
       if (first + i >= run.end) break;
-      if constexpr (Shape::stages(kArchitecture) == 2) {
-        stage ^= 1;
-      } else {
-        __syncthreads();
-      }
+      if (kStages == 1) __syncthreads();
+      const int stage = (kDepth == 2 ? i : first) & (kStages - 1);
       auto& shared =
           reinterpret_cast<typename Shape::Shared*>(shared_memory + kGridBytes<Encoding> / sizeof(uint4))[stage];
       columns.store(shared);
@@ -236,38 +257,46 @@ __global__ void __launch_bounds__(Variant<Encoding, kTiles>::kThreads, Variant<E
     const int share = blockIdx.x / Shape::kShareBlocks;
     const int warp = blockIdx.x % Shape::kShareBlocks * Shape::kWarps + warp_id();
     const auto handover_of = [&](int writer) -> Handover& { return product.handovers[writer * kBandWarps + warp]; };
+    const auto corner_of = [&](int band) {
+      const int pass = Shape::kHasPasses ? band / cut.pass_bands : 0;
+      return Corner{pass * Shape::kTokens, (band - pass * cut.pass_bands.value()) * kBandOutputs + warp * kWarpOutputs};
+    };
     const int first_step = cut.first_step(share);
-    int stage = -1;
-    for (int end_step = cut.first_step(share + 1); end_step > first_step;) {
+    bool is_first = true;
+    for (int end_step = cut.first_step(share + 1); end_step > first_step; is_first = false) {
       const Cut::Run run = cut.last_run(first_step, end_step);
-      end_step = run.band * cut.row_records;
-      const int first_row = run.band * kBandOutputs + warp * kWarpOutputs;
+      end_step = run.band * cut.row_records.value();
       Tile tiles[kTiles] = {};
-      multiply_run<Mma, Encoding>(tiles, product, run, first_row, stage);
-      if (end_step <= first_step) prefetch_heads<Shape::kWarps>(product.next);
+      multiply_run<Mma, Encoding>(tiles, product, run, corner_of(run.band), is_first);
+      if (end_step <= first_step) {
+        prefetch_heads<Shape::kWarps>(product.next);
+      } else {
+        __syncthreads();  // The next run may begin with the copy of the tokens' columns that this one ended with.
+      }
 
       if (cut.hands_over()) {
-        if (run.end < cut.row_records) {
+        if (run.end < cut.row_records.value()) {
           hand_over(tiles, handover_of(share));
           continue;
         }
         for (int writer = share; cut.first_step(writer) > end_step;) take_over(tiles, handover_of(--writer));
       }
-      write_tiles<Mma>(product, share % cut.planes, first_row, tiles);
+      // The band is worked out anew, since the widest variants have no register in which to keep it.
+      write_tiles<Mma>(product, share % cut.planes, corner_of(end_step / cut.row_records), tiles);
     }
   }
 }
 
-/// Launches the first variant from `kTiles` on that holds the tokens.
+/// Launches the first variant from `kTiles` on whose passes hold the tokens.
 template <typename Mma, typename Encoding, int kTiles = 1>
 void launch_variant(const Context& context, const Product& product) {
   static const int architecture = compiled_architecture();
   if constexpr (has_variant<Mma, Encoding>(kTiles, 70)) {
-    if (product.tokens <= kTiles * kTileRows && has_variant<Mma, Encoding>(kTiles, architecture)) {
-      using Shape = Variant<Encoding, kTiles>;
+    using Shape = Variant<Encoding, kTiles>;
+    if (product.tokens <= product.cut.passes() * Shape::kTokens && has_variant<Mma, Encoding>(kTiles, architecture)) {
       const int shared_bytes = kGridBytes<Encoding> + Shape::stages(architecture) * sizeof(typename Shape::Shared);
       return launch(context, linear_kernel<Mma, Encoding, kTiles>,
-                    {dim3(product.cut.shares * Shape::kShareBlocks), Shape::kThreads, shared_bytes}, product);
+                    {dim3(product.cut.shares.value() * Shape::kShareBlocks), Shape::kThreads, shared_bytes}, product);
     }
   }
   if constexpr (kTiles < 8) launch_variant<Mma, Encoding, (kTiles < 6 ? kTiles + 1 : 8)>(context, product);

@@ -43,7 +43,7 @@ void launch_shared_table(const Context& context, const Product& product) {
   constexpr int kSharedBytes = kGridBytes<SharedTableEncoding> + 2 * sizeof(Shape::Shared);
   with_primitive(context.primitive, [&]<typename Mma>(Mma) {
     launch(context, linear_kernel<Mma, SharedTableEncoding, 1>,
-           {dim3(product.cut.shares * Shape::kShareBlocks), Shape::kThreads, kSharedBytes}, product);
+           {dim3(product.cut.shares.value() * Shape::kShareBlocks), Shape::kThreads, kSharedBytes}, product);
   });
 }
 

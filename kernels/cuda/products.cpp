@@ -14,14 +14,26 @@ constexpr int kMappedRows = 1024;
 constexpr int kMostSharesOfBand = 4;  ///< When sums are handed over: the last share adds them one by one.
 constexpr int kFewestShareColumns = 1024;
 
+/// Of one launch, whose indices must fit an int. A product of more passes has one plane, however it is launched.
+constexpr int kMostPasses = kMaxPlanes;
+/// Several passes take so long that a handover costs next to nothing, whatever the tuner found for rounds.
+constexpr int kLeastBusyPercentOfPasses = 97;
+
 int bands_of(const Segment& segment) { return ceil_div(segment.rows, kBandOutputs); }
 
-/// Deals a matrix to the SMs. Its segments run side by side, so they share the SMs by their rows.
+/// The rows of the launch that starts at row `first`. The scratch holds the mapped inputs of only one pass.
+int launch_rows(const Weights& matrix, int rows, int first) {
+  const int most_passes = static_cast<const PackedWeights&>(matrix).inputs.empty() ? kMostPasses : 1;
+  return std::min(rows - first, most_passes * kMaxRoundRows);
+}
+
+/// Deals a matrix to the SMs, for one launch. Its segments run side by side, so they share the SMs by their rows.
 class Deal {
  public:
-  Deal(const Context& context, int free_sms, const Weights& matrix, int rows)
-      : segments_(static_cast<const PackedWeights&>(matrix).segments) {
-    for (const Segment& segment : segments_) bands_ += bands_of(segment);
+  Deal(const Context& context, int free_sms, const Weights& matrix, int rows, int first = 0)
+      : segments_(static_cast<const PackedWeights&>(matrix).segments),
+        passes_(ceil_div(launch_rows(matrix, rows, first), kMaxRoundRows)) {
+    for (const Segment& segment : segments_) bands_ += passes_ * bands_of(segment);
     const int sms = std::max(context.multiprocessors - free_sms, 1);
     if (matrix.role != WeightRole::kTable && !static_cast<const PackedWeights&>(matrix).interleaved) {
       const int most = std::min(kMaxPlanes / ceil_div(rows, kMaxRoundRows), matrix.columns / kColumnMultiple);
@@ -34,8 +46,8 @@ class Deal {
         std::min(sms, bands_ * std::clamp(matrix.columns / kFewestShareColumns, 1, kMostSharesOfBand));
     const double even_time = static_cast<double>(bands_) / even_shares;
     const double planes_time = static_cast<double>(ceil_div(shares_, sms)) / planes_;
-    if (segments_.size() <= Products::kStreams &&
-        100 * even_time < context.configuration.least_busy_percent * planes_time) {
+    const int least_busy_percent = passes_ > 1 ? kLeastBusyPercentOfPasses : context.configuration.least_busy_percent;
+    if (segments_.size() <= Products::kStreams && 100 * even_time < least_busy_percent * planes_time) {
       planes_ = 1;
       shares_ = even_shares;
     }
@@ -45,18 +57,21 @@ class Deal {
 
   [[nodiscard]] Cut cut(std::size_t segment) const {
     const int shares = std::max(1, shares_before(segment + 1) - shares_before(segment));
-    return {bands_of(segments_[segment]), segments_[segment].row_records, shares, planes_};
+    const int bands = bands_of(segments_[segment]);
+    return {passes_ * bands, Divisor(bands), Divisor(segments_[segment].row_records), Divisor(shares),
+            Divisor(planes_)};
   }
 
   /// With a single share a segment hands nothing over, so no two segments use the same Handover.
   [[nodiscard]] int shares_before(std::size_t segment) const {
     int bands = 0;
-    for (const Segment& earlier : segments_.first(segment)) bands += bands_of(earlier);
+    for (const Segment& earlier : segments_.first(segment)) bands += passes_ * bands_of(earlier);
     return shares_ * bands / bands_;
   }
 
  private:
   std::span<const Segment> segments_;
+  int passes_;
   int bands_ = 0;
   int planes_ = 1;
   int shares_ = 0;
@@ -67,7 +82,7 @@ Upcoming upcoming(const Context& context, int free_sms, const Linear& op) {
   if (op.next == nullptr) return {};
   const Segment& segment = static_cast<const PackedWeights*>(op.next)->segments.front();
   const Cut cut = Deal(context, free_sms, *op.next, op.rows).cut(0);
-  const int head_bytes = (context.configuration.prefetch_mib << 20) / (cut.shares * kBandWarps);
+  const int head_bytes = (context.configuration.prefetch_mib << 20) / (cut.shares.value() * kBandWarps);
   return {segment.records, segment.record_bytes, segment.rows, cut, head_bytes};
 }
 
@@ -95,14 +110,14 @@ Products::~Products() {
 Partials Products::streamed(const Linear& op, Half* scratch, HalfRows gated_out) {
   const auto& weights = static_cast<const PackedWeights&>(*op.weights);
   const int stride = product_stride(weights.rows);
-  const Deal deal(context_, free_sms_, weights, op.rows);
   in_scratch_ = nullptr;
-  const Partials result{op.scratch, stride, deal.planes(), op.rows * stride};
+  const Partials result{op.scratch, stride, Deal(context_, free_sms_, weights, op.rows).planes(), op.rows * stride};
   const std::span sides(sides_.data(), std::min(sides_.size(), weights.segments.size() - 1));
   const auto mapped = [&](int input) { return HalfRows{scratch, weights.columns}.from_row(input * kMaxRoundRows); };
 
-  for (int first = 0; first < op.rows; first += kMaxRoundRows) {
-    const int rows = std::min(kMaxRoundRows, op.rows - first);
+  for (int first = 0; first < op.rows; first += launch_rows(weights, op.rows, first)) {
+    const int rows = launch_rows(weights, op.rows, first);
+    const Deal deal(context_, free_sms_, weights, op.rows, first);
     const HalfRows x = op.x.from_row(first);
     for (int i = 0; i < std::ssize(weights.inputs); ++i) map_input(context_, weights.inputs[i], x, rows, mapped(i));
 

@@ -11,7 +11,7 @@ namespace tandem::kernels::cuda {
 
 /// Up to here, a pass over the packed weights for each kMaxRoundRows rows beats expanding them for cuBLAS. Before
 /// Ampere the streamed kernel has the same tensor-core instruction as cuBLAS, and keeps up with it for longer.
-constexpr int most_streamed_rows(int architecture) { return (architecture < 80 ? 8 : 3) * kMaxRoundRows; }
+constexpr int most_streamed_rows(int architecture) { return (architecture < 80 ? 8 : 6) * kMaxRoundRows; }
 
 /// The FP16 values of `scratch` that products with a matrix need.
 std::size_t product_scratch_halves(const WeightSource& source);
@@ -30,7 +30,7 @@ class Products {
   /// `scratch` has only this many bytes, so a larger matrix is expanded in slices.
   void limit_scratch(std::size_t bytes) { scratch_halves_ = bytes / sizeof(Half); }
 
-  /// Streams the packed weights into the tensor cores, once for each kMaxRoundRows rows. With a `gated_out`, the
+  /// Streams the packed weights into the tensor cores, in a pass for each kMaxRoundRows rows. With a `gated_out`, the
   /// weights must be interleaved, and SwiGLU goes there instead of the result.
   Partials streamed(const Linear& op, Half* scratch, HalfRows gated_out = {});
   /// For many rows: expands the weights into the op's spare memory or else `scratch`, for cuBLAS.

@@ -267,7 +267,7 @@ TEST_CASE("linear and gated_linear: sums that one SM hands to another" * doctest
                                    {{{kQ8_0, 17500}, {kQ8_0, 17500}}, {{0, 1280}}, kGated},
                                    {{{kQ6_K, 3001}}, {{0, 3328}}, kTable},
                                    {{{kQ5_K, 9000}, {kF32, 24}, {kQ4_K, 3000}}, {{0, 3328}}}}) {
-    check_product(cases, shape, {1, 17, 40, 64, 130});
+    check_product(cases, shape, {1, 17, 40, 64, 70, 130, 380});
     check_same_bits(cases, shape);
   }
 }
@@ -275,8 +275,8 @@ TEST_CASE("linear and gated_linear: sums that one SM hands to another" * doctest
 TEST_CASE("linear and gated_linear: any number of rows without cuBLAS" * doctest::skip(!on_gpu())) {
   const AvoidRoute avoid("cuBLAS");
   Cases cases;
-  check_product(cases, {{{kQ4_K, 300}, {kQ6_K, 40}}, {{0, 1024}}}, {513, 1100});
-  check_product(cases, {{{kQ4_K, 152}, {kQ4_K, 152}}, {{0, 1024}}, kGated}, {513, 1100});
+  check_product(cases, {{{kQ4_K, 300}, {kQ6_K, 40}}, {{0, 1024}}}, {513, 1024, 1030, 1100});
+  check_product(cases, {{{kQ4_K, 152}, {kQ4_K, 152}}, {{0, 1024}}, kGated}, {513, 1024, 1030, 1100});
 }
 
 TEST_CASE("linear: rows that come in parts have the same bits, whether or not the spare memory is enough" *
