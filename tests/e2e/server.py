@@ -4,6 +4,7 @@ TANDEM_LAUNCH replaces the launch command, and TANDEM_FLAGS adds flags such as `
 """
 
 import contextlib
+import json
 import os
 import shlex
 import signal
@@ -38,6 +39,15 @@ class Server:
 
     def post(self, route: str, **body: Any) -> Any:
         return self._json(requests.post(self.url + route, json=body, timeout=TIMEOUT_SECONDS))
+
+    def stream(self, route: str, body: dict[str, Any]) -> Iterator[Any]:
+        """Yields the choice of each event."""
+        request = body | {"stream": True}
+        with requests.post(self.url + route, json=request, stream=True, timeout=TIMEOUT_SECONDS) as response:
+            assert response.ok, response.text
+            for line in response.iter_lines(chunk_size=None):
+                if line.startswith(b"data: {"):
+                    yield json.loads(line[6:])["choices"][0]
 
     def metric(self, name: str, url: str = "") -> float:
         """`name` includes the labels. `url` is a worker's, or else the coordinator is asked."""

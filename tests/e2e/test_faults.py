@@ -43,13 +43,7 @@ def body(first, tokens, **fields):
 
 
 def stream(server, first, tokens, **fields):
-    """Yields the choice of each event."""
-    request = body(first, tokens, stream=True, **fields)
-    with requests.post(server.url + ROUTE, json=request, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        assert response.ok, response.text
-        for line in response.iter_lines(chunk_size=None):
-            if line.startswith(b"data: {"):
-                yield json.loads(line[6:])["choices"][0]
+    return server.stream(ROUTE, body(first, tokens, **fields))
 
 
 def text(choices):

@@ -1,13 +1,11 @@
 """A chunk that pauses between layers for a stream changes no bit of either. With TANDEM_FLAGS, this runs on GPUs."""
 
-import json
 import random
 
 import pytest
-import requests
 
 from random_model import ORDINARY_TOKENS, make_model, save_folder
-from server import TIMEOUT_SECONDS, serve
+from server import serve
 
 PROMPT = random.Random(0).choices(range(len(ORDINARY_TOKENS)), k=1101)  # Several ranks cut its chunk in two.
 OPTIONS = {"temperature": 1, "seed": 1, "logprobs": 3, "ignore_eos": True}
@@ -23,12 +21,9 @@ def folder(tmp_path_factory):
 
 def stream(server):
     """Yields the log-probabilities of each token."""
-    body = {"prompt": PROMPT[:9], "max_tokens": 600, "stream": True, **OPTIONS}
-    with requests.post(server.url + "/v1/completions", json=body, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        assert response.ok, response.text
-        for line in response.iter_lines(chunk_size=None):
-            if line.startswith(b"data: {") and (logprobs := json.loads(line[6:])["choices"][0].get("logprobs")):
-                yield from zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
+    for choice in server.stream("/v1/completions", {"prompt": PROMPT[:9], "max_tokens": 600, **OPTIONS}):
+        if logprobs := choice.get("logprobs"):
+            yield from zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
 
 
 def read_prompt(server):
